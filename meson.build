@@ -1,0 +1,41 @@
+project('keepwarm', 'c',
+        version: '0.1.0',
+        license: 'MIT',
+        meson_version: '>= 0.61',
+        default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized',
+                          'b_pie=true'])
+
+cc = meson.get_compiler('c')
+systemd = dependency('libsystemd', required: get_option('systemd'))
+libraries = [
+  dependency('libevent_core', version: '>= 2.1.12'),
+  dependency('libevent_extra'),
+  dependency('openssl', version: '>= 3.0'),
+  dependency('libcares'),
+  dependency('yaml-0.1'),
+  dependency('jansson'),
+  dependency('libnghttp2', version: '>= 1.47'),
+  cc.find_library('m'),
+  systemd,
+]
+cc.has_header('uthash.h', required: true)
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DKEEPWARM_VERSION="@0@"'.format(meson.project_version()),
+  '-DKEEPWARM_SYSTEM_CONFIG="@0@"'.format(
+    get_option('prefix') / get_option('sysconfdir') / 'keepwarm/keepwarm.yaml'),
+  '-DHAVE_SYSTEMD=@0@'.format(systemd.found().to_int()),
+  cc.get_supported_arguments('-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wvla',
+                             '-Wmissing-prototypes', '-fstack-protector-strong',
+                             '-fstack-clash-protection', '-fcf-protection'),
+  language: 'c')
+if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+subdir('src')
+if get_option('tests')
+  subdir('tests/unit')
+endif

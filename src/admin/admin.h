@@ -1,0 +1,24 @@
+/* The admin endpoint: counters, metrics, findings, the dashboard, and the few things it can do. */
+#pragma once
+
+#include "proxy/proxy.h"
+
+struct admin;
+
+/* What the endpoint needs from the daemon that runs it. */
+struct admin_host {
+    struct upstreams *upstreams;
+    struct proxy *proxy;
+    /* All or nothing. It may call admin_listen(). */
+    bool (*reload)(void *context, struct problem *);
+    void *context;
+};
+
+struct admin *admin_new(const struct admin_host *);
+void admin_free(struct admin *);
+
+/* Serves on this non-blocking listening socket, which it owns, in place of any other; -1 is off. */
+void admin_listen(struct admin *, int fd);
+
+/* From now on /healthz answers 503 and a reload is refused. */
+void admin_set_draining(struct admin *);

@@ -1,0 +1,89 @@
+#include "base/buf.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SMALLEST_BLOCK_BITS 10
+
+static struct recycler *recycler_for(const struct buf *buf, size_t capacity)
+{
+    size_t size_class = (size_t)__builtin_ctzl(capacity) - SMALLEST_BLOCK_BITS;
+    return buf->store && size_class < BUF_SIZE_CLASSES ? &buf->store->by_size[size_class] : NULL;
+}
+
+void buf_clear(struct buf *buf)
+{
+    if (!buf->data)
+        return;
+    struct recycler *recycler = recycler_for(buf, buf->capacity);
+    if (recycler)
+        recycler_give(recycler, buf->data, buf->capacity);
+    else
+        free(buf->data);
+    *buf = (struct buf){.store = buf->store};
+}
+
+void buf_grow(struct buf *buf, size_t room)
+{
+    struct slice held = buf_slice(buf);
+    size_t capacity = (size_t)1 << SMALLEST_BLOCK_BITS;
+    while (capacity < held.len + room)
+        capacity *= 2;
+    assert(capacity <= UINT32_MAX);
+
+    if (buf->data && capacity <= buf->capacity) {
+        memmove(buf->data, held.ptr, held.len);
+    } else {
+        struct recycler *recycler = recycler_for(buf, capacity);
+        char *data = recycler ? recycler_take(recycler, capacity) : xmalloc(capacity);
+        memcpy(data, held.ptr, held.len);
+        buf_clear(buf);
+        buf->data = data;
+        buf->capacity = (uint32_t)capacity;
+    }
+    buf->start = 0;
+    buf->end = (uint32_t)held.len;
+}
+
+void buf_append_number(struct buf *buf, uint64_t number)
+{
+    char digits[20];
+    size_t first = sizeof(digits);
+    do {
+        digits[--first] = (char)('0' + number % 10);
+        number /= 10;
+    } while (number > 0);
+    buf_append(buf, (struct slice){digits + first, sizeof(digits) - first});
+}
+
+void buf_printf(struct buf *buf, const char *format, ...)
+{
+    for (size_t room = 128;;) {
+        va_list args;
+        va_start(args, format);
+        int len = vsnprintf(buf_reserve(buf, room), room, format, args);
+        va_end(args);
+        assert(len >= 0);
+        if ((size_t)len < room) {
+            buf_commit(buf, (size_t)len);
+            return;
+        }
+        room = (size_t)len + 1;
+    }
+}
+
+void buf_consume(struct buf *buf, size_t len)
+{
+    assert(len <= buf_len(buf));
+    buf->start += (uint32_t)len;
+    if (buf->start == buf->end)
+        buf_clear(buf);
+}
+
+void buf_store_clear(struct buf_store *store)
+{
+    for (size_t i = 0; i < BUF_SIZE_CLASSES; i++)
+        recycler_clear(&store->by_size[i]);
+}

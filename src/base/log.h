@@ -1,0 +1,50 @@
+/* The daemon's own messages, on standard error, and the access log. */
+#pragma once
+
+#include "base/log_sink.h"
+
+enum log_level {
+    LEVEL_ERROR,
+    LEVEL_WARN,
+    LEVEL_INFO,
+    LEVEL_DEBUG,
+};
+
+/* "error", "warn", "info", "debug", then NULL. */
+extern const char *const log_level_names[];
+
+#define LOG_RATE_SLOTS 32
+
+struct log {
+    enum log_level level;
+    bool journal; /* priority prefixes in place of timestamps */
+    struct log_sink messages;
+    struct log_sink access; /* off until redirected */
+
+    struct task summary;
+    struct log_rate {
+        const char *format;
+        unsigned seen;
+    } rates[LOG_RATE_SLOTS];
+    mono_t rates_end;
+};
+
+void log_init(struct log *, struct loop *);
+void log_destroy(struct log *);
+
+/*
+ * Writes one line, with control bytes escaped. Errors and warnings that share a format are limited
+ * to a few in each period, after which one line counts the rest.
+ */
+void log_at(struct log *, enum log_level, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#define log_error(log, ...) log_at(log, LEVEL_ERROR, __VA_ARGS__)
+#define log_warn(log, ...) log_at(log, LEVEL_WARN, __VA_ARGS__)
+#define log_info(log, ...) log_at(log, LEVEL_INFO, __VA_ARGS__)
+#define log_debug(log, ...) log_at(log, LEVEL_DEBUG, __VA_ARGS__)
+
+/* Appends the time of day, as RFC 3339 in UTC with milliseconds. */
+void log_append_time(struct buf *);
+/* Appends `text` with each byte outside printable ASCII written as \xNN. */
+void log_append_escaped(struct buf *, struct slice text);

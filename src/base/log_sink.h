@@ -1,0 +1,30 @@
+/*
+ * Somewhere to write lines that never holds up the loop. Lines wait in a bounded buffer and are
+ * written together at the end of the turn; those that a stalled reader or a full disk won't take
+ * are dropped whole, and counted.
+ */
+#pragma once
+
+#include "base/loop.h"
+
+struct log_sink {
+    int fd; /* -1 while off */
+    uint64_t dropped;
+
+    struct task task;
+    struct buf waiting;
+    bool mid_line; /* the last write ended inside a line */
+};
+
+/* Starts off. */
+void log_sink_init(struct log_sink *, struct loop *);
+
+/* Flushes, then writes to `fd` from now on; -1 is off. Owns every fd but standard error. */
+void log_sink_redirect(struct log_sink *, int fd);
+
+/* `line` has no newline. */
+void log_sink_write(struct log_sink *, struct slice line);
+
+/* Writes what can be written without waiting. */
+void log_sink_flush(struct log_sink *);
+void log_sink_destroy(struct log_sink *);

@@ -1,0 +1,125 @@
+#include "base/loop.h"
+
+#include <event2/event.h>
+#include <time.h>
+
+mono_t clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec / 1000;
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct loop *loop = context;
+    loop->timer_at = NEVER;
+}
+
+bool loop_init(struct loop *loop)
+{
+    struct event_config *config = must_exist(event_config_new());
+    /* The environment could switch on the changelist, which is unsafe with duplicated fds. */
+    event_config_set_flag(config, EVENT_BASE_FLAG_IGNORE_ENV | EVENT_BASE_FLAG_NOLOCK);
+    event_config_require_features(config, EV_FEATURE_ET | EV_FEATURE_EARLY_CLOSE);
+    *loop = (struct loop){
+        .events = event_base_new_with_config(config),
+        .now = clock_now(),
+        .timer_at = NEVER,
+    };
+    event_config_free(config);
+    if (!loop->events)
+        return false;
+    TAILQ_INIT(&loop->ready);
+    loop->timer = must_exist(evtimer_new(loop->events, on_timer, loop));
+    return true;
+}
+
+void loop_destroy(struct loop *loop)
+{
+    event_free(loop->timer);
+    event_base_free(loop->events);
+    heap_clear(&loop->alarms);
+    buf_store_clear(&loop->buffers);
+}
+
+static void wait_for_events(struct loop *loop)
+{
+    mono_t next = heap_earliest(&loop->alarms);
+    if (next <= loop->now) {
+        event_base_loop(loop->events, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+        return;
+    }
+    if (next < loop->timer_at || !evtimer_pending(loop->timer, NULL)) {
+        duration_t wait = MIN(next - loop->now, HOUR);
+        evtimer_add(loop->timer, (&(struct timeval){wait / SECOND, wait % SECOND}));
+        loop->timer_at = loop->now + wait;
+    }
+    event_base_loop(loop->events, EVLOOP_ONCE);
+}
+
+static void unqueue(struct task *task)
+{
+    TAILQ_REMOVE(&task->loop->ready, task, link);
+    task->link.tqe_prev = NULL;
+}
+
+static void run_tasks(struct loop *loop)
+{
+    loop->now = clock_now();
+    for (struct alarm *due; (due = heap_pop_due(&loop->alarms, loop->now));)
+        task_wake(CONTAINER_OF(due, struct task, alarm));
+    for (struct task *task; (task = TAILQ_FIRST(&loop->ready));) {
+        unqueue(task);
+        task->run(task);
+    }
+}
+
+void loop_run(struct loop *loop)
+{
+    for (run_tasks(loop); !loop->stopping; run_tasks(loop))
+        wait_for_events(loop);
+    loop->stopping = false;
+}
+
+void loop_stop(struct loop *loop)
+{
+    loop->stopping = true;
+}
+
+void task_init(struct task *task, struct loop *loop, void (*run)(struct task *))
+{
+    *task = (struct task){.loop = loop, .run = run};
+}
+
+void task_wake(struct task *task)
+{
+    if (!task->link.tqe_prev)
+        TAILQ_INSERT_TAIL(&task->loop->ready, task, link);
+}
+
+void task_wake_at(struct task *task, mono_t at)
+{
+    heap_ring_by(&task->loop->alarms, &task->alarm, at);
+}
+
+void task_yield(struct task *task)
+{
+    task_wake_at(task, task_now(task));
+}
+
+bool task_due(struct task *task, mono_t deadline)
+{
+    if (task_now(task) >= deadline)
+        return true;
+    task_wake_at(task, deadline);
+    return false;
+}
+
+void task_cancel(struct task *task)
+{
+    if (task->link.tqe_prev)
+        unqueue(task);
+    heap_cancel(&task->loop->alarms, &task->alarm);
+}

@@ -1,0 +1,156 @@
+/*
+ * The settings in force: an immutable snapshot of one file, counted by reference.
+ * `off` is UNLIMITED for a count, NEVER for a duration and NULL for a pointer.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "net/ca.h"
+#include "net/dns_settings.h"
+#include "net/listener.h"
+#include "net/tls_context.h"
+#include "pool/limits.h"
+
+enum retry_policy {
+    RETRY_NEVER,
+    RETRY_IDEMPOTENT,
+    RETRY_KEYED,
+    RETRY_ALWAYS,
+};
+
+enum scheme_policy {
+    SCHEME_KEEP,
+    SCHEME_HTTPS,
+};
+
+enum http_version {
+    HTTP_VERSION_1_1,
+    HTTP_VERSION_AUTO,
+    HTTP_VERSION_2,
+};
+
+struct parent_proxy {
+    struct endpoint endpoint;
+    char *authorization; /* "Basic ...", or NULL; a secret */
+};
+
+struct validation_request {
+    char *method; /* GET, HEAD or OPTIONS */
+    char *path;
+};
+
+struct route_settings {
+    struct pool_limits pool;
+    duration_t connect_timeout;
+    duration_t response_timeout;
+    duration_t tunnel_timeout;
+    struct validation_request *validate_request;
+    duration_t validate_timeout;
+    enum retry_policy retry;
+    duration_t tcp_keepalive;
+    enum scheme_policy scheme;
+    bool rewrite_to_http;
+    enum http_version http_version;
+    struct parent_proxy *parent;
+    bool intercept;
+    bool deny;
+    bool wire_log;
+    struct tls_settings tls;
+    char *tls_server_name;           /* NULL for the route's host */
+    struct tls_context *tls_context; /* never NULL; one for all rules with the same identity */
+};
+
+struct listen_list {
+    struct listen_address *addresses;
+    size_t count;
+};
+
+struct rule {
+    char *name; /* unique in the file; "defaults" for what no rule matches */
+    /* The host is a name, an address, "*.SUFFIX" or "*"; port 0 is every port. */
+    struct endpoint *matches;
+    size_t match_count;
+    struct listen_list listen;   /* if any, there is one match, and it names one host */
+    struct endpoint *connect_to; /* port 0 keeps the route's port */
+    struct route_settings settings;
+};
+
+struct limits {
+    unsigned max_total;
+    unsigned max_clients;
+    size_t max_header_size; /* at most 1 MiB */
+    duration_t client_head_timeout;
+    duration_t client_idle_timeout;
+    duration_t client_stall_timeout;
+};
+
+struct config {
+    unsigned references;
+    char *path; /* NULL for the built-in defaults */
+
+    struct listen_list listen;
+    struct listen_address *admin;
+    struct socket_access socket_access;
+    bool via;
+    duration_t shutdown_timeout;
+    enum log_level log_level;
+    char *access_log; /* "stderr", or an absolute path */
+    struct dns_settings dns;
+    struct limits limits;
+    struct ca *ca; /* not NULL if any rule intercepts */
+
+    struct rule defaults;
+    struct rule *rules;
+    size_t rule_count;
+};
+
+struct config_source {
+    const char *path; /* NULL for the built-in defaults */
+    /* From the command line, in place of the file's; NULL where not given. */
+    const char *const *listen; /* ends with NULL */
+    const char *admin;
+    const char *log_level;
+    /* The snapshot being replaced, or NULL. Its TLS contexts are shared where nothing changed. */
+    const struct config *previous;
+};
+
+/* NULL on any fault, with "FILE:LINE:COLUMN: cause" as the problem. */
+struct config *config_load(const struct config_source *, struct problem *);
+
+/* Reads `admin` alone, so that secrets and variables elsewhere needn't be at hand. Off fails. */
+bool config_load_admin(const char *path, struct listen_address *, struct problem *);
+
+/* The system's file if it exists, else NULL. */
+const char *config_default_path(void);
+
+struct config *config_ref(struct config *);
+/* NULL is ignored. */
+void config_unref(struct config *);
+
+/* The first rule that matches what the app asked for, or the defaults. Never scans the rules. */
+const struct rule *config_match(const struct config *, const struct endpoint *asked);
+
+/* The rule of this name, the defaults included, or NULL. Never scans the rules. */
+const struct rule *config_rule_named(const struct config *, const char *name);
+
+bool config_allows_client(const struct config *, const union address *);
+bool config_allows_connect_port(const struct config *, uint16_t port);
+
+/* Where requests go: the scheme, host and port of a route. */
+struct destination {
+    bool https;
+    struct endpoint endpoint;
+};
+
+/* Where a request for `asked` goes under this rule, once `scheme` has had its say. */
+void rule_destination(const struct rule *, bool https, const struct endpoint *asked,
+                      struct destination *);
+
+/* Where match `index` leads for `listen` and `min_idle`. False for a wildcard. */
+bool rule_fixed_destination(const struct rule *, size_t index, struct destination *);
+
+/* Whether a match gives this very host, not a wildcard that covers it. */
+bool rule_names_host(const struct rule *, const char *host);
+
+/* The settings in canonical form with secrets masked, as a new jansson object. */
+struct json_t *config_to_json(const struct config *);

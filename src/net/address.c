@@ -1,0 +1,131 @@
+#include "net/address.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+
+static struct slice ip_bytes(const union address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return (struct slice){(const char *)&address->v4.sin_addr, sizeof(struct in_addr)};
+    if (address->any.sa_family == AF_INET6)
+        return (struct slice){(const char *)&address->v6.sin6_addr, sizeof(struct in6_addr)};
+    return SLICE("");
+}
+
+bool address_parse(union address *address, const char *ip, uint16_t port)
+{
+    memset(address, 0, sizeof(*address));
+    if (inet_pton(AF_INET, ip, &address->v4.sin_addr) == 1)
+        address->any.sa_family = AF_INET;
+    else if (inet_pton(AF_INET6, ip, &address->v6.sin6_addr) == 1)
+        address->any.sa_family = AF_INET6;
+    else
+        return false;
+    address_set_port(address, port);
+    address_unmap(address);
+    return true;
+}
+
+void address_unmap(union address *address)
+{
+    if (address->any.sa_family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr))
+        return;
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = address->v6.sin6_port};
+    v4.sin_addr.s_addr = address->v6.sin6_addr.s6_addr32[3];
+    address->v4 = v4;
+}
+
+socklen_t address_size(const union address *address)
+{
+    return address->any.sa_family == AF_INET ? sizeof(address->v4) : sizeof(address->v6);
+}
+
+uint16_t address_port(const union address *address)
+{
+    return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
+}
+
+void address_set_port(union address *address, uint16_t port)
+{
+    if (address->any.sa_family == AF_INET)
+        address->v4.sin_port = htons(port);
+    else
+        address->v6.sin6_port = htons(port);
+}
+
+const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE])
+{
+    char ip[INET6_ADDRSTRLEN];
+    sa_family_t family = address->any.sa_family;
+    if (!inet_ntop(family, ip_bytes(address).ptr, ip, sizeof(ip)))
+        (void)snprintf(text, ADDRESS_TEXT_SIZE, "pid %d", (int)address->local.pid);
+    else if (address_port(address) == 0)
+        (void)snprintf(text, ADDRESS_TEXT_SIZE, "%s", ip);
+    else
+        (void)snprintf(text, ADDRESS_TEXT_SIZE, family == AF_INET ? "%s:%u" : "[%s]:%u", ip,
+                       address_port(address));
+    return text;
+}
+
+bool address_same_ip(const union address *a, const union address *b)
+{
+    return slice_equal(ip_bytes(a), ip_bytes(b));
+}
+
+bool address_equal(const union address *a, const union address *b)
+{
+    return address_same_ip(a, b) && address_port(a) == address_port(b);
+}
+
+bool address_is_wildcard(const union address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
+    return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+}
+
+bool address_is_loopback(const union address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        return ntohl(address->v4.sin_addr.s_addr) >> 24 == 127;
+    return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+}
+
+bool address_is_host_only(const union address *address)
+{
+    if (address_is_loopback(address) || address_is_wildcard(address))
+        return true;
+    if (address->any.sa_family == AF_INET6)
+        return IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
+    uint32_t ip = ntohl(address->v4.sin_addr.s_addr);
+    return ip >> 24 == 0 || ip >> 16 == (169 << 8 | 254);
+}
+
+bool network_parse(struct network *network, const char *text)
+{
+    char ip[INET6_ADDRSTRLEN];
+    size_t ip_len = strcspn(text, "/");
+    if (ip_len >= sizeof(ip))
+        return false;
+    (void)snprintf(ip, sizeof(ip), "%.*s", (int)ip_len, text);
+    if (!address_parse(&network->base, ip, 0))
+        return false;
+
+    uint64_t most = ip_bytes(&network->base).len * 8;
+    uint64_t bits = most;
+    if (text[ip_len] == '/' && !slice_to_number(slice_of(text + ip_len + 1), &bits))
+        return false;
+    network->prefix_bits = (unsigned)bits;
+    return bits <= most;
+}
+
+bool network_contains(const struct network *network, const union address *address)
+{
+    struct slice base = ip_bytes(&network->base);
+    struct slice ip = ip_bytes(address);
+    size_t whole = network->prefix_bits / 8;
+    unsigned rest = network->prefix_bits % 8;
+    if (base.len != ip.len || memcmp(base.ptr, ip.ptr, whole) != 0)
+        return false;
+    return rest == 0 || (unsigned char)(base.ptr[whole] ^ ip.ptr[whole]) >> (8 - rest) == 0;
+}

@@ -1,0 +1,52 @@
+/* IP socket addresses and networks. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <sys/socket.h>
+
+#include "http/url.h"
+
+/* "[IPv6]:65535" and a NUL. */
+#define ADDRESS_TEXT_SIZE (INET6_ADDRSTRLEN + 8)
+
+/* The family is AF_INET or AF_INET6; a peer on a unix socket has AF_UNIX and its process. */
+union address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+    struct {
+        sa_family_t family;
+        pid_t pid;
+    } local;
+};
+
+struct network {
+    union address base;
+    unsigned prefix_bits;
+};
+
+/* False unless `ip` is a literal address, without brackets. */
+bool address_parse(union address *, const char *ip, uint16_t port);
+
+/* Turns an IPv4-mapped IPv6 address into the IPv4 address that it stands for. */
+void address_unmap(union address *);
+
+socklen_t address_size(const union address *);
+uint16_t address_port(const union address *);
+void address_set_port(union address *, uint16_t port);
+
+/* IP:PORT, or the IP alone if the port is 0, or "pid N". */
+const char *address_format(const union address *, char text[ADDRESS_TEXT_SIZE]);
+
+bool address_same_ip(const union address *, const union address *);
+bool address_equal(const union address *, const union address *);
+bool address_is_wildcard(const union address *);
+bool address_is_loopback(const union address *);
+
+/* Whether it means something only on this host or its link: loopback, wildcard or link-local. */
+bool address_is_host_only(const union address *);
+
+/* ADDRESS or ADDRESS/BITS. */
+bool network_parse(struct network *, const char *text);
+bool network_contains(const struct network *, const union address *);

@@ -1,0 +1,30 @@
+/* Listening sockets, on TCP and in the file system. */
+#pragma once
+
+#include <sys/types.h>
+#include <sys/un.h>
+
+#include "base/problem.h"
+#include "net/address.h"
+
+#define UNIX_PATH_SIZE sizeof(((struct sockaddr_un *)0)->sun_path)
+#define LISTEN_TEXT_SIZE (UNIX_PATH_SIZE + sizeof("unix:"))
+
+struct listen_address {
+    union address ip;          /* the family is AF_UNIX for a path */
+    char path[UNIX_PATH_SIZE]; /* empty for TCP */
+};
+
+/* Who may use a unix socket. */
+struct socket_access {
+    mode_t mode;
+    gid_t group; /* (gid_t)-1 leaves the group as it is */
+};
+
+/* HOST:PORT (an address, or localhost), [IPv6]:PORT, PORT (on loopback) or unix:PATH. */
+bool listen_address_parse(struct listen_address *, const char *text, struct problem *);
+const char *listen_address_format(const struct listen_address *, char text[LISTEN_TEXT_SIZE]);
+bool listen_address_equal(const struct listen_address *, const struct listen_address *);
+
+/* A non-blocking listening socket, or -1. A stale socket file is replaced; a live one is not. */
+int listener_open(const struct listen_address *, const struct socket_access *, struct problem *);

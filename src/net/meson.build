@@ -1,0 +1,4 @@
+sources += files(
+  'address.c',
+  'tls_context.c',
+)

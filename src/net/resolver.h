@@ -1,0 +1,65 @@
+/*
+ * Names to addresses, through c-ares, cached by TTL. A name in use is refreshed in the background,
+ * and keeps its last answer while the resolver is down.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "base/problem.h"
+#include "http/failure.h"
+#include "net/dns_settings.h"
+
+#define MAX_HOST_ADDRESSES 64
+
+struct resolver;
+struct host;
+
+/* An interest in one name. Its task is woken with each answer or failure. Zeroed is stopped. */
+struct host_watch {
+    struct host *host;
+    struct task *task;
+    unsigned answers_seen;
+    bool asked;
+    LIST_ENTRY(host_watch) link;
+};
+
+enum lookup_result {
+    LOOKUP_WAITING,
+    LOOKUP_FOUND,
+    LOOKUP_FAILED,
+};
+
+struct address_list {
+    union address addresses[MAX_HOST_ADDRESSES]; /* with port 0 */
+    size_t count;
+};
+
+/* The settings are borrowed until the next resolver_configure(). */
+struct resolver *resolver_new(struct loop *, struct log *, const struct dns_settings *,
+                              struct problem *);
+/* Stop every watch first. */
+void resolver_free(struct resolver *);
+/* The earlier settings must still be valid during the call. */
+void resolver_configure(struct resolver *, const struct dns_settings *);
+
+/* `name` may be a literal address. Watching sends no query. */
+void host_watch_start(struct host_watch *, struct resolver *, const char *name, struct task *);
+void host_watch_stop(struct host_watch *);
+
+/* Asks if there is no usable answer. Call it again when woken, until it is no longer waiting. */
+enum lookup_result host_lookup(struct host_watch *, struct failure *);
+
+/*
+ * The answer, in the order to dial: families alternate, recent failures come last, and each call
+ * starts one further along, which spreads connections.
+ */
+void host_dial_order(struct host *, struct address_list *);
+bool host_has_address_where(const struct host *, bool (*test)(const union address *));
+
+void host_report_dial(struct host *, const union address *, bool connected);
+
+/* Counts open connections. A host with any is refreshed before its answer expires. */
+void host_count_connection(struct host *, int change);
+
+/* Whether the address has stayed out of the answers for long enough to leave it. */
+bool host_has_dropped(const struct host *, const union address *);

@@ -1,0 +1,81 @@
+/*
+ * A non-blocking socket, with or without TLS. It remembers what the kernel last said, so asking
+ * again costs no system call, and wakes its owner when that changes. A socket joins the event loop
+ * only once it blocks, or on stream_watch(). The process must ignore SIGPIPE.
+ */
+#pragma once
+
+#include <event2/event_struct.h>
+#include <openssl/types.h>
+#include <sys/types.h>
+
+#include "base/loop.h"
+#include "http/failure.h"
+
+/* A read or write gives a positive count, or one of these. */
+enum {
+    IO_EOF = 0,
+    IO_AGAIN = -1, /* the owner is woken when it is worth trying again */
+    IO_ERROR = -2, /* see stream_error() */
+};
+
+struct stream {
+    int fd;            /* -1 when closed */
+    bool readable : 1; /* false once a read would block */
+    bool writable : 1;
+    bool hung_up : 1; /* the peer has sent its FIN; bytes before it may still be unread */
+    bool read_was_short : 1;
+    bool watched : 1;
+    bool corked : 1;
+    int error;          /* errno, or 0 if TLS failed */
+    uint32_t writes;    /* that the kernel took bytes from; wraps */
+    struct task *owner; /* may be changed at any time */
+    struct stream_tls *tls;
+    struct event event;
+};
+
+/* What the TLS streams of one loop share. */
+struct stream_kit *stream_kit_new(void);
+void stream_kit_free(struct stream_kit *);
+
+/* Takes a connected socket. */
+void stream_open(struct stream *, int fd, struct task *owner);
+/* Safe on a closed stream. Sends close_notify if it can. */
+void stream_close(struct stream *);
+/* Closes with a reset, so that the peer can't take what it has for the whole. */
+void stream_abort(struct stream *);
+/* Leaves `from` closed. */
+void stream_move(struct stream *to, struct stream *from, struct task *owner);
+
+void stream_watch(struct stream *);
+
+ssize_t stream_read(struct stream *, char *into, size_t room);
+/* Appends up to `room` bytes. An empty buffer holds no memory afterwards unless it got some. */
+ssize_t stream_fill(struct stream *, struct buf *, size_t room);
+/* At the end of a message: takes a short read as proof that the socket is empty. */
+void stream_expect_silence(struct stream *);
+/* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */
+ssize_t stream_probe(struct stream *);
+
+/* After IO_AGAIN, offer the same bytes again, or those and more. */
+ssize_t stream_write(struct stream *, struct slice);
+/* Writes and consumes. IO_AGAIN if some are left, IO_ERROR, or else positive. */
+ssize_t stream_flush(struct stream *, struct buf *);
+/* Holds further writes back for the stream_shutdown() that follows, to share a packet with it. */
+void stream_cork(struct stream *);
+/* Ends the sending side. False while close_notify still waits to be written. */
+bool stream_shutdown(struct stream *);
+/* Acknowledges at once, for a peer whose Nagle algorithm is waiting on that. */
+void stream_acknowledge(struct stream *);
+
+/* Takes `ssl`, in either role. `already_read` are its first bytes, if the socket gave them early.
+ */
+void stream_start_tls(struct stream *, struct stream_kit *, SSL *ssl, struct slice already_read);
+/* Positive once done. */
+ssize_t stream_handshake(struct stream *);
+/* NULL on a plain stream. */
+SSL *stream_ssl(const struct stream *);
+
+/* After IO_ERROR: the cause, and the type of failure that it is for an upstream. */
+const char *stream_error(const struct stream *);
+enum error_type stream_error_type(const struct stream *);

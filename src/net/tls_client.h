@@ -1,0 +1,33 @@
+/* The client side of TLS: names, ALPN and session resumption. */
+#pragma once
+
+#include "http/failure.h"
+#include "net/tls_context.h"
+
+#define TLS_SESSIONS 4
+
+/*
+ * Sessions to resume, for one server name under one context: resumption skips verification, so two
+ * routes never share them. Zeroed is empty.
+ */
+struct tls_sessions {
+    SSL_SESSION *newest_last[TLS_SESSIONS];
+    unsigned count;
+};
+
+enum alpn_offer {
+    ALPN_HTTP1,
+    ALPN_EITHER,
+    ALPN_HTTP2,
+};
+
+/*
+ * A connection with no BIO yet, that verifies `server_name`. It resumes a session from `sessions`
+ * (which may be NULL), and adds to them until it is freed or tls_client_keep_no_sessions().
+ */
+SSL *tls_client_new(struct tls_context *, const char *server_name, enum alpn_offer,
+                    struct tls_sessions *sessions);
+void tls_client_keep_no_sessions(SSL *);
+bool tls_client_chose_http2(const SSL *);
+
+void tls_sessions_clear(struct tls_sessions *);

@@ -1,0 +1,184 @@
+/*
+ * Who gets which connection, and when one dies. A pure state machine with no sockets and no clock:
+ * tell it what happened, then call pool_next() until it has nothing more to do, and again by
+ * pool_deadline(). The caller owns the memory of every route, connection and lease.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/heap.h"
+#include "pool/close_reason.h"
+#include "pool/idle_estimate.h"
+#include "pool/limits.h"
+
+enum conn_state {
+    CONN_DIALING,
+    CONN_IDLE,
+    CONN_VALIDATING,
+    CONN_SHARED,  /* leased, with room for more leases */
+    CONN_BUSY,    /* leased, and full or retiring */
+    CONN_WATCHED, /* past the learned timeout, and open only to check that estimate */
+    CONN_CLOSING, /* counted nowhere; waits for its POOL_CLOSE */
+    CONN_STATES,
+};
+
+struct pool_conn {
+    struct pool_route *route;
+    enum conn_state state;
+    enum close_reason retiring; /* takes no new lease, and closes with its last one */
+    unsigned leases;
+    unsigned capacity; /* 1 for HTTP/1, the stream limit for HTTP/2 */
+    unsigned requests; /* leases so far */
+    mono_t born;       /* when it began to dial, and then when it was ready */
+    mono_t idle_since;
+
+    mono_t expires;        /* by ttl */
+    duration_t hinted_age; /* the idle age that the upstream's hint allows */
+    unsigned jitter;       /* thousandths of the ttl that it gives up */
+    bool dedicated;        /* dialled for one lease, and for no other */
+    bool expiring;         /* idle, and too close to its end to count towards min_idle */
+    struct lease *dialed_for;
+    TAILQ_ENTRY(pool_conn) state_link, idle_link, route_link;
+    struct alarm alarm;
+};
+
+enum lease_state {
+    LEASE_NONE,
+    LEASE_WAITING,
+    LEASE_WAITING_FOR_DIAL, /* takes only a connection of its own, which is yet to be dialled */
+    LEASE_DIALING,
+    LEASE_ANSWERED, /* waits for its POOL_GRANT or POOL_REJECT */
+    LEASE_HELD,
+};
+
+enum rejection {
+    REJECT_NONE,
+    REJECT_QUEUE_FULL,
+    REJECT_TIMEOUT,
+    REJECT_DIAL_FAILED,
+};
+
+struct lease_options {
+    bool fresh;  /* only a connection opened for it will do */
+    bool urgent; /* it has queued once already, so it goes first */
+};
+
+/* Zeroed is LEASE_NONE. A held lease is in no list, and may be moved. */
+struct lease {
+    enum lease_state state;
+    enum rejection rejection;
+    bool reused;  /* its connection was not opened for it */
+    bool counted; /* among those that a limit held back */
+    struct pool_route *route;
+    struct pool_conn *conn;
+    mono_t since;
+    duration_t conn_idled; /* how long the connection had been idle */
+    TAILQ_ENTRY(lease) link;
+};
+
+TAILQ_HEAD(conn_list, pool_conn);
+TAILQ_HEAD(lease_list, lease);
+TAILQ_HEAD(route_list, pool_route);
+
+struct pool_route {
+    struct pool_limits limits;
+    struct idle_estimate estimate;
+    duration_t round_trip;  /* the caller's measure; widens the margin before a learned timeout */
+    unsigned dial_capacity; /* how many waiters one dial is expected to serve */
+    bool keep_warm;         /* whether min_idle applies */
+
+    struct conn_list conns; /* all that count against the limits */
+    struct conn_list idle;  /* longest idle first */
+    struct conn_list shared;
+    unsigned size;
+    unsigned in_state[CONN_STATES];
+    unsigned dedicated_dials;
+    unsigned expiring;
+    unsigned leases;
+
+    struct lease_list waiters, fresh_waiters;
+    unsigned waiting, fresh_waiting;
+    uint64_t queued_at_route_max; /* requests so far that max_per_route made wait */
+    uint64_t queued_at_total_max;
+
+    unsigned failed_dials; /* since the last sign of life */
+    duration_t warm_backoff;
+    mono_t warm_after;
+
+    struct route_list *blocked_in;
+    TAILQ_ENTRY(pool_route) changed_link, blocked_link;
+    struct alarm alarm;
+};
+
+struct pool {
+    unsigned max_total;
+    unsigned size;
+    mono_t now;
+    uint64_t random;
+
+    struct conn_list idle; /* of every route, longest idle first */
+    struct conn_list closing;
+    struct lease_list answered;
+    struct route_list changed;
+    /* Routes that only max_total holds back: those with no connection, and the others. */
+    struct route_list shut_out, held_back;
+    struct heap conn_alarms, route_alarms;
+};
+
+enum pool_verb {
+    POOL_GRANT,    /* `lease` now holds `conn` */
+    POOL_REJECT,   /* `lease` is over; see its `rejection` */
+    POOL_DIAL,     /* open one on `route`, for `lease` alone if set; call pool_conn_add() first */
+    POOL_VALIDATE, /* check `conn`, then call pool_conn_validated() or retire it */
+    POOL_CLOSE,    /* close and free `conn`; see its `retiring` */
+};
+
+struct pool_action {
+    enum pool_verb verb;
+    struct pool_route *route;
+    struct pool_conn *conn;
+    struct lease *lease;
+};
+
+struct pool_gauges {
+    unsigned leased, available, pending;
+};
+
+void pool_init(struct pool *, unsigned max_total, uint64_t seed);
+void pool_destroy(struct pool *);
+
+bool pool_next(struct pool *, mono_t now, struct pool_action *);
+mono_t pool_deadline(const struct pool *);
+
+/* Closes the longest-idle connection of any route. False if none is idle. */
+bool pool_evict_idle(struct pool *);
+
+void pool_route_init(struct pool_route *, const struct pool_limits *);
+/* For a route with no connections and no leases. */
+void pool_route_destroy(struct pool *, struct pool_route *);
+/* Applies new limits to the connections and waiters that it has. */
+void pool_route_set_limits(struct pool *, struct pool_route *, const struct pool_limits *);
+/* After a change to `keep_warm` or `dial_capacity`. */
+void pool_route_changed(struct pool *, struct pool_route *);
+struct pool_gauges pool_route_gauges(const struct pool_route *);
+
+void pool_request(struct pool *, mono_t now, struct lease *, struct pool_route *,
+                  struct lease_options);
+/* Also cancels a wait. Retire the connection first unless it is fit for another request. */
+void pool_release(struct pool *, mono_t now, struct lease *);
+
+void pool_conn_add(struct pool *, struct pool_conn *, const struct pool_action *dial);
+void pool_conn_ready(struct pool *, mono_t now, struct pool_conn *, unsigned capacity);
+/* The dial failed: closes it, and rejects the waiters for whom that is the answer. */
+void pool_conn_failed(struct pool *, mono_t now, struct pool_conn *);
+void pool_conn_set_capacity(struct pool *, struct pool_conn *, unsigned capacity);
+/* The upstream said that it closes connections idle for `timeout`. */
+void pool_conn_hint(struct pool_conn *, duration_t timeout);
+void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_round_trip);
+/* A round trip got no answer: it and those idle for longer close, and its waiter gets a new one. */
+void pool_conn_unresponsive(struct pool *, struct pool_conn *);
+/* The upstream closed or reset it, after it had been idle for `age`. Learns from that. */
+void pool_conn_dropped(struct pool *, mono_t now, struct pool_conn *, duration_t age);
+/* Closes it now, or with its last lease. The first reason given stands. */
+void pool_conn_retire(struct pool *, struct pool_conn *, enum close_reason);

@@ -1,0 +1,43 @@
+/* The side that faces apps: accepts clients, and serves their requests through the upstreams. */
+#pragma once
+
+#include "upstream/upstreams.h"
+
+struct proxy;
+struct entrance;
+
+struct proxy_counters {
+    unsigned clients;             /* open now, tunnels included */
+    uint64_t accepted;            /* client connections so far */
+    uint64_t errors[ERROR_TYPES]; /* refusals that belong to no route: malformed, not allowed... */
+};
+
+/* Settings come from upstreams->config, so upstreams_configure() changes them here too. */
+struct proxy *proxy_new(struct upstreams *);
+/* Closes every client and entrance at once. */
+void proxy_free(struct proxy *);
+
+/* Lowers limits.max_clients to what the descriptor limit allows; UNLIMITED lifts that. */
+void proxy_cap_clients(struct proxy *, unsigned most);
+
+/*
+ * Accepts on a non-blocking listening socket, which it owns from now on, and tunes it for the job.
+ * `rule` is the rule whose own port this is, or NULL for a general listener; it is not kept.
+ */
+struct entrance *proxy_listen(struct proxy *, int fd, const struct rule *rule);
+/* After a reload that keeps the socket. */
+void entrance_set_rule(struct entrance *, const struct rule *rule);
+/*
+ * Stops accepting, and closes the socket; its clients finish the request that they have begun.
+ * With `serve_backlog` it first accepts those already queued, whom the close would reset. Pass
+ * false for a socket that the service manager keeps open for the next process.
+ */
+void entrance_close(struct entrance *, bool serve_backlog);
+
+/* For shutdown, after closing every entrance: wakes `done` once no client is left. */
+void proxy_drain(struct proxy *, struct task *done);
+
+/* Frees descriptors by closing idle connections, for whoever met EMFILE. False if it had none. */
+bool proxy_shed_idle(struct proxy *);
+
+const struct proxy_counters *proxy_counters(const struct proxy *);

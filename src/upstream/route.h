@@ -1,0 +1,83 @@
+/* One upstream under one rule: its pool, what is known of it, and its counters. */
+#pragma once
+
+#include <uthash.h>
+
+#include "base/histogram.h"
+#include "config/config.h"
+#include "http/failure.h"
+#include "net/resolver.h"
+#include "net/tls_client.h"
+#include "pool/pool.h"
+
+/* Only uint64_t, so that two sets can be added or subtracted word by word. */
+struct counters {
+    uint64_t requests;
+    uint64_t opened;
+    uint64_t reused;
+    uint64_t retries;
+    uint64_t tunnels;
+    uint64_t opaque_tunnels; /* the tunnels that were CONNECTs, not upgrades */
+    uint64_t tls_resumed;
+    uint64_t stale; /* reused connections that died under a request, before any answer */
+    uint64_t failed_dials;
+    uint64_t leases;     /* that have ended */
+    uint64_t lease_time; /* microseconds that those were held */
+    uint64_t closed[CLOSE_REASONS];
+    uint64_t errors[ERROR_TYPES];
+    struct histogram lease_wait; /* from asking for a connection to holding one */
+    struct histogram connect;    /* DNS, TCP and TLS */
+    struct histogram response;   /* from holding a connection to the final response head */
+};
+
+struct route {
+    uint64_t id; /* never given to another route */
+    char *name;  /* https://api.example.com:443 */
+    struct destination destination;
+    const struct rule *rule; /* in `config`; a reload changes both, so keep neither */
+    struct counters counters;
+    unsigned tunnels_open;
+    struct failure last_failure;
+    struct pool_route pool;
+
+    struct upstreams *upstreams;
+    struct config *config;
+    struct task task;
+    struct host_watch dns;
+    struct tls_sessions sessions;
+    struct failure dial_failure;
+    bool asked_https; /* with `asked_port`: what the app asked for, to match again on reload */
+    uint16_t asked_port;
+    bool permanent;   /* a rule names it, and keeps it warm from the start */
+    unsigned holders; /* calls, tunnels and connections */
+    mono_t last_request;
+    TAILQ_ENTRY(route) unused_link;
+    char *key;
+    UT_hash_handle hh;
+};
+
+/* One upstream connection, as an operator sees it. */
+struct connection_view {
+    enum conn_state state;
+    const union address *address; /* NULL while dialing */
+    bool http2;
+    bool pinned;   /* to one client, by NTLM or Negotiate */
+    bool retiring; /* closes with its last lease */
+    duration_t age;
+    duration_t idle; /* 0 unless idle or watched */
+    unsigned requests;
+    unsigned streams;            /* HTTP/2 streams open now */
+    const union address *client; /* that has held it longest, or NULL */
+    duration_t held;             /* by that client */
+};
+
+typedef void connection_visitor(const struct connection_view *, void *context);
+void route_each_connection(const struct route *, connection_visitor *, void *context);
+
+/* HTTP/2 streams open now. */
+unsigned route_streams(const struct route *);
+
+/* Closes idle connections now, and leased ones on release. Returns how many it affects. */
+unsigned route_drain(struct route *);
+
+void counters_add(struct counters *sum, const struct counters *);

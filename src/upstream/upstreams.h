@@ -1,0 +1,41 @@
+/* Every route, and the pool, resolver and settings that they share. */
+#pragma once
+
+#include "upstream/route.h"
+
+struct upstreams {
+    struct loop *loop;
+    struct log *log;
+    struct config *config;
+    struct pool pool;
+    struct route *routes;      /* a uthash table, oldest first: follow `hh.next` */
+    struct counters forgotten; /* of routes that are gone, so that totals never go down */
+
+    struct task task;
+    struct resolver *resolver;
+    struct stream_kit *streams;
+    TAILQ_HEAD(, route) unused;
+    unsigned unused_count;
+    uint64_t last_route_id;
+    bool draining;
+
+    /* Where keepwarm itself listens, so that it never dials there. Kept by the proxy. */
+    union address *own_addresses;
+    size_t own_address_count;
+};
+
+/* Takes a reference to the config. NULL if the resolver can't start. */
+struct upstreams *upstreams_new(struct loop *, struct log *, struct config *, struct problem *);
+
+/* Closes every connection. Free the proxy first. */
+void upstreams_free(struct upstreams *);
+
+/* Switches to a new snapshot. Warm connections stay unless the way to reach them changed. */
+void upstreams_configure(struct upstreams *, struct config *);
+
+/* For shutdown: opens no more connections ahead of need. */
+void upstreams_stop_warming(struct upstreams *);
+
+/* The sums over every route. */
+struct pool_gauges upstreams_gauges(const struct upstreams *);
+void upstreams_counters(const struct upstreams *, struct counters *total);
