@@ -36,6 +36,7 @@ endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 subdir('src')
+executable('keepwarm', cli_sources, dependencies: core, install: true)
 if get_option('tests')
   subdir('tests/unit')
 endif

@@ -28,3 +28,18 @@ bool listen_address_equal(const struct listen_address *, const struct listen_add
 
 /* A non-blocking listening socket, or -1. A stale socket file is replaced; a live one is not. */
 int listener_open(const struct listen_address *, const struct socket_access *, struct problem *);
+
+/* Whether two TCP addresses can't both be bound: one port, and a wildcard that covers the other. */
+bool listen_address_overlaps(const struct listen_address *, const struct listen_address *);
+
+/*
+ * For a move between overlapping addresses with no gap. Lend the port of each old socket, open the
+ * new one with listener_open_borrowed(), then take the loans back.
+ */
+void listener_lend_port(int fd, bool lend);
+int listener_open_borrowed(const struct listen_address *, struct problem *);
+
+bool listener_set_access(const char *path, const struct socket_access *, struct problem *);
+
+/* Where `fd` listens. False if it is not a listening stream socket. */
+bool listener_address(int fd, struct listen_address *);

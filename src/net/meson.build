@@ -1,4 +1,5 @@
 sources += files(
   'address.c',
+  'listener.c',
   'tls_context.c',
 )

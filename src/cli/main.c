@@ -1,0 +1,98 @@
+#include <errno.h>
+#include <stdio.h>
+
+#include "base/buf.h"
+#include "cli/options.h"
+
+struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+};
+
+/* clang-format off */
+static const struct command commands[] = {
+    /* run */
+
+    /* check */
+
+    /* stats, reload, doctor */
+
+    /* probe */
+
+    /* exec, env, ca */
+
+    {0},
+};
+/* clang-format on */
+
+static const struct usage usage = {.command = ""};
+
+static int print_help(void)
+{
+    puts("Usage: keepwarm [-c FILE] [--listen ADDR] [--admin ADDR] [--log-level LEVEL]\n"
+         "       keepwarm COMMAND [ARGUMENT]...\n"
+         "       keepwarm --help | --version\n\n"
+         "A local forward proxy that keeps upstream connections open, and shares them.\n"
+         "With no command it runs in the foreground.\n\n"
+         "Commands:");
+    for (const struct command *command = commands; command->name; command++)
+        printf("  %-8s%s\n", command->name, command->summary);
+    puts("\n'keepwarm COMMAND --help' lists a command's options.\n"
+         "Exit codes: 0 fine, 1 failed, 2 wrong usage.");
+    return EXIT_FINE;
+}
+
+static bool is(const char *word, const char *name)
+{
+    return strcmp(word, name) == 0;
+}
+
+/* The index of the first argument that is neither an option nor its value, or else argc. */
+static int first_word(int argc, char **argv)
+{
+    int i = 1;
+    while (i < argc && argv[i][0] == '-') {
+        bool value_follows = argv[i][1] == '-' ? !strchr(argv[i], '=') : strlen(argv[i]) == 2;
+        i += value_follows ? 2 : 1;
+    }
+    return MIN(i, argc);
+}
+
+static int run_command(const char *name, int argc, char **argv)
+{
+    for (const struct command *command = commands; command->name; command++) {
+        if (is(name, command->name))
+            return command->run(argc, argv);
+    }
+    return usage_error(&usage, "unknown command '%s'", name);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc > 1 && (is(argv[1], "--help") || is(argv[1], "-h") || is(argv[1], "help")))
+        return print_help();
+    if (argc > 1 && (is(argv[1], "--version") || is(argv[1], "-V"))) {
+        puts("keepwarm " KEEPWARM_VERSION);
+        return EXIT_FINE;
+    }
+    int at = first_word(argc, argv);
+    if (at == argc)
+        return run_command("run", argc, argv);
+
+    /* `keepwarm -c FILE check` is `keepwarm check -c FILE`. */
+    char *name = argv[at];
+    memmove(argv + 2, argv + 1, (size_t)(at - 1) * sizeof(*argv));
+    argv[1] = name;
+    return run_command(name, argc - 1, argv + 1);
+}
+
+int main(int argc, char **argv)
+{
+    int code = dispatch(argc, argv);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    struct problem problem;
+    fail(&problem, "cannot write the output: %s", strerror(errno));
+    return report_failure(&problem);
+}
