@@ -1,0 +1,142 @@
+"""Fixtures for the behaviour tests, which drive the real daemon over real sockets.
+
+Build, then run one file:
+
+    meson setup build-test -Db_sanitize=address,undefined -Dtests=true -Doptimization=1
+    ninja -C build-test
+    /usr/bin/python3 -m pytest tests/test_retry.py          # -n 4 runs four tests at once
+
+`scripts/test tests/test_retry.py` does all three. $KEEPWARM_BINARY names another binary to test.
+
+A test reads like this:
+
+    def test_get_is_replayed_when_the_origin_hangs_up(origin, proxy):
+        origin.script(respond(200), hang_up())
+        assert [proxy.get(origin).status for _ in range(2)] == [200, 200]
+        assert proxy.route(origin)["retries"] == 1
+
+    @both_protocols                                         # over HTTP/1.1 and HTTP/2 upstreams
+    def test_ttl_zero_never_reuses(origin, keepwarm):
+        proxy = keepwarm({"defaults": {"ttl": 0}})
+        ...
+
+Import what is not a fixture from `support`, whose modules describe themselves.
+"""
+
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.certs import Authority  # noqa: E402
+from support.daemon import Daemon  # noqa: E402
+from support.dns import DnsStub  # noqa: E402
+from support.nginx import Nginx  # noqa: E402
+from support.origin import Origin  # noqa: E402
+from support.ports import Ports  # noqa: E402
+from support.relay import Relay  # noqa: E402
+
+
+@pytest.fixture
+def cleanup():
+    """An ExitStack that unwinds after the daemons have stopped."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def free_port(cleanup):
+    """free_port() gives a TCP port that is this test's alone, and refuses connections so far."""
+    return cleanup.enter_context(contextlib.closing(Ports())).reserve
+
+
+@pytest.fixture(scope="session")
+def ca(tmp_path_factory):
+    """The private CA behind every TLS origin. A daemon trusts it only through `tls.ca_file`."""
+    return Authority(tmp_path_factory.mktemp("ca"))
+
+
+@pytest.fixture
+def dns(cleanup):
+    """The DNS stub that every daemon asks. It knows no name until the test sets one."""
+    return cleanup.enter_context(contextlib.closing(DnsStub()))
+
+
+@pytest.fixture
+def protocol():
+    """What origins speak and daemons expect. `@both_protocols` overrides it."""
+    return "1.1"
+
+
+@pytest.fixture
+def origins():
+    """The scripted origins made so far."""
+    return []
+
+
+@pytest.fixture
+def make_origin(cleanup, origins, protocol):
+    """make_origin(**options) starts another scripted origin; see Origin for the options."""
+    def make(**options):
+        origins.append(Origin(**{"protocol": protocol, **options}))
+        return cleanup.enter_context(contextlib.closing(origins[-1]))
+    return make
+
+
+@pytest.fixture
+def origin(make_origin):
+    """A scripted origin on plain TCP. It answers 200 "ok" until told otherwise."""
+    return make_origin()
+
+
+@pytest.fixture
+def tls_origin(make_origin, ca):
+    """The same over TLS, certified by `ca` for 127.0.0.1, localhost and *.example.test."""
+    return make_origin(tls=ca.server_context())
+
+
+@pytest.fixture
+def keepwarm(cleanup, tmp_path, free_port, dns, origins, protocol):
+    """keepwarm(config) starts a daemon; see Daemon for the arguments.
+
+    Afterwards each daemon must come to rest with nothing leased or pending, exit 0 on SIGTERM,
+    and have no sanitizer report.
+    """
+    with contextlib.ExitStack() as checks:
+        daemons = []
+
+        def start(config=None, **options):
+            folder = tmp_path / f"keepwarm{len(daemons)}"
+            daemons.append(Daemon(folder, free_port, dns, protocol))
+            checks.callback(daemons[-1].finish)
+            return daemons[-1].start(config, **options)
+
+        yield start
+        for daemon in daemons:
+            daemon.close_clients()
+        for origin in origins:
+            origin.end_waits()
+
+
+@pytest.fixture
+def proxy(keepwarm):
+    """A daemon with default settings."""
+    return keepwarm()
+
+
+@pytest.fixture
+def nginx(cleanup, tmp_path, free_port, ca):
+    """nginx(**options) starts a real nginx origin; see Nginx for the options."""
+    def start(**options):
+        port = free_port()
+        server = Nginx(tmp_path / f"nginx{port}", port, ca, **options)
+        return cleanup.enter_context(contextlib.closing(server))
+    return start
+
+
+@pytest.fixture
+def relay(cleanup):
+    """relay(port, delay=0.02) starts a relay to a loopback port; see Relay."""
+    return lambda *args, **options: cleanup.enter_context(
+        contextlib.closing(Relay(*args, **options)))
