@@ -1,12 +1,6 @@
 """Fixtures for the behaviour tests, which drive the real daemon over real sockets.
 
-Build, then run one file:
-
-    meson setup build-test -Db_sanitize=address,undefined -Dtests=true -Doptimization=1
-    ninja -C build-test
-    /usr/bin/python3 -m pytest tests/test_retry.py          # -n 4 runs four tests at once
-
-`scripts/test tests/test_retry.py` does all three. $KEEPWARM_BINARY names another binary to test.
+`scripts/test tests/test_retry.py` runs one file. $KEEPWARM_BINARY names another binary to test.
 
 A test reads like this:
 

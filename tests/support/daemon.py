@@ -14,8 +14,7 @@ from .ports import accepts
 from .waiting import PATIENCE, wait_until
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
-BINARY = pathlib.Path(os.environ.get("KEEPWARM_BINARY",
-                                     ROOT / "build-test/src/cli/keepwarm")).resolve()
+BINARY = pathlib.Path(os.environ.get("KEEPWARM_BINARY", ROOT / "build-test/keepwarm")).resolve()
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
 
 
