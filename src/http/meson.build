@@ -1,1 +1,1 @@
-sources += files('failure.c', 'url.c')
+sources += files('body.c', 'failure.c', 'message.c', 'parser.c', 'url.c', 'writer.c')

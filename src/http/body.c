@@ -1,0 +1,163 @@
+#include "http/body.h"
+
+#include "http/parser.h"
+#include "http/writer.h"
+
+const char trailers_too_large[] = "the trailers are larger than 16 KiB";
+
+void body_start(struct body *body, const struct head *head)
+{
+    *body = (struct body){.framing = head->framing, .state = BODY_IN_DATA};
+    if (head->framing == FRAMING_CHUNKED)
+        body->state = BODY_AT_CHUNK_LINE;
+    else if (head->framing == FRAMING_UNTIL_CLOSE)
+        body->remaining = UINT64_MAX;
+    else if (head->framing == FRAMING_LENGTH && head->length > 0)
+        body->remaining = head->length;
+    else
+        body->state = BODY_DONE;
+}
+
+void body_skip(struct body *body, size_t len)
+{
+    body->remaining -= len;
+    if (body->remaining == 0)
+        body->state = body->framing == FRAMING_CHUNKED ? BODY_AFTER_CHUNK : BODY_DONE;
+}
+
+static int hex_value(char byte)
+{
+    byte = ascii_lower(byte);
+    if (byte >= '0' && byte <= '9')
+        return byte - '0';
+    return byte >= 'a' && byte <= 'f' ? byte - 'a' + 10 : -1;
+}
+
+static const char *parse_chunk_size(struct slice line, uint64_t *size)
+{
+    size_t digits = 0;
+    for (*size = 0; digits < line.len && hex_value(line.ptr[digits]) >= 0; digits++) {
+        if (*size > INT64_MAX >> 4)
+            return "a chunk size is too large";
+        *size = *size << 4 | (uint64_t)hex_value(line.ptr[digits]);
+    }
+    struct slice extensions = slice_trim(slice_from(line, digits));
+    if (digits == 0 || (extensions.len > 0 && extensions.ptr[0] != ';'))
+        return "a chunk size is not a hexadecimal number";
+    for (size_t i = 0; i < extensions.len; i++) {
+        if ((uint8_t)extensions.ptr[i] < ' ' && extensions.ptr[i] != '\t')
+            return "a chunk extension holds a control character";
+    }
+    return NULL;
+}
+
+/* Unlike a head's, these lines must end with CRLF: readers disagree on a bare LF here. */
+static const char *strip_cr(struct slice *line)
+{
+    if (line->len == 0 || line->ptr[line->len - 1] != '\r')
+        return "a line of the chunked body ends with a bare LF";
+    line->len--;
+    return NULL;
+}
+
+static const char *read_chunk_line(struct body *body, struct slice input, struct body_piece *piece)
+{
+    input = slice_first(input, MAX_CHUNK_LINE);
+    struct slice line = slice_first(input, slice_find(input, '\n'));
+    if (line.len == input.len)
+        return input.len == MAX_CHUNK_LINE ? "a chunk line is longer than 4 KiB" : NULL;
+    piece->consumed = line.len + 1;
+    const char *fault = strip_cr(&line);
+    if (fault || (fault = parse_chunk_size(line, &body->remaining)))
+        return fault;
+    body->state = body->remaining > 0 ? BODY_IN_DATA : BODY_AT_TRAILERS;
+    return NULL;
+}
+
+static const char *read_chunk_end(struct body *body, struct slice input, struct body_piece *piece)
+{
+    input = slice_first(input, 2);
+    if (!slice_equal(input, slice_first(SLICE("\r\n"), input.len)))
+        return "a chunk is not followed by CRLF";
+    if (input.len == 2) {
+        piece->consumed = 2;
+        body->state = BODY_AT_CHUNK_LINE;
+    }
+    return NULL;
+}
+
+/* Here `remaining` counts the bytes of the lines already checked. */
+static const char *read_trailers(struct body *body, struct slice input, struct body_piece *piece)
+{
+    input = slice_first(input, MAX_TRAILERS);
+    for (;;) {
+        struct slice rest = slice_from(input, body->remaining);
+        struct slice line = slice_first(rest, slice_find(rest, '\n'));
+        if (line.len == rest.len)
+            return input.len == MAX_TRAILERS ? trailers_too_large : NULL;
+        struct field field;
+        const char *fault = strip_cr(&line);
+        if (fault || (line.len > 0 && (fault = field_parse(&field, line))))
+            return fault;
+        if (line.len == 0)
+            break;
+        body->remaining += line.len + 2;
+    }
+    piece->trailers = slice_first(input, body->remaining);
+    piece->consumed = body->remaining + 2;
+    *body = (struct body){.framing = FRAMING_CHUNKED, .state = BODY_DONE};
+    return NULL;
+}
+
+const char *body_read(struct body *body, struct slice input, struct body_piece *piece)
+{
+    *piece = (struct body_piece){.data = SLICE(""), .trailers = SLICE("")};
+    switch (body->state) {
+    case BODY_IN_DATA:
+        piece->data = slice_first(input, body->remaining);
+        piece->consumed = piece->data.len;
+        body_skip(body, piece->consumed);
+        return NULL;
+    case BODY_AFTER_CHUNK:
+        return read_chunk_end(body, input, piece);
+    case BODY_AT_CHUNK_LINE:
+        return read_chunk_line(body, input, piece);
+    case BODY_AT_TRAILERS:
+        return read_trailers(body, input, piece);
+    case BODY_DONE:
+        break;
+    }
+    return NULL;
+}
+
+bool trailer_next(struct slice *trailers, struct field *field)
+{
+    while (trailers->len > 0) {
+        struct slice line = slice_split(trailers, '\n');
+        if (!strip_cr(&line) && !field_parse(field, line) && !field->hop_by_hop &&
+            field->id != FIELD_CONTENT_LENGTH && field->id != FIELD_HOST)
+            return true;
+    }
+    return false;
+}
+
+void body_write(struct buf *out, enum framing framing, struct slice data)
+{
+    if (framing != FRAMING_CHUNKED || data.len == 0) {
+        buf_append(out, data);
+        return;
+    }
+    buf_printf(out, "%zx\r\n", data.len);
+    buf_append(out, data);
+    buf_append(out, SLICE("\r\n"));
+}
+
+void body_write_end(struct buf *out, enum framing framing, struct slice trailers)
+{
+    if (framing != FRAMING_CHUNKED)
+        return;
+    buf_append(out, SLICE("0\r\n"));
+    for (struct field field; trailer_next(&trailers, &field);)
+        write_field(out, field.name, field.value);
+    buf_append(out, SLICE("\r\n"));
+}

@@ -1,0 +1,50 @@
+/* Takes the framing off an HTTP/1 body, and puts framing on one. */
+#pragma once
+
+#include "base/buf.h"
+#include "http/message.h"
+
+#define MAX_CHUNK_LINE 4096
+#define MAX_TRAILERS 16384
+
+enum body_state {
+    BODY_IN_DATA,
+    BODY_AFTER_CHUNK,
+    BODY_AT_CHUNK_LINE,
+    BODY_AT_TRAILERS,
+    BODY_DONE,
+};
+
+struct body {
+    enum framing framing;
+    enum body_state state;
+    uint64_t remaining; /* of the body, or of this chunk */
+};
+
+struct body_piece {
+    size_t consumed;       /* 0 if it takes more input to go on */
+    struct slice data;     /* may be empty */
+    struct slice trailers; /* whole lines, with the piece that ends a chunked body */
+};
+
+/* What body_read() returns for trailers past MAX_TRAILERS. */
+extern const char trailers_too_large[];
+
+void body_start(struct body *, const struct head *);
+
+/* Reads one piece from the front of `input`. NULL, or a phrase that names the fault. */
+const char *body_read(struct body *, struct slice input, struct body_piece *);
+
+/* For data that was passed on unread; at most `remaining`. */
+void body_skip(struct body *, size_t len);
+
+static inline bool body_is_done(const struct body *body)
+{
+    return body->state == BODY_DONE;
+}
+
+/* Takes the next field off a piece's trailers, skipping those that a trailer may not be. */
+bool trailer_next(struct slice *trailers, struct field *);
+
+void body_write(struct buf *, enum framing, struct slice data);
+void body_write_end(struct buf *, enum framing, struct slice trailers);
