@@ -33,10 +33,10 @@ struct pool_conn {
     mono_t born;       /* when it began to dial, and then when it was ready */
     mono_t idle_since;
 
-    mono_t expires;        /* by ttl */
     duration_t hinted_age; /* the idle age that the upstream's hint allows */
     unsigned jitter;       /* thousandths of the ttl that it gives up */
     bool dedicated;        /* dialled for one lease, and for no other */
+    bool spare;            /* being dialled for min_idle, so any request may take its slot */
     bool expiring;         /* idle, and too close to its end to count towards min_idle */
     struct lease *dialed_for;
     TAILQ_ENTRY(pool_conn) state_link, idle_link, route_link;
@@ -60,15 +60,17 @@ enum rejection {
 };
 
 struct lease_options {
-    bool fresh;  /* only a connection opened for it will do */
-    bool urgent; /* it has queued once already, so it goes first */
+    bool fresh;    /* only a connection opened for it will do */
+    bool again;    /* it has queued once already, and keeps its place */
+    bool cautious; /* it can't be replayed, so it takes no connection that is in any doubt */
 };
 
 /* Zeroed is LEASE_NONE. A held lease is in no list, and may be moved. */
 struct lease {
     enum lease_state state;
     enum rejection rejection;
-    bool reused;  /* its connection was not opened for it */
+    bool reused; /* its connection was not opened for it */
+    bool cautious;
     bool counted; /* among those that a limit held back */
     struct pool_route *route;
     struct pool_conn *conn;
@@ -91,6 +93,7 @@ struct pool_route {
     struct conn_list conns; /* all that count against the limits */
     struct conn_list idle;  /* longest idle first */
     struct conn_list shared;
+    struct pool_conn *witness;
     unsigned size;
     unsigned in_state[CONN_STATES];
     unsigned dedicated_dials;
@@ -105,6 +108,7 @@ struct pool_route {
     unsigned failed_dials; /* since the last sign of life */
     duration_t warm_backoff;
     mono_t warm_after;
+    mono_t short_since; /* of min_idle; 0 while it has enough */
 
     struct route_list *blocked_in;
     TAILQ_ENTRY(pool_route) changed_link, blocked_link;
@@ -115,9 +119,9 @@ struct pool {
     unsigned max_total;
     unsigned size;
     mono_t now;
-    uint64_t random;
+    unsigned random;
 
-    struct conn_list idle; /* of every route, longest idle first */
+    struct conn_list idle; /* what may be evicted, from every route: longest idle first */
     struct conn_list closing;
     struct lease_list answered;
     struct route_list changed;
@@ -145,7 +149,7 @@ struct pool_gauges {
     unsigned leased, available, pending;
 };
 
-void pool_init(struct pool *, unsigned max_total, uint64_t seed);
+void pool_init(struct pool *, unsigned max_total, unsigned seed);
 void pool_destroy(struct pool *);
 
 bool pool_next(struct pool *, mono_t now, struct pool_action *);
@@ -179,6 +183,7 @@ void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_
 /* A round trip got no answer: it and those idle for longer close, and its waiter gets a new one. */
 void pool_conn_unresponsive(struct pool *, struct pool_conn *);
 /* The upstream closed or reset it, after it had been idle for `age`. Learns from that. */
-void pool_conn_dropped(struct pool *, mono_t now, struct pool_conn *, duration_t age);
+void pool_conn_dropped(struct pool *, mono_t now, struct pool_conn *, duration_t age,
+                       enum close_reason);
 /* Closes it now, or with its last lease. The first reason given stands. */
 void pool_conn_retire(struct pool *, struct pool_conn *, enum close_reason);
