@@ -20,5 +20,8 @@ void admin_free(struct admin *);
 /* Serves on this non-blocking listening socket, which it owns, in place of any other; -1 is off. */
 void admin_listen(struct admin *, int fd);
 
+/* After each reload, whoever asked for it, and whether it was `applied` or refused. */
+void admin_note_reload(struct admin *, bool applied);
+
 /* From now on /healthz answers 503 and a reload is refused. */
 void admin_set_draining(struct admin *);

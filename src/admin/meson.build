@@ -1,0 +1,8 @@
+sources += files(
+  'admin.c',
+  'guard.c',
+  'json_writer.c',
+  'reply.c',
+  'server.c',
+  'stats.c',
+)

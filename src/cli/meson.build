@@ -1,4 +1,5 @@
 cli_sources = files(
+  'admin_client.c',
   'main.c',
   'options.c',
 )

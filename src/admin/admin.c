@@ -1,0 +1,209 @@
+#include "admin/admin.h"
+
+#include <event2/keyvalq_struct.h>
+#include <stdlib.h>
+
+#include "admin/guard.h"
+#include "admin/reply.h"
+#include "admin/server.h"
+#include "admin/stats.h"
+
+struct admin {
+    struct admin_host host;
+    struct server *server;
+    struct overview overview;
+    mono_t started;
+};
+
+/* A request that has passed the guards. */
+struct visit {
+    struct admin *admin;
+    struct evhttp_request *request;
+    const char *route; /* from ?route=, or NULL */
+};
+
+static void get_stats(const struct visit *visit)
+{
+    struct buf body = {0};
+    stats_render(&body, &visit->admin->overview, visit->route);
+    reply_json_text(visit->request, &body);
+}
+
+static void get_connections(const struct visit *visit)
+{
+    struct buf body = {0};
+    connections_render(&body, &visit->admin->overview, visit->route);
+    reply_json_text(visit->request, &body);
+}
+
+static void get_health(const struct visit *visit)
+{
+    if (visit->admin->overview.draining)
+        reply_line(visit->request, STATUS_UNAVAILABLE, "draining");
+    else
+        reply_line(visit->request, STATUS_OK, "ok");
+}
+
+static void get_config(const struct visit *visit)
+{
+    reply_json(visit->request, config_to_json(visit->admin->host.upstreams->config));
+}
+
+static void get_ca(const struct visit *visit)
+{
+    const struct ca *ca = visit->admin->host.upstreams->config->ca;
+    if (ca)
+        reply_copy(visit->request, "application/x-pem-file", slice_of(ca_certificate_pem(ca)));
+    else
+        reply_line(visit->request, STATUS_NOT_FOUND, "no CA is configured [ca.cert_file]");
+}
+
+static void post_reload(const struct visit *visit)
+{
+    const struct admin_host *host = &visit->admin->host;
+    struct problem problem;
+    if (visit->admin->overview.draining)
+        reply_line(visit->request, STATUS_UNAVAILABLE, "the daemon is shutting down");
+    else if (host->reload(host->context, &problem))
+        reply_line(visit->request, STATUS_OK, "reloaded");
+    else
+        reply_line(visit->request, STATUS_BAD_REQUEST, problem.text);
+}
+
+static void post_drain(const struct visit *visit)
+{
+    unsigned routes = 0;
+    unsigned connections = 0;
+    FOR_EACH_ROUTE (route, visit->admin->host.upstreams) {
+        if (route_selected(route, visit->route)) {
+            routes++;
+            connections += route_drain(route);
+        }
+    }
+    if (visit->route && routes == 0)
+        reply_line(visit->request, STATUS_NOT_FOUND, "no such route; /stats lists them");
+    else
+        reply_json(visit->request, json_pack("{sIsI}", "routes", (json_int_t)routes, "connections",
+                                             (json_int_t)connections));
+}
+
+static const struct page {
+    const char *path;
+    void (*serve)(const struct visit *);
+    bool post;
+    bool by_route;
+} pages[] = {
+    {.path = "/healthz", .serve = get_health},
+    {.path = "/stats", .serve = get_stats, .by_route = true},
+    {.path = "/connections", .serve = get_connections, .by_route = true},
+    {.path = "/config", .serve = get_config},
+    {.path = "/ca.pem", .serve = get_ca},
+    {.path = "/reload", .serve = post_reload, .post = true},
+    {.path = "/drain", .serve = post_drain, .post = true, .by_route = true},
+};
+
+static const struct page *find_page(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(pages); i++) {
+        if (strcmp(pages[i].path, path) == 0)
+            return &pages[i];
+    }
+    return NULL;
+}
+
+static bool takes_method(const struct page *page, enum evhttp_cmd_type method)
+{
+    return page->post ? method == EVHTTP_REQ_POST
+                      : method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD;
+}
+
+/* Any URL names its route. Nothing else passes: a mistyped key must not drain every route. */
+static bool parse_route_query(const char *query, char name[ENDPOINT_TEXT_SIZE])
+{
+    struct evkeyvalq pairs;
+    if (evhttp_parse_query_str(query, &pairs) != 0)
+        return false;
+    const struct evkeyval *pair = TAILQ_FIRST(&pairs);
+    struct url url;
+    bool valid = pair && !TAILQ_NEXT(pair, next) && strcmp(pair->key, "route") == 0 &&
+                 url_parse(&url, slice_of(pair->value)) == NULL;
+    if (valid)
+        endpoint_format(&url.endpoint, scheme_prefix(url.https), name);
+    evhttp_clear_headers(&pairs);
+    return valid;
+}
+
+static void serve_page(struct admin *admin, struct evhttp_request *request, const struct page *page)
+{
+    if (!takes_method(page, evhttp_request_get_command(request))) {
+        reply_add_header(request, "Allow", page->post ? "POST" : "GET, HEAD");
+        reply_line(request, STATUS_BAD_METHOD, page->post ? "use POST" : "use GET");
+        return;
+    }
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+    bool one_route = page->by_route && query && *query;
+    char route[ENDPOINT_TEXT_SIZE];
+    if (one_route && !parse_route_query(query, route)) {
+        reply_line(request, STATUS_BAD_REQUEST,
+                   "the only query here is one like ?route=https://api.example.com:443");
+        return;
+    }
+    admin->overview.now = clock_now();
+    admin->overview.uptime = admin->overview.now - admin->started;
+    page->serve(&(struct visit){admin, request, one_route ? route : NULL});
+}
+
+static void on_request(struct evhttp_request *request, void *context)
+{
+    struct admin *admin = context;
+    const char *objection = guard_objection(request, admin->host.upstreams->config);
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const struct page *page = path ? find_page(path) : NULL;
+    if (objection && evhttp_request_get_uri(request)[0] != '/')
+        reply_line(request, STATUS_FORBIDDEN,
+                   "this is keepwarm's admin address; the proxy is at its `listen` address");
+    else if (objection)
+        reply_line(request, STATUS_FORBIDDEN, objection);
+    else if (page)
+        serve_page(admin, request, page);
+    else
+        reply_line(request, STATUS_NOT_FOUND,
+                   "no such page; try /, /stats, /metrics, /doctor, /connections or /config");
+}
+
+struct admin *admin_new(const struct admin_host *host)
+{
+    struct admin *admin = xmalloc(sizeof(*admin));
+    *admin = (struct admin){
+        .host = *host,
+        .server = server_new(host->upstreams, host->proxy, on_request, admin),
+        .overview = {.upstreams = host->upstreams, .proxy = proxy_counters(host->proxy)},
+        .started = clock_now(),
+    };
+    return admin;
+}
+
+void admin_free(struct admin *admin)
+{
+    server_free(admin->server);
+    free(admin);
+}
+
+void admin_listen(struct admin *admin, int fd)
+{
+    server_listen(admin->server, fd);
+}
+
+void admin_note_reload(struct admin *admin, bool applied)
+{
+    admin->overview.last_reload_refused = !applied;
+    if (applied)
+        admin->overview.reloads_applied++;
+    else
+        admin->overview.reloads_refused++;
+}
+
+void admin_set_draining(struct admin *admin)
+{
+    admin->overview.draining = true;
+}

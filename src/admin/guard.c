@@ -1,0 +1,68 @@
+#include "admin/guard.h"
+
+#include <event2/bufferevent.h>
+#include <unistd.h>
+
+static const char *header(struct evhttp_request *request, const char *name)
+{
+    return evhttp_find_header(evhttp_request_get_input_headers(request), name);
+}
+
+static union address peer_of(struct evhttp_request *request)
+{
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
+    union address peer;
+    memset(&peer, 0, sizeof(peer));
+    (void)getpeername(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &peer.any,
+                      &(socklen_t){sizeof(peer)});
+    address_unmap(&peer);
+    return peer;
+}
+
+static bool is_own_name(const char *host)
+{
+    char own[HOST_NAME_MAX + 1] = "";
+    (void)gethostname(own, sizeof(own));
+    struct slice name = slice_of(own);
+    return slice_equal_nocase(slice_of(host), name) ||
+           slice_equal_nocase(slice_of(host), slice_split(&name, '.'));
+}
+
+/* A page can point its own name at this address (DNS rebinding), but Host gives it away. */
+static bool names_this_host(const char *authority)
+{
+    struct endpoint endpoint;
+    union address literal;
+    if (endpoint_parse(&endpoint, slice_of(authority)) != NULL)
+        return false;
+    return address_parse(&literal, endpoint.host, 0) || strcmp(endpoint.host, "localhost") == 0 ||
+           is_own_name(endpoint.host);
+}
+
+static bool is_cross_origin(struct evhttp_request *request)
+{
+    const char *site = header(request, "Sec-Fetch-Site");
+    if (site && strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0)
+        return true;
+    const char *origin = header(request, "Origin");
+    const char *host = header(request, "Host");
+    struct url url;
+    return origin && (!host || url_parse(&url, slice_of(origin)) != NULL || url.https ||
+                      !slice_equal_nocase(url.authority, slice_of(host)));
+}
+
+const char *guard_objection(struct evhttp_request *request, const struct config *config)
+{
+    union address peer = peer_of(request);
+    bool on_unix = peer.any.sa_family == AF_UNIX; /* which no browser can reach */
+    const char *host = header(request, "Host");
+    if (host && !on_unix && !names_this_host(host))
+        return "the Host header must be an IP address, localhost or this host's name";
+    if (evhttp_request_get_command(request) != EVHTTP_REQ_POST)
+        return NULL;
+    if (is_cross_origin(request))
+        return "a POST from another site's page is refused";
+    if (!on_unix && !address_is_loopback(&peer) && !config_allows_client(config, &peer))
+        return "a POST must come from this host, or from a network in `allow`";
+    return NULL;
+}

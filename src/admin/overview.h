@@ -1,0 +1,24 @@
+/* The state of the daemon as a whole, which /stats, /metrics and /doctor all start from. */
+#pragma once
+
+#include "proxy/proxy.h"
+
+struct overview {
+    const struct upstreams *upstreams;
+    const struct proxy_counters *proxy;
+    mono_t now;
+    duration_t uptime;
+    bool draining;
+    uint64_t reloads_applied, reloads_refused;
+    bool last_reload_refused;
+};
+
+/* Oldest first. */
+#define FOR_EACH_ROUTE(each, upstreams) \
+    for (struct route * (each) = (upstreams)->routes; (each); (each) = (each)->hh.next)
+
+/* Whether `?route=NAME` selects this route. NULL selects every one. */
+static inline bool route_selected(const struct route *route, const char *name)
+{
+    return !name || strcmp(route->name, name) == 0;
+}

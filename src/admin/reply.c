@@ -1,0 +1,76 @@
+#include "admin/reply.h"
+
+#include <event2/buffer.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define JSON_TYPE "application/json"
+#define CONTENT_POLICY                                                                      \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src " \
+    "'self'; "                                                                              \
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+void reply_add_header(struct evhttp_request *request, const char *name, const char *value)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
+}
+
+static void send_reply(struct evhttp_request *request, int status, const char *content_type)
+{
+    struct evbuffer *body = evhttp_request_get_output_buffer(request);
+    char length[sizeof("18446744073709551615")];
+    (void)snprintf(length, sizeof(length), "%zu", evbuffer_get_length(body));
+    reply_add_header(request, "Content-Type", content_type);
+    reply_add_header(request, "Content-Length", length);
+    reply_add_header(request, "Cache-Control", "no-store");
+    reply_add_header(request, "Content-Security-Policy", CONTENT_POLICY);
+    reply_add_header(request, "Cross-Origin-Resource-Policy", "same-origin");
+    reply_add_header(request, "X-Content-Type-Options", "nosniff");
+    /* evhttp would send the body even so. */
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
+        evbuffer_drain(body, evbuffer_get_length(body));
+    evhttp_send_reply(request, status, NULL, NULL);
+}
+
+static void free_block(const void *data, size_t len, void *block)
+{
+    (void)data, (void)len;
+    free(block);
+}
+
+void reply_buf(struct evhttp_request *request, const char *content_type, struct buf *body)
+{
+    struct slice bytes = buf_slice(body);
+    if (evbuffer_add_reference(evhttp_request_get_output_buffer(request), bytes.ptr, bytes.len,
+                               free_block, body->data) != 0)
+        buf_clear(body);
+    *body = (struct buf){0};
+    send_reply(request, STATUS_OK, content_type);
+}
+
+void reply_json_text(struct evhttp_request *request, struct buf *body)
+{
+    buf_append(body, SLICE("\n"));
+    reply_buf(request, JSON_TYPE, body);
+}
+
+void reply_json(struct evhttp_request *request, json_t *body)
+{
+    char *text = must_exist(json_dumps(body, JSON_INDENT(2)));
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", text);
+    free(text);
+    json_decref(body);
+    send_reply(request, STATUS_OK, JSON_TYPE);
+}
+
+void reply_copy(struct evhttp_request *request, const char *content_type, struct slice body)
+{
+    evbuffer_add(evhttp_request_get_output_buffer(request), body.ptr, body.len);
+    send_reply(request, STATUS_OK, content_type);
+}
+
+void reply_line(struct evhttp_request *request, int status, const char *line)
+{
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", line);
+    send_reply(request, status, "text/plain; charset=utf-8");
+}

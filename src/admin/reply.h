@@ -1,0 +1,29 @@
+/* Answering an admin request. */
+#pragma once
+
+#include <event2/http.h>
+#include <jansson.h>
+
+#include "base/buf.h"
+
+enum {
+    STATUS_OK = 200,
+    STATUS_BAD_REQUEST = 400,
+    STATUS_FORBIDDEN = 403,
+    STATUS_NOT_FOUND = 404,
+    STATUS_BAD_METHOD = 405,
+    STATUS_UNAVAILABLE = 503,
+};
+
+/* Each sends a 200, and takes the body. A buffer must have no store. */
+void reply_buf(struct evhttp_request *, const char *content_type, struct buf *body);
+void reply_json_text(struct evhttp_request *, struct buf *body);
+void reply_json(struct evhttp_request *, json_t *body);
+
+/* A 200 with a copy of `body`. */
+void reply_copy(struct evhttp_request *, const char *content_type, struct slice body);
+
+/* One line of plain text. */
+void reply_line(struct evhttp_request *, int status, const char *line);
+
+void reply_add_header(struct evhttp_request *, const char *name, const char *value);
