@@ -1,6 +1,8 @@
 /* The admin endpoint: counters, metrics, findings, the dashboard, and the few things it can do. */
 #pragma once
 
+#include <openssl/ssl.h>
+
 #include "proxy/proxy.h"
 
 struct admin;

@@ -6,6 +6,8 @@
 
 #include <event2/http.h>
 
+#include <openssl/ssl.h>
+
 #include "proxy/proxy.h"
 
 struct server;
