@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "config/arena.h"
 #include "net/ca.h"
 #include "net/dns_settings.h"
 #include "net/listener.h"
@@ -84,6 +85,16 @@ struct limits {
     duration_t client_stall_timeout;
 };
 
+struct port_range {
+    uint16_t first, last;
+};
+
+/* Something in the file that is allowed, but can't be what its author meant. */
+struct config_warning {
+    struct config_warning *next;
+    char text[]; /* "FILE:LINE:COLUMN: cause" */
+};
+
 struct config {
     unsigned references;
     char *path; /* NULL for the built-in defaults */
@@ -102,6 +113,19 @@ struct config {
     struct rule defaults;
     struct rule *rules;
     size_t rule_count;
+
+    struct config_warning *warnings;
+
+    /* The rest is for this folder alone. */
+    struct network *allow;
+    size_t allow_count;
+    struct port_range *connect_ports;
+    size_t connect_port_count;
+    char *ca_cert_file, *ca_key_file;
+    struct rule_index *index;
+    struct origin *origins;
+    struct shared_context *tls_contexts;
+    struct arena arena;
 };
 
 struct config_source {
@@ -116,6 +140,9 @@ struct config_source {
 
 /* NULL on any fault, with "FILE:LINE:COLUMN: cause" as the problem. */
 struct config *config_load(const struct config_source *, struct problem *);
+
+/* For tests and fuzzers: loads from memory and opens no file, so has no CA or TLS contexts. */
+struct config *config_parse(struct slice yaml, struct problem *);
 
 /* Reads `admin` alone, so that secrets and variables elsewhere needn't be at hand. Off fails. */
 bool config_load_admin(const char *path, struct listen_address *, struct problem *);
@@ -154,3 +181,9 @@ bool rule_names_host(const struct rule *, const char *host);
 
 /* The settings in canonical form with secrets masked, as a new jansson object. */
 struct json_t *config_to_json(const struct config *);
+
+/*
+ * The settings that a rule gives its routes, as a new jansson array of {"key", "value"}. Those that
+ * the file sets also have "line" and "rule", which is this rule's name or "defaults".
+ */
+struct json_t *config_explain(const struct config *, const struct rule *);

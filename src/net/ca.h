@@ -7,7 +7,10 @@
 
 struct ca;
 
-/* NULL if a file is unreadable, the two don't match, it is no CA, or it is not valid today. */
+/*
+ * NULL if a file is unreadable, the two don't match, it is no CA, or it is not valid today. The
+ * problem names "cert_file" or "key_file" first, whichever is at fault.
+ */
 struct ca *ca_load(const char *cert_file, const char *key_file, struct problem *);
 /* NULL is ignored. Connections made by ca_accept() outlive it. */
 void ca_free(struct ca *);

@@ -1,0 +1,134 @@
+/* keepwarm check: validates a file, and shows what it means for a URL. */
+#include <jansson.h>
+#include <stdio.h>
+
+#include "cli/options.h"
+#include "config/config.h"
+
+#define KEY_WIDTH 27
+#define VALUE_WIDTH 24
+
+static void append_scalar(struct buf *text, const json_t *value)
+{
+    if (json_is_string(value))
+        buf_append(text, slice_of(json_string_value(value)));
+    else if (json_is_integer(value))
+        buf_append_number(text, (uint64_t)json_integer_value(value));
+    else if (json_is_boolean(value))
+        buf_append(text, json_is_true(value) ? SLICE("true") : SLICE("false"));
+    else
+        buf_append(text, SLICE("-"));
+}
+
+static void append_value(struct buf *text, const json_t *value)
+{
+    if (json_array_size(value) == 0)
+        append_scalar(text, value);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        buf_append(text, i > 0 ? SLICE(", ") : SLICE(""));
+        append_scalar(text, json_array_get(value, i));
+    }
+}
+
+static void print_setting(const json_t *row, bool with_lines)
+{
+    struct buf value = {0};
+    append_value(&value, json_object_get(row, "value"));
+    const char *rule = json_string_value(json_object_get(row, "rule"));
+    printf("%-*s%-*.*s  %s", KEY_WIDTH, json_string_value(json_object_get(row, "key")), VALUE_WIDTH,
+           SLICE_ARGS(buf_slice(&value)), rule ? rule : "built-in");
+    if (rule && with_lines)
+        printf(", line %d", (int)json_integer_value(json_object_get(row, "line")));
+    putchar('\n');
+    buf_clear(&value);
+}
+
+static const char *outcome(const struct rule *rule, const struct url *url)
+{
+    if (rule->settings.deny)
+        return "refused with 403";
+    if (url->https && rule->settings.intercept)
+        return "intercepted and pooled";
+    if (url->https)
+        return "tunnelled and not pooled, if the client sends CONNECT as most do; see intercept";
+    return rule->settings.scheme == SCHEME_HTTPS ? "upgraded to TLS and pooled" : "pooled";
+}
+
+static void print_route(const struct config *config, const struct url *url, bool with_lines)
+{
+    const struct rule *rule = config_match(config, &url->endpoint);
+    struct destination to;
+    rule_destination(rule, url->https, &url->endpoint, &to);
+    char route[ENDPOINT_TEXT_SIZE];
+    printf("route:    %s\nrule:     %s\nrequests: %s\n\n%-*s%-*s  FROM\n",
+           endpoint_format(&to.endpoint, scheme_prefix(to.https), route), rule->name,
+           outcome(rule, url), KEY_WIDTH, "SETTING", VALUE_WIDTH, "VALUE");
+    json_t *rows = config_explain(config, rule);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        print_setting(json_array_get(rows, i), with_lines);
+    json_decref(rows);
+}
+
+static void print_json(const struct config *config)
+{
+    json_t *settings = config_to_json(config);
+    json_dumpf(settings, stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(settings);
+}
+
+static void print_verdict(const struct config *config)
+{
+    if (config->path)
+        printf("%s: ok, %zu rule%s\n", config->path, config->rule_count,
+               config->rule_count == 1 ? "" : "s");
+    else
+        puts("ok: there is no " KEEPWARM_SYSTEM_CONFIG ", so the built-in defaults apply");
+}
+
+int cli_check(int argc, char **argv)
+{
+    const char *path = config_default_path();
+    bool json = false;
+    bool lines = false;
+    const struct cli_option options[] = {
+        OPTION_CONFIG(&path),
+        {.name = "json", .help = "Print every setting, in canonical form", .flag = &json},
+        {.name = "lines", .help = "With a URL: show the line of each setting", .flag = &lines},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "check",
+        .synopsis = "[OPTION]... [URL]",
+        .about = "Validates the configuration file, and the files that it names.\n"
+                 "With a URL, shows the route and settings that it would get, and where each is set.",
+        .options = options,
+        .max_operands = 1,
+    };
+    const char *target = options_parse(&usage, argc, argv)[0];
+    struct url url;
+    const char *fault = target ? url_parse(&url, slice_of(target)) : NULL;
+    if (fault)
+        return usage_error(&usage, "%s%s", fault,
+                           strstr(target, "://") ? "" : "; to check a file, write -c FILE");
+    if (target && json)
+        return usage_error(&usage, "--json prints the whole file, so it takes no URL");
+
+    struct problem problem;
+    struct config *config = config_load(&(struct config_source){.path = path}, &problem);
+    if (!config) {
+        /* With no prefix, so that an editor can jump to the place. */
+        (void)fprintf(stderr, "%s\n", problem.text);
+        return EXIT_FAILED;
+    }
+    for (const struct config_warning *warning = config->warnings; warning; warning = warning->next)
+        (void)fprintf(stderr, "warning: %s\n", warning->text);
+    if (target)
+        print_route(config, &url, lines);
+    else if (json)
+        print_json(config);
+    else
+        print_verdict(config);
+    config_unref(config);
+    return EXIT_FINE;
+}

@@ -1,0 +1,192 @@
+#include "config/checks.h"
+
+#include <utlist.h>
+
+#include "config/origin.h"
+
+#define MAX_LISTENERS 1024
+#define MAX_WARNINGS 20
+
+struct checker {
+    struct config *config;
+    const struct report *report;
+    const struct listen_address *listeners[MAX_LISTENERS];
+    size_t listener_count;
+    unsigned warning_count;
+};
+
+static bool is_set_here(const struct checker *checker, const void *field)
+{
+    return origin_of(checker->config, field).line > 0;
+}
+
+/* Where to point for two settings that clash: at the first, unless the rule set only the second. */
+static struct position clash_at(const struct checker *checker, const struct rule *rule,
+                                const void *first, const void *second)
+{
+    bool only_second = !is_set_here(checker, first) && is_set_here(checker, second);
+    return origin_of_setting(checker->config, rule, only_second ? second : first);
+}
+
+static bool check_min_idle(const struct checker *checker, const struct rule *rule)
+{
+    const struct pool_limits *pool = &rule->settings.pool;
+    const struct report *report = checker->report;
+    unsigned max_total = checker->config->limits.max_total;
+    if (pool->min_idle > pool->max_per_route)
+        return fail_at(report, clash_at(checker, rule, &pool->min_idle, &pool->max_per_route),
+                       "min_idle (%u) is above max_per_route (%u)", pool->min_idle,
+                       pool->max_per_route);
+    if (pool->min_idle > max_total)
+        return fail_at(report, origin_of_setting(checker->config, rule, &pool->min_idle),
+                       "min_idle (%u) is above limits.max_total (%u)", pool->min_idle, max_total);
+    if (pool->min_idle > 0 && pool->ttl == 0)
+        return fail_at(report, clash_at(checker, rule, &pool->min_idle, &pool->ttl),
+                       "min_idle (%u) keeps connections ready, but ttl 0 lets none be kept",
+                       pool->min_idle);
+    return true;
+}
+
+static bool check_key_pair(const struct checker *checker, char *const *cert_file,
+                           char *const *key_file)
+{
+    struct position cert_at = origin_of(checker->config, cert_file);
+    struct position key_at = origin_of(checker->config, key_file);
+    if (*cert_file && !*key_file)
+        return fail_at(checker->report, cert_at.line ? cert_at : key_at,
+                       "cert_file needs key_file; if one file holds both, name it twice");
+    if (*key_file && !*cert_file)
+        return fail_at(checker->report, key_at.line ? key_at : cert_at,
+                       "key_file needs cert_file; for no certificate, set both to off");
+    return true;
+}
+
+static bool add_listener(struct checker *checker, const struct listen_address *address)
+{
+    struct position at = origin_of(checker->config, address);
+    if (checker->listener_count == MAX_LISTENERS)
+        return fail_at(checker->report, at, "there are more than %d listeners", MAX_LISTENERS);
+    for (size_t i = 0; i < checker->listener_count; i++) {
+        const struct listen_address *other = checker->listeners[i];
+        if (!listen_address_equal(address, other) && !listen_address_overlaps(address, other))
+            continue;
+        char text[2][LISTEN_TEXT_SIZE];
+        const struct listen_address *admin = checker->config->admin;
+        return fail_at(checker->report, at.line ? at : origin_of(checker->config, other),
+                       "%s %s clashes with listen %s; each listener needs an address of its own",
+                       address == admin ? "admin" : "listen",
+                       listen_address_format(address, text[0]),
+                       listen_address_format(other, text[1]));
+    }
+    checker->listeners[checker->listener_count++] = address;
+    return true;
+}
+
+static bool add_listeners(struct checker *checker, const struct listen_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (!add_listener(checker, &list->addresses[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool check_rule_listeners(struct checker *checker, const struct rule *rule)
+{
+    if (rule->listen.count > 0 && (rule->match_count > 1 || rule->matches[0].host[0] == '*'))
+        return fail_at(checker->report, origin_of(checker->config, &rule->listen.addresses),
+                       "listen leads to one host, so the rule's match can't be %s",
+                       rule->match_count > 1 ? "a list" : "a wildcard");
+    return add_listeners(checker, &rule->listen);
+}
+
+static bool check_intercept(const struct checker *checker, const struct rule *rule)
+{
+    const struct config *config = checker->config;
+    return !rule->settings.intercept || config->ca_cert_file ||
+           fail_at(checker->report, origin_of_setting(config, rule, &rule->settings.intercept),
+                   "intercept needs ca.cert_file and ca.key_file; make them with "
+                   "'keepwarm ca init --dir DIR HOST...'");
+}
+
+static void warn(struct checker *checker, const void *field, const char *cause)
+{
+    if (checker->warning_count++ >= MAX_WARNINGS)
+        return;
+    struct config *config = checker->config;
+    struct problem line;
+    fail_at(&(struct report){checker->report->file, &line}, origin_of(config, field), "%s", cause);
+    size_t size = strlen(line.text) + 1;
+    struct config_warning *warning = arena_alloc(&config->arena, sizeof(*warning) + size);
+    memcpy(warning->text, line.text, size);
+    LL_APPEND(config->warnings, warning);
+}
+
+static void warn_of_hidden_matches(struct checker *checker, const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->match_count; i++) {
+        const struct rule *winner = config_match(checker->config, &rule->matches[i]);
+        if (winner == rule || rule->listen.count > 0)
+            continue;
+        char match[ENDPOINT_TEXT_SIZE];
+        struct problem cause;
+        fail(&cause, "%s never gets this far: the rule on line %u matches it first",
+             endpoint_format(&rule->matches[i], "", match),
+             origin_of(checker->config, &winner->matches).line);
+        warn(checker, &rule->matches[i], cause.text);
+    }
+}
+
+static void warn_of_idle_settings(struct checker *checker, const struct rule *rule)
+{
+    const struct route_settings *settings = &rule->settings;
+    if (is_set_here(checker, &settings->rewrite_to_http) && settings->rewrite_to_http &&
+        settings->scheme != SCHEME_HTTPS && !settings->intercept)
+        warn(checker, &settings->rewrite_to_http,
+             "rewrite_to_http has no effect without scheme: https");
+    if (is_set_here(checker, &settings->validate_request) && settings->validate_request &&
+        settings->pool.validate_after_inactivity == NEVER)
+        warn(checker, &settings->validate_request,
+             "validate_request is never sent, because validate_after_inactivity is off");
+    if (rule->listen.count > 0 && settings->deny)
+        warn(checker, &rule->listen.addresses, "every request to this port is refused by deny");
+}
+
+static void warn_of_closed_listeners(struct checker *checker)
+{
+    if (is_set_here(checker, &checker->config->allow))
+        return;
+    for (size_t i = 0; i < checker->listener_count; i++) {
+        const struct listen_address *address = checker->listeners[i];
+        if (!address->path[0] && !address_is_loopback(&address->ip))
+            warn(checker, address, "other hosts can reach this listener, but allow admits only "
+                                   "loopback clients; add their networks to it");
+    }
+}
+
+static bool check_rule(struct checker *checker, const struct rule *rule)
+{
+    const struct tls_settings *tls = &rule->settings.tls;
+    return check_min_idle(checker, rule) &&
+           check_key_pair(checker, &tls->cert_file, &tls->key_file) &&
+           check_intercept(checker, rule) && check_rule_listeners(checker, rule);
+}
+
+bool checks_pass(struct config *config, const struct report *report)
+{
+    struct checker checker = {.config = config, .report = report};
+    if (!check_key_pair(&checker, &config->ca_cert_file, &config->ca_key_file) ||
+        !add_listeners(&checker, &config->listen) || !check_rule(&checker, &config->defaults))
+        return false;
+    for (size_t i = 0; i < config->rule_count; i++) {
+        if (!check_rule(&checker, &config->rules[i]))
+            return false;
+        warn_of_hidden_matches(&checker, &config->rules[i]);
+        warn_of_idle_settings(&checker, &config->rules[i]);
+    }
+    if (checker.listener_count == 0)
+        return fail_at(report, origin_of(config, &config->listen.addresses),
+                       "listen is empty, and no rule has a listener of its own");
+    warn_of_closed_listeners(&checker);
+    return !config->admin || add_listener(&checker, config->admin);
+}

@@ -1,0 +1,8 @@
+/* What is wrong with settings taken together, though each is fine alone. */
+#pragma once
+
+#include "config/config.h"
+#include "config/report.h"
+
+/* False for a contradiction. A setting that merely has no effect adds a warning. */
+bool checks_pass(struct config *, const struct report *);

@@ -1,0 +1,52 @@
+/* What a snapshot says about one client or request. */
+#include "config/config.h"
+
+bool config_allows_client(const struct config *config, const union address *client)
+{
+    if (client->any.sa_family == AF_UNIX)
+        return true;
+    for (size_t i = 0; i < config->allow_count; i++) {
+        if (network_contains(&config->allow[i], client))
+            return true;
+    }
+    return false;
+}
+
+bool config_allows_connect_port(const struct config *config, uint16_t port)
+{
+    for (size_t i = 0; i < config->connect_port_count; i++) {
+        if (port >= config->connect_ports[i].first && port <= config->connect_ports[i].last)
+            return true;
+    }
+    return false;
+}
+
+void rule_destination(const struct rule *rule, bool https, const struct endpoint *asked,
+                      struct destination *destination)
+{
+    bool upgraded = !https && rule->settings.scheme == SCHEME_HTTPS;
+    destination->https = https || upgraded;
+    destination->endpoint = *asked;
+    if (upgraded && asked->port == default_port(false))
+        destination->endpoint.port = default_port(true);
+}
+
+bool rule_fixed_destination(const struct rule *rule, size_t index, struct destination *destination)
+{
+    struct endpoint asked = rule->matches[index];
+    if (asked.host[0] == '*')
+        return false;
+    if (asked.port == 0)
+        asked.port = default_port(rule->settings.intercept);
+    rule_destination(rule, rule->settings.intercept, &asked, destination);
+    return true;
+}
+
+bool rule_names_host(const struct rule *rule, const char *host)
+{
+    for (size_t i = 0; i < rule->match_count; i++) {
+        if (strcmp(rule->matches[i].host, host) == 0)
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,15 @@
+/* Where in the file each field of a snapshot was set. */
+#pragma once
+
+#include "config/config.h"
+#include "config/report.h"
+
+void origin_record(struct config *, const void *field, struct position);
+
+/* Line 0 if the file did not set this field, or this item of a list. */
+struct position origin_of(const struct config *, const void *field);
+
+/* The same for a field of `rule`, which may have come from the defaults. */
+struct position origin_of_setting(const struct config *, const struct rule *, const void *field);
+
+void origins_clear(struct config *);

@@ -1,0 +1,303 @@
+#include "config/reader.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "config/origin.h"
+#include "config/variables.h"
+
+#define MAX_RULES 50000
+
+static void *field_at(void *base, size_t offset)
+{
+    return (char *)base + offset;
+}
+
+static void set_pointer(void *field, void *pointer)
+{
+    memcpy(field, &pointer, sizeof(pointer));
+}
+
+static void record(const struct reader *reader, const void *field, const struct node *node)
+{
+    if (reader->is_file)
+        origin_record(reader->config, field, node->at);
+}
+
+static bool refuse_kind(const struct reader *reader, const char *name, const char *wanted,
+                        const struct node *node)
+{
+    static const char *const kinds[] = {
+        [NODE_NULL] = "nothing", [NODE_LIST] = "a list", [NODE_MAP] = "keys and values"};
+    if (node->kind != NODE_SCALAR)
+        return fail_at(&reader->report, node->at, "%s takes %s, not %s", name, wanted,
+                       kinds[node->kind]);
+    const char *hint = strpbrk(node->text, ":=") ? "; a key needs a colon and a space" : "";
+    /* Not quoted: a file named by mistake may hold a key or a password. */
+    return fail_at(&reader->report, node->at, "%s takes %s, not a single value%s", name, wanted,
+                   hint);
+}
+
+/* The scalar as its type will see it, for the caller to free; or NULL. */
+static char *prepare_text(const char *written, struct problem *problem)
+{
+    struct buf expanded = {0};
+    bool usable = variables_expand(&expanded, written, problem);
+    struct slice text = buf_slice(&expanded);
+    while (text.len > 0 && isspace((unsigned char)text.ptr[text.len - 1]))
+        text.len--;
+    text = slice_trim(text);
+    if (usable && text.len == 0)
+        usable = fail(problem, "the value is empty");
+    if (usable && text.len > MAX_VALUE_LEN)
+        usable = fail(problem, "the value is longer than %d bytes", MAX_VALUE_LEN);
+    for (size_t i = 0; usable && i < text.len; i++) {
+        if (iscntrl((unsigned char)text.ptr[i]))
+            usable = fail(problem, "the value holds a line break or another control character");
+    }
+    char *prepared = usable ? xstrndup(text.ptr, text.len) : NULL;
+    buf_clear(&expanded);
+    return prepared;
+}
+
+/* Reads one scalar. If `is_off` is given, `off` sets it and leaves the value alone. */
+static bool read_scalar(const struct reader *reader, const struct key *key, const struct node *node,
+                        void *value, bool *is_off)
+{
+    if (node->kind != NODE_SCALAR)
+        return refuse_kind(reader, key->name, key->shape == KEY_LIST ? "values" : "one value", node);
+    struct problem *problem = reader->report.problem;
+    char *text = prepare_text(node->text, problem);
+    struct input input = {text, key->type, reader->folder, &reader->config->arena, problem};
+    if (text && is_off)
+        *is_off = means_off(text);
+    bool parsed = text && ((is_off && *is_off) || key->type->parse(&input, value));
+    free(text);
+    record(reader, value, node);
+    return parsed || fail_at(&reader->report, node->at, "%s: %s", key->name, problem->text);
+}
+
+/* One value where a list or a pointer is kept. The count is 0 for `off`. */
+static bool read_single(const struct reader *reader, const struct key *key, const struct node *node,
+                        void *field, size_t *count)
+{
+    void *value = arena_alloc(&reader->config->arena, key->type->size);
+    bool is_off = false;
+    bool parsed = read_scalar(reader, key, node, value, &is_off);
+    set_pointer(field, is_off ? NULL : value);
+    *count = is_off ? 0 : 1;
+    return parsed;
+}
+
+static bool read_list(const struct reader *reader, const struct key *key, const struct node *node,
+                      void *field, size_t *count)
+{
+    if (node->kind != NODE_LIST)
+        return read_single(reader, key, node, field, count);
+    char *values = arena_alloc(&reader->config->arena, node->count * key->type->size);
+    set_pointer(field, values);
+    *count = 0;
+    for (const struct entry *item = node->entries; item; item = item->next) {
+        if (item->value->kind != NODE_NULL &&
+            !read_scalar(reader, key, item->value, values + (*count)++ * key->type->size, NULL))
+            return false;
+    }
+    return true;
+}
+
+/* True if `later` is only an entry that `first` overrides, through a merge. */
+static bool may_repeat(const struct reader *reader, const struct entry *first,
+                       const struct entry *later)
+{
+    return first->home != later->home || first->key == later->key ||
+           fail_at(&reader->report, later->key->at, "duplicate key %s; the first is on line %u",
+                   quote(later->key->text).text, first->key->at.line);
+}
+
+struct host_entry {
+    struct endpoint name;
+    const struct entry *entry;
+    size_t order;
+};
+
+static int compare_hosts(const void *a, const void *b)
+{
+    const struct host_entry *left = a;
+    const struct host_entry *right = b;
+    int by_name = strcmp(left->name.host, right->name.host);
+    return by_name ? by_name : (left->order > right->order) - (left->order < right->order);
+}
+
+static bool sort_hosts(const struct reader *reader, const struct node *map,
+                       struct host_entry *sorted)
+{
+    size_t count = 0;
+    for (const struct entry *entry = map->entries; entry; entry = entry->next, count++) {
+        sorted[count] = (struct host_entry){.entry = entry, .order = count};
+        const char *fault = endpoint_parse(&sorted[count].name, slice_of(entry->key->text));
+        if (fault || sorted[count].name.port)
+            return fail_at(&reader->report, entry->key->at, "hosts: %s is not a host name: %s",
+                           quote(entry->key->text).text, fault ? fault : "it takes no port");
+    }
+    qsort(sorted, count, sizeof(*sorted), compare_hosts);
+    return true;
+}
+
+static bool read_host(const struct reader *reader, const struct key *key,
+                      const struct host_entry *from, struct static_host *host)
+{
+    const struct node *value = from->entry->value;
+    host->name = arena_printf(&reader->config->arena, "%s", from->name.host);
+    return read_list(reader, key, value, &host->addresses, &host->address_count) &&
+           (host->address_count > 0 ||
+            fail_at(&reader->report, value->at, "hosts: %s has no address", host->name));
+}
+
+static bool read_hosts(const struct reader *reader, const struct key *key, const struct node *map,
+                       struct dns_settings *dns)
+{
+    if (map->kind != NODE_MAP)
+        return refuse_kind(reader, key->name, "lines of NAME: ADDRESS", map);
+    dns->hosts = arena_alloc(&reader->config->arena, map->count * sizeof(*dns->hosts));
+    struct host_entry *sorted = xcalloc(map->count, sizeof(*sorted));
+    bool fine = sort_hosts(reader, map, sorted);
+    for (size_t i = 0; fine && i < map->count; i++) {
+        if (i > 0 && endpoint_equal(&sorted[i - 1].name, &sorted[i].name))
+            fine = may_repeat(reader, sorted[i - 1].entry, sorted[i].entry);
+        else
+            fine = read_host(reader, key->keys, &sorted[i], &dns->hosts[dns->host_count++]);
+    }
+    free(sorted);
+    return fine;
+}
+
+/* A top-level key that starts with "x-" is a place to keep anchors. */
+static bool is_extension(const struct key *keys, const char *written)
+{
+    return keys == config_keys && slice_starts_nocase(slice_of(written), SLICE("x-"));
+}
+
+/* Finds the entry in force for each of `keys`, or for `only`. */
+static bool choose_entries(const struct reader *reader, const struct key *keys,
+                           const struct key *only, const struct node *map,
+                           const struct entry **chosen)
+{
+    const struct entry *latest[MAX_KEYS_IN_SECTION] = {0};
+    for (const struct entry *entry = map->entries; entry; entry = entry->next) {
+        const struct key *key = key_find(keys, entry->key->text);
+        if ((only && key != only) || is_extension(keys, entry->key->text))
+            continue;
+        if (!key) {
+            key_explain_unknown(keys, entry->key->text, reader->report.problem);
+            return fail_at(&reader->report, entry->key->at, "%s", reader->report.problem->text);
+        }
+        ptrdiff_t i = key - keys;
+        if (!latest[i])
+            chosen[i] = entry;
+        else if (!may_repeat(reader, latest[i], entry))
+            return false;
+        latest[i] = entry;
+    }
+    return true;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): as deep as the tables of keys. */
+static bool read_section(const struct reader *reader, const struct key *section,
+                         const struct key *only, const struct node *map, void *base)
+{
+    if (map->kind != NODE_MAP)
+        return refuse_kind(reader, section->name, "keys and values", map);
+    const struct entry *chosen[MAX_KEYS_IN_SECTION] = {0};
+    if (!choose_entries(reader, section->keys, only, map, chosen))
+        return false;
+    for (size_t i = 0; section->keys[i].name; i++) {
+        if (chosen[i] && !read_key(reader, &section->keys[i], chosen[i]->value, base))
+            return false;
+    }
+    return true;
+}
+
+static bool read_rule(const struct reader *reader, const struct key *keys, const struct node *node)
+{
+    struct config *config = reader->config;
+    if (node->kind != NODE_MAP)
+        return fail_at(&reader->report, node->at, "a rule is written - match: HOST");
+    struct rule *rule = &config->rules[config->rule_count++];
+    rule->settings = config->defaults.settings;
+    const struct key section = {.name = "a rule", .keys = keys};
+    return read_section(reader, &section, NULL, node, rule) &&
+           (rule->match_count > 0 ||
+            fail_at(&reader->report, node->at, "the rule has no match, which names its hosts"));
+}
+
+static bool read_rules(const struct reader *reader, const struct key *key, const struct node *list)
+{
+    struct config *config = reader->config;
+    if (list->kind != NODE_LIST)
+        return refuse_kind(reader, key->name, "a list of rules, each starting - match: HOST", list);
+    if (list->count > MAX_RULES)
+        return fail_at(&reader->report, list->at, "there are more than %d rules", MAX_RULES);
+    config->rules = arena_alloc(&config->arena, list->count * sizeof(*config->rules));
+    for (const struct entry *item = list->entries; item; item = item->next) {
+        if (item->value->kind != NODE_NULL && !read_rule(reader, key->keys, item->value))
+            return false;
+    }
+    return true;
+}
+
+bool read_key(const struct reader *reader, const struct key *key, const struct node *node,
+              void *base)
+{
+    if (node->kind == NODE_NULL)
+        return true;
+    void *field = field_at(base, key->offset);
+    size_t count;
+    switch (key->shape) {
+    case KEY_VALUE:
+        return read_scalar(reader, key, node, field, NULL);
+    case KEY_OPTIONAL:
+        record(reader, field, node);
+        return read_single(reader, key, node, field, &count);
+    case KEY_LIST:
+        record(reader, field, node);
+        return read_list(reader, key, node, field, field_at(base, key->count_offset));
+    case KEY_SECTION:
+        return read_section(reader, key, NULL, node, field);
+    case KEY_HOSTS:
+        return read_hosts(reader, key, node, field);
+    case KEY_RULES:
+        return read_rules(reader, key, node);
+    }
+    return false;
+}
+
+static void read_initials(const struct reader *reader, const struct key *keys, void *base)
+{
+    for (const struct key *key = keys; key->name; key++) {
+        if (key->shape == KEY_SECTION)
+            read_initials(reader, key->keys, field_at(base, key->offset));
+        if (!key->initial)
+            continue;
+        struct arena tree = {0};
+        const struct node *node = document_parse(slice_of(key->initial), &tree, &reader->report);
+        if (!node || !read_key(reader, key, node, base))
+            assert(!"every default is valid");
+        arena_clear(&tree);
+    }
+}
+/* NOLINTEND(misc-no-recursion) */
+
+void read_initial_values(struct config *config)
+{
+    struct problem unused;
+    struct reader reader = {.config = config, .report = {"", &unused}, .folder = "/"};
+    read_initials(&reader, config_keys, config);
+    config->defaults.name = arena_printf(&config->arena, "defaults");
+}
+
+bool read_root(const struct reader *reader, const struct node *root, const struct key *only)
+{
+    const struct key section = {.name = "the file", .keys = config_keys};
+    return root->kind == NODE_NULL || read_section(reader, &section, only, root, reader->config);
+}

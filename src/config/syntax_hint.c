@@ -1,0 +1,70 @@
+#include "config/syntax_hint.h"
+
+#include "base/memory.h"
+
+static const struct {
+    const char *sign;
+    const char *advice;
+} unquoted_signs[] = {
+    {"\xc2\xa0", "; the line holds a no-break space, as pasted text often does"},
+    {"\xe2\x80\x9c", "; the line holds curly quotes, where YAML wants straight ones"},
+    {"::", "; put an IPv6 address in quotes, as in \"[::1]:3180\""},
+    {"]:", "; put an IPv6 address in quotes, as in \"[::1]:3180\""},
+    {"*", "; put a wildcard in quotes, as in \"*.example.com\""},
+    {"${", "; inside [ ] or { }, put a variable in quotes, as in \"${NAME}\""},
+    {"=", "; a setting is written key: value"},
+};
+
+static struct slice line_of(struct slice yaml, unsigned number)
+{
+    struct slice line = SLICE("");
+    while (number-- > 0)
+        line = slice_split(&yaml, '\n');
+    return line;
+}
+
+static bool has_unquoted(struct slice line, struct slice sign)
+{
+    char open_quote = 0;
+    for (; line.len > 0 && (open_quote || line.ptr[0] != '#'); line = slice_from(line, 1)) {
+        if (line.ptr[0] == open_quote)
+            open_quote = 0;
+        else if (!open_quote && (line.ptr[0] == '"' || line.ptr[0] == '\''))
+            open_quote = line.ptr[0];
+        else if (!open_quote && slice_starts_nocase(line, sign))
+            return true;
+    }
+    return false;
+}
+
+static bool is_indented_by_tab(struct slice line)
+{
+    size_t i = 0;
+    while (i < line.len && (line.ptr[i] == ' ' || line.ptr[i] == '-'))
+        i++;
+    return i < line.len && line.ptr[i] == '\t';
+}
+
+const char *syntax_hint(struct slice yaml, unsigned line)
+{
+    struct slice text = line_of(yaml, line);
+    if (is_indented_by_tab(text))
+        return "; YAML is indented with spaces, and this line has a tab";
+    for (size_t i = 0; i < COUNT_OF(unquoted_signs); i++) {
+        if (has_unquoted(text, slice_of(unquoted_signs[i].sign)))
+            return unquoted_signs[i].advice;
+    }
+    return "";
+}
+
+struct position position_of_byte(struct slice yaml, size_t offset)
+{
+    struct position at = {1, 1};
+    for (size_t i = 0; i < MIN(offset, yaml.len); i++) {
+        if (yaml.ptr[i] == '\n')
+            at = (struct position){at.line + 1, 1};
+        else
+            at.column++;
+    }
+    return at;
+}

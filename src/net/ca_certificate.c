@@ -1,0 +1,190 @@
+#include "net/ca_certificate.h"
+
+#include <openssl/rand.h>
+#include <openssl/x509v3.h>
+
+#include "base/buf.h"
+#include "net/address.h"
+
+/* So that a client whose clock is behind accepts a new certificate. */
+#define BACKDATING DAY_SECONDS
+
+EVP_PKEY *certificate_key_new(void)
+{
+    return must_exist(EVP_EC_gen("P-256"));
+}
+
+static bool is_address(const char *host)
+{
+    union address address;
+    return address_parse(&address, host, 0);
+}
+
+static bool add_subject(X509 *certificate, const char *field, const char *text)
+{
+    return X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), field, MBSTRING_ASC,
+                                      (const unsigned char *)text, -1, -1, 0);
+}
+
+static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *value)
+{
+    X509V3_CTX context;
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    X509_EXTENSION *extension = X509V3_EXT_nconf_nid(NULL, &context, nid, value);
+    bool added = extension && X509_add_ext(certificate, extension, -1);
+    X509_EXTENSION_free(extension);
+    return added;
+}
+
+/* What both kinds have. Returns the random serial number, or 0 on failure. */
+static uint64_t begin(X509 *certificate, EVP_PKEY *key, time_t lifetime)
+{
+    uint64_t serial = 0;
+    bool begun = RAND_bytes((unsigned char *)&serial, sizeof(serial)) == 1 &&
+                 X509_set_version(certificate, X509_VERSION_3) &&
+                 ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), serial) &&
+                 X509_gmtime_adj(X509_getm_notBefore(certificate), -BACKDATING) &&
+                 X509_gmtime_adj(X509_getm_notAfter(certificate), lifetime) &&
+                 X509_set_pubkey(certificate, key) && add_subject(certificate, "O", "keepwarm") &&
+                 add_extension(certificate, NULL, NID_subject_key_identifier, "hash") &&
+                 add_extension(certificate, NULL, NID_ext_key_usage, "serverAuth");
+    return begun ? serial : 0;
+}
+
+/* Signs the certificate if it is `complete`; frees it if not. */
+static X509 *finish(X509 *certificate, bool complete, const struct issuer *issuer)
+{
+    if (complete && X509_set_issuer_name(certificate, X509_get_subject_name(issuer->certificate)) &&
+        add_extension(certificate, issuer->certificate, NID_authority_key_identifier,
+                      "keyid,issuer") &&
+        X509_sign(certificate, issuer->key, NULL))
+        return certificate;
+    X509_free(certificate);
+    return NULL;
+}
+
+/*
+ * A kind of name that the constraints don't mention is unconstrained, so each unused kind is shut
+ * out. No name starts with a dot, which Java can't parse.
+ */
+static void write_constraints(struct buf *text, const struct endpoint *hosts, size_t count)
+{
+    bool has_name = false, has_v4 = false, has_v6 = false;
+    buf_printf(text, "critical");
+    for (size_t i = 0; i < count; i++) {
+        const char *host = hosts[i].host;
+        if (!is_address(host)) {
+            has_name = true;
+            buf_printf(text, ",permitted;DNS:%s", host[0] == '*' ? host + 2 : host);
+        } else if (strchr(host, ':')) {
+            has_v6 = true;
+            buf_printf(text, ",permitted;IP:%s/ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff", host);
+        } else {
+            has_v4 = true;
+            buf_printf(text, ",permitted;IP:%s/255.255.255.255", host);
+        }
+    }
+    buf_printf(text, "%s%s%s%c", has_name ? "" : ",permitted;DNS:invalid",
+               has_v4 ? "" : ",excluded;IP:0.0.0.0/0.0.0.0", has_v6 ? "" : ",excluded;IP:::/::",
+               '\0');
+}
+
+X509 *certificate_for_ca(EVP_PKEY *key, const struct endpoint *hosts, size_t count, time_t lifetime)
+{
+    X509 *ca = must_exist(X509_new());
+    uint64_t serial = begin(ca, key, lifetime);
+    /* Trust stores find a CA by its subject, so two must not share one. */
+    char *name = xasprintf("keepwarm local CA %08x", (unsigned)serial);
+    struct buf constraints = {0};
+    write_constraints(&constraints, hosts, count);
+    bool complete = serial && add_subject(ca, "CN", name) &&
+                    add_extension(ca, ca, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
+                    add_extension(ca, ca, NID_key_usage, "critical,keyCertSign,cRLSign") &&
+                    add_extension(ca, ca, NID_name_constraints, buf_slice(&constraints).ptr);
+    buf_clear(&constraints);
+    free(name);
+    return finish(ca, complete, &(struct issuer){ca, key});
+}
+
+X509 *certificate_for_host(const struct issuer *issuer, EVP_PKEY *key, const char *host,
+                           time_t lifetime)
+{
+    X509 *leaf = must_exist(X509_new());
+    char *name = xasprintf("%s:%s", is_address(host) ? "IP" : "DNS", host);
+    /* Verifiers hold a common name to the constraints on DNS names, which an address would fail. */
+    bool has_common_name = !is_address(host) && strlen(host) <= ub_common_name;
+    bool complete = begin(leaf, key, lifetime) &&
+                    (!has_common_name || add_subject(leaf, "CN", host)) &&
+                    add_extension(leaf, NULL, NID_basic_constraints, "critical,CA:FALSE") &&
+                    add_extension(leaf, NULL, NID_key_usage, "critical,digitalSignature") &&
+                    add_extension(leaf, NULL, NID_subject_alt_name, name);
+    free(name);
+    return finish(leaf, complete, issuer);
+}
+
+static struct slice bytes_of(const ASN1_STRING *string)
+{
+    return (struct slice){(const char *)ASN1_STRING_get0_data(string),
+                          (size_t)ASN1_STRING_length(string)};
+}
+
+/* Whether `name` is `domain` or below it. A domain that starts with a dot means only below. */
+static bool is_within(struct slice name, struct slice domain)
+{
+    if (domain.len == 0)
+        return true;
+    if (domain.len > name.len)
+        return false;
+    size_t start = name.len - domain.len;
+    return slice_equal_nocase(slice_from(name, start), domain) &&
+           (start == 0 || domain.ptr[0] == '.' || name.ptr[start - 1] == '.');
+}
+
+/* `network` is an address and then its mask. */
+static bool is_in_network(struct slice ip, struct slice network)
+{
+    if (network.len != 2 * ip.len)
+        return false;
+    for (size_t i = 0; i < ip.len; i++) {
+        if ((ip.ptr[i] ^ network.ptr[i]) & network.ptr[ip.len + i])
+            return false;
+    }
+    return true;
+}
+
+/* How the subtrees of one kind of name bear on a host or a wildcard. */
+struct bearing {
+    bool any;      /* there are subtrees of its kind */
+    bool contain;  /* one holds all of it */
+    bool overlap;  /* one holds part of it */
+};
+
+static struct bearing bearing_on(const char *pattern, const STACK_OF(GENERAL_SUBTREE) * subtrees)
+{
+    struct bearing bearing = {0};
+    ASN1_OCTET_STRING *ip = is_address(pattern) ? a2i_IPADDRESS(pattern) : NULL;
+    for (int i = 0; i < sk_GENERAL_SUBTREE_num(subtrees); i++) {
+        const GENERAL_NAME *base = sk_GENERAL_SUBTREE_value(subtrees, i)->base;
+        if (base->type != (ip ? GEN_IPADD : GEN_DNS))
+            continue;
+        struct slice subtree = bytes_of(ip ? base->d.iPAddress : base->d.dNSName);
+        bearing.any = true;
+        bearing.contain |=
+            ip ? is_in_network(bytes_of(ip), subtree) : is_within(slice_of(pattern), subtree);
+        bearing.overlap |= pattern[0] == '*' && is_within(subtree, slice_of(pattern + 1));
+    }
+    ASN1_OCTET_STRING_free(ip);
+    return bearing;
+}
+
+bool certificate_permits(const X509 *ca, const char *host_pattern)
+{
+    NAME_CONSTRAINTS *constraints = X509_get_ext_d2i(ca, NID_name_constraints, NULL, NULL);
+    if (!constraints)
+        return true;
+    struct bearing permitted = bearing_on(host_pattern, constraints->permittedSubtrees);
+    struct bearing excluded = bearing_on(host_pattern, constraints->excludedSubtrees);
+    NAME_CONSTRAINTS_free(constraints);
+    return strcmp(host_pattern, "*") != 0 && (!permitted.any || permitted.contain) &&
+           !excluded.contain && !excluded.overlap;
+}
