@@ -14,7 +14,7 @@ struct command {
 static const struct command commands[] = {
     /* run */
 
-    /* check */
+    {"check", cli_check, "Validate the configuration, or show what a URL would get"},
 
     /* stats, reload, doctor */
 

@@ -1,4 +1,5 @@
 cli_sources = files(
+  'check.c',
   'main.c',
   'options.c',
 )

@@ -106,9 +106,9 @@ static bool build_scalar(struct builder *builder, struct node *node)
                        MAX_VALUE_LEN);
     if (slice_find(text, '\0') < text.len)
         return fail_at(builder->report, node->at, "the value holds a NUL character");
-    bool is_null = builder->event.data.scalar.plain_implicit &&
-                   (text.len == 0 || slice_equal(text, SLICE("~")) ||
-                    slice_equal_nocase(text, SLICE("null")));
+    bool is_null =
+        builder->event.data.scalar.plain_implicit &&
+        (text.len == 0 || slice_equal(text, SLICE("~")) || slice_equal_nocase(text, SLICE("null")));
     node->kind = is_null ? NODE_NULL : NODE_SCALAR;
     node->text = arena_copy(builder->arena, text.ptr, text.len + 1);
     return grow(builder, text.len) && advance(builder);

@@ -5,15 +5,24 @@
 #define IN_CONFIG(member) offsetof(struct config, member)
 #define IN_RULE(member) offsetof(struct rule, member)
 
-#define VALUE(name_, type_, offset_, initial_) \
-    {.name = (name_), .type = &(type_), .offset = (offset_), .initial = (initial_)}
-#define OPTIONAL(name_, type_, offset_, initial_)                                  \
-    {.name = (name_), .shape = KEY_OPTIONAL, .type = &(type_), .offset = (offset_), \
-     .initial = (initial_)}
-#define LIST(name_, type_, offset_, count_offset_, initial_)                   \
-    {.name = (name_), .shape = KEY_LIST, .type = &(type_), .offset = (offset_), \
-     .count_offset = (count_offset_), .initial = (initial_)}
-#define SECTION(name_, keys_) {.name = (name_), .shape = KEY_SECTION, .keys = (keys_)}
+#define VALUE(name_, type_, offset_, initial_)                                        \
+    {                                                                                 \
+        .name = (name_), .type = &(type_), .offset = (offset_), .initial = (initial_) \
+    }
+#define OPTIONAL(name_, type_, offset_, initial_)                                      \
+    {                                                                                  \
+        .name = (name_), .shape = KEY_OPTIONAL, .type = &(type_), .offset = (offset_), \
+        .initial = (initial_)                                                          \
+    }
+#define LIST(name_, type_, offset_, count_offset_, initial_)                       \
+    {                                                                              \
+        .name = (name_), .shape = KEY_LIST, .type = &(type_), .offset = (offset_), \
+        .count_offset = (count_offset_), .initial = (initial_)                     \
+    }
+#define SECTION(name_, keys_)                                  \
+    {                                                          \
+        .name = (name_), .shape = KEY_SECTION, .keys = (keys_) \
+    }
 
 #define IN_ROUTE(member) IN_RULE(settings.member)
 #define IN_POOL(member) IN_RULE(settings.pool.member)

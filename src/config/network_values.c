@@ -281,7 +281,8 @@ static bool parse_validation(const struct input *in, void *value)
         if (slice_equal_nocase(method, slice_of(safe_methods[i])))
             request->method = arena_printf(in->arena, "%s", safe_methods[i]);
     }
-    bool asks_server = slice_equal_nocase(method, SLICE("OPTIONS")) && slice_equal(path, SLICE("*"));
+    bool asks_server =
+        slice_equal_nocase(method, SLICE("OPTIONS")) && slice_equal(path, SLICE("*"));
     if (!request->method || !(asks_server || is_request_path(path)))
         return fail(in->problem, "%s is not HEAD, GET or OPTIONS and a path, as in HEAD /health",
                     quote(in->text).text);

@@ -122,8 +122,8 @@ const char *duration_format(duration_t duration, char text[QUANTITY_TEXT_SIZE])
 bool size_parse(size_t *size, const char *text, struct problem *problem)
 {
     double value;
-    bool is_size = is_bare_number(text, &value) ? !strchr(text, '.')
-                                                : sum_terms(text, size_units, &value);
+    bool is_size =
+        is_bare_number(text, &value) ? !strchr(text, '.') : sum_terms(text, size_units, &value);
     if (!is_size)
         return fail(problem, "%s is not a size such as 8192, 64KiB or 1MiB", quote(text).text);
     if (value > (double)MAX_SIZE)

@@ -66,7 +66,8 @@ static bool read_scalar(const struct reader *reader, const struct key *key, cons
                         void *value, bool *is_off)
 {
     if (node->kind != NODE_SCALAR)
-        return refuse_kind(reader, key->name, key->shape == KEY_LIST ? "values" : "one value", node);
+        return refuse_kind(reader, key->name, key->shape == KEY_LIST ? "values" : "one value",
+                           node);
     struct problem *problem = reader->report.problem;
     char *text = prepare_text(node->text, problem);
     struct input input = {text, key->type, reader->folder, &reader->config->arena, problem};

@@ -12,7 +12,8 @@ static bool expand_one(struct buf *out, const char **text, struct problem *probl
     const char *end = strchr(rest, '}');
     bool has_fallback = strncmp(rest, ":-", 2) == 0;
     if (name.len == 0 || !end || (end != rest && !has_fallback))
-        return fail(problem, "a variable is ${NAME} or ${NAME:-FALLBACK}; for a plain ${ write $${");
+        return fail(problem,
+                    "a variable is ${NAME} or ${NAME:-FALLBACK}; for a plain ${ write $${");
     *text = end + 1;
 
     char *terminated = xstrndup(name.ptr, name.len);

@@ -85,8 +85,8 @@ static void write_constraints(struct buf *text, const struct endpoint *hosts, si
         }
     }
     buf_printf(text, "%s%s%s%c", has_name ? "" : ",permitted;DNS:invalid",
-               has_v4 ? "" : ",excluded;IP:0.0.0.0/0.0.0.0", has_v6 ? "" : ",excluded;IP:::/::",
-               '\0');
+               has_v4 ? "" : ",excluded;IP:0.0.0.0/0.0.0.0",
+               has_v6 ? "" : ",excluded;IP:::/::", '\0');
 }
 
 X509 *certificate_for_ca(EVP_PKEY *key, const struct endpoint *hosts, size_t count, time_t lifetime)
@@ -154,9 +154,9 @@ static bool is_in_network(struct slice ip, struct slice network)
 
 /* How the subtrees of one kind of name bear on a host or a wildcard. */
 struct bearing {
-    bool any;      /* there are subtrees of its kind */
-    bool contain;  /* one holds all of it */
-    bool overlap;  /* one holds part of it */
+    bool any;     /* there are subtrees of its kind */
+    bool contain; /* one holds all of it */
+    bool overlap; /* one holds part of it */
 };
 
 static struct bearing bearing_on(const char *pattern, const STACK_OF(GENERAL_SUBTREE) * subtrees)
