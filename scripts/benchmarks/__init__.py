@@ -1,0 +1,1 @@
+"""The measurements behind scripts/bench. docs/performance.md describes the method."""

@@ -1,0 +1,88 @@
+"""Load from wrk, and what it costs a proxy."""
+
+import contextlib
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.waiting import wait_until
+
+from .figures import Figure
+from .lab import BenchError, Lab, Process, program
+from .origin import Origin
+
+SETTLE_SECONDS = 0.3
+SPARE_SECONDS = 120  # wrk stops by itself this long after it should have been stopped
+
+
+@dataclass(frozen=True)
+class Load:
+    url: str
+    clients: int
+    one_shot: bool = False
+    hosts: int | None = None  # if set, the %d in `url` goes round from 1 to this
+
+
+@dataclass
+class Outcome:
+    requests: int = 0
+    errors: int = 0
+
+
+@dataclass(frozen=True)
+class Meter:
+    """A proxy's CPU time, and the requests that have reached the origin, at one moment."""
+
+    at: float
+    cpu_seconds: float
+    requests: int
+
+    @staticmethod
+    def read(proxy: Process, origin: Origin) -> "Meter":
+        requests = origin.requests()
+        return Meter(time.monotonic(), proxy.cpu_seconds(), requests)
+
+    def cost_since(self, start: "Meter") -> float:
+        """Microseconds of CPU per request."""
+        if self.requests == start.requests:
+            raise BenchError("no request reached the origin")
+        return (self.cpu_seconds - start.cpu_seconds) * 1e6 / (self.requests - start.requests)
+
+    def rate_since(self, start: "Meter") -> float:
+        return (self.requests - start.requests) / (self.at - start.at)
+
+
+@contextlib.contextmanager
+def running(lab: Lab, proxy: Process, load: Load) -> Iterator[Outcome]:
+    """Keeps up the load for the length of the block. The outcome is filled in afterwards."""
+    command = [program("wrk"), "--threads=1", f"--connections={load.clients}", "--timeout=30",
+               f"--duration={int(lab.options.seconds) + SPARE_SECONDS}",
+               f"--script={Path(__file__).with_name('load.lua')}", f"http://127.0.0.1:{proxy.port}",
+               "--", load.url, "close" if load.one_shot else "", str(load.hosts or "")]
+    outcome = Outcome()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
+        try:
+            yield outcome
+        finally:
+            wrk.send_signal(signal.SIGINT)
+        report = wrk.communicate()[0]
+    if wrk.returncode:
+        raise BenchError(f"wrk failed against port {proxy.port}")
+    outcome.requests, outcome.errors = map(int, report.splitlines()[-1].split())
+
+
+def steady_state(lab: Lab, origin: Origin, proxy: Process, load: Load) -> tuple[Figure, Figure]:
+    """One round's CPU per request and requests per second, once every client has connected."""
+    with running(lab, proxy, load) as outcome:
+        time.sleep(SETTLE_SECONDS)
+        if not load.one_shot:
+            wait_until(lambda: proxy.descriptors() > load.clients)
+        time.sleep(SETTLE_SECONDS * (load.clients > 1000))
+        start = Meter.read(proxy, origin)
+        time.sleep(lab.options.seconds)
+        end = Meter.read(proxy, origin)
+    return (Figure([end.cost_since(start)], outcome.errors),
+            Figure([end.rate_since(start)], outcome.errors))

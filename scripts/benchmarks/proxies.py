@@ -1,0 +1,146 @@
+"""keepwarm at its defaults, and its peers at their best."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .lab import Lab, Process, program
+from .origin import start_nginx
+
+NO_PROXY = "No proxy"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where a proxy forwards to, and what a peer is tuned for."""
+
+    port: int
+    protocol: Literal["plain", "tls", "h2"] = "plain"
+    large_bodies: bool = False
+    clients: int = 512
+    pool_size: int | None = None  # with a queue for every client; keepwarm and HAProxy only
+
+    def url(self, path: str) -> str:
+        return f"http://127.0.0.1:{self.port}{path}"
+
+
+def keepwarm_with(lab: Lab, settings: dict[str, Any]) -> Process:
+    port = lab.free_port()
+    config = {"listen": port, "admin": lab.free_port(), "dns": {"servers": [lab.dns.address]},
+              **settings}
+    file = lab.write(f"keepwarm{port}.yaml", json.dumps(config, indent=1))
+    return lab.serve([lab.options.binary, "-c", file], port, lab.proxy_core)
+
+
+def keepwarm(lab: Lab, setup: Setup) -> Process:
+    defaults: dict[str, Any] = {}
+    if setup.protocol == "tls":
+        defaults |= {"scheme": "https", "tls": {"ca_file": lab.ca.file}}
+    if setup.protocol == "h2":
+        defaults |= {"http_version": 2}
+    if setup.pool_size:
+        defaults |= {"max_per_route": setup.pool_size, "max_pending": setup.clients}
+    return keepwarm_with(lab, {"defaults": defaults})
+
+
+HAPROXY = """
+global
+    nbthread 1
+    maxconn {clients}
+    no strict-limits  # it budgets two descriptors a client, which no workload needs
+    tune.pipesize 1048576
+defaults
+    mode http
+    timeout connect 10s
+    timeout client 10m
+    timeout server 10m
+    http-reuse always
+    {splice}
+listen proxy
+    bind 127.0.0.1:{port} defer-accept backlog 4096
+    server origin 127.0.0.1:{origin_port} pool-max-conn -1 pool-purge-delay 1h {server}
+"""
+
+
+def haproxy(lab: Lab, setup: Setup) -> Process:
+    port = lab.free_port()
+    server = {"plain": "", "h2": "proto h2",
+              "tls": f"ssl verify required ca-file {lab.ca.file} verifyhost localhost"}
+    limit = f" maxconn {setup.pool_size}" if setup.pool_size else ""
+    file = lab.write(f"haproxy{port}.cfg", HAPROXY.format(
+        port=port, origin_port=setup.port, clients=setup.clients + 64,
+        splice="option splice-response" if setup.large_bodies else "",
+        server=server[setup.protocol] + limit))
+    return lab.serve([program("haproxy"), "-db", "-f", file], port, lab.proxy_core)
+
+
+NGINX = """
+    upstream origin {{
+        server 127.0.0.1:{origin_port};
+        keepalive 128;
+        keepalive_requests 1000000000;
+        keepalive_timeout 10m;
+    }}
+    server {{
+        listen 127.0.0.1:{port} deferred backlog=4096;
+        location / {{
+            proxy_pass {scheme}://origin;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_ssl_protocols TLSv1.3;
+            proxy_ssl_verify on;
+            proxy_ssl_name localhost;
+            proxy_ssl_trusted_certificate {ca_file};
+            {buffers}
+        }}
+    }}
+}}
+"""
+NGINX_LARGE_BODIES = "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"
+
+
+def nginx(lab: Lab, setup: Setup) -> Process:
+    port = lab.free_port()
+    server = NGINX.format(port=port, origin_port=setup.port, ca_file=lab.ca.file,
+                          scheme="https" if setup.protocol == "tls" else "http",
+                          buffers=NGINX_LARGE_BODIES if setup.large_bodies else "")
+    # nginx closes idle clients once under a sixteenth of its connections are free.
+    return Process(start_nginx(lab, port, setup.clients * 9 // 8 + 256, server, lab.proxy_core),
+                   port)
+
+
+SQUID = """
+http_port 127.0.0.1:{port}
+http_access allow all
+cache_peer 127.0.0.1 parent {origin_port} 0 originserver no-query no-digest no-netdb-exchange {tls}
+never_direct allow all
+cache deny all
+cache_mem 0
+access_log none
+cache_log /dev/null
+pid_filename none
+pinger_enable off
+visible_hostname localhost
+dns_nameservers 127.0.0.1
+max_filedescriptors {descriptors}
+read_ahead_gap 256 KB
+"""
+
+
+def squid(lab: Lab, setup: Setup) -> Process:
+    port = lab.free_port()
+    tls = f"tls tls-cafile={lab.ca.file} ssldomain=localhost" if setup.protocol == "tls" else ""
+    file = lab.write(f"squid{port}.conf", SQUID.format(
+        port=port, origin_port=setup.port, tls=tls, descriptors=setup.clients * 3 // 2 + 1024))
+    return lab.serve([program("squid"), "-N", "-d1", "-f", file], port, lab.proxy_core)
+
+
+PROXIES: dict[str, Callable[[Lab, Setup], Process]] = {
+    "keepwarm": keepwarm, "HAProxy": haproxy, "nginx": nginx, "Squid": squid}
+
+
+def start_proxies(lab: Lab, setup: Setup) -> dict[str, Process]:
+    """Starts each chosen proxy that can do what the set-up asks."""
+    able = ("keepwarm", "HAProxy") if setup.protocol == "h2" or setup.pool_size else PROXIES
+    return {name: PROXIES[name](lab, setup) for name in able if name in lab.options.contenders}
