@@ -26,9 +26,10 @@ pytest.register_assert_rewrite("support")
 from support.certs import Authority  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
 from support.dns import DnsStub  # noqa: E402
+from support.network import TwoHosts  # noqa: E402
 from support.nginx import Nginx  # noqa: E402
 from support.origin import Origin  # noqa: E402
-from support.ports import Ports  # noqa: E402
+from support.ports import BlackHole, Ports  # noqa: E402
 from support.relay import Relay  # noqa: E402
 
 
@@ -134,3 +135,20 @@ def relay(cleanup):
     """relay(port, delay=0.02) starts a relay to a loopback port; see Relay."""
     return lambda *args, **options: cleanup.enter_context(
         contextlib.closing(Relay(*args, **options)))
+
+
+@pytest.fixture
+def black_hole(cleanup):
+    """A port that swallows every attempt to connect."""
+    return cleanup.enter_context(contextlib.closing(BlackHole()))
+
+
+@pytest.fixture
+def two_hosts():
+    """Runs the test on a private network; see TwoHosts. Ask for it before any other fixture."""
+    try:
+        hosts = TwoHosts()
+    except PermissionError:
+        pytest.skip("making network namespaces needs root")
+    with contextlib.closing(hosts):
+        yield hosts

@@ -1,28 +1,34 @@
 """A scripted origin server that counts its connections and records what it receives."""
 
 import collections
-import http
 import re
 import socket
 import struct
 import threading
 
+from .exchange import Exchange
+from .http2 import Http2Session
 from .server import Server, shut_down
 from .steps import respond
-from .wire import Request, Truncated, Wire, chunk, format_fields, has_field, pairs, to_bytes
+from .wire import Request, Wire
+
+ALPN = {"1.1": ["http/1.1"], "2": ["h2"], "auto": ["h2", "http/1.1"]}
 
 
 class Origin:
     """Each request, on whichever connection, gets the script's next step, and then `default`.
 
     Steps are in steps.py. `tls` is a server's SSLContext; see Authority.server_context.
+    `protocol` is "1.1", "2", or "auto" for whichever the client speaks. `max_streams` is what an
+    HTTP/2 connection announces.
 
     connections  every Connection accepted so far, in order
     requests     every Request whose head has arrived; its body grows as a step reads it
     """
 
-    def __init__(self, tls=None, protocol="1.1", host="127.0.0.1", port=0):
+    def __init__(self, tls=None, protocol="1.1", host="127.0.0.1", port=0, max_streams=100):
         self.tls, self.protocol, self.host = tls, protocol, host
+        self.max_streams = max_streams
         self.default = respond()
         self.connections = []
         self.requests = []
@@ -31,6 +37,7 @@ class Origin:
         self._faults = []
         self._lock = threading.Lock()
         if tls:
+            tls.set_alpn_protocols(ALPN[protocol])
             tls.sni_callback = lambda sock, name, _: setattr(sock, "requested_name", name)
         self._server = Server(self._serve, host, port)
         self.port = self._server.port
@@ -67,14 +74,13 @@ class Origin:
         if self._faults:
             raise self._faults[0]
 
-    def play(self, exchange):
-        """Records the request, and runs the step that is due."""
+    def take_step(self, exchange):
+        """Records the request, and returns the step that is due."""
         with self._lock:
             self.requests.append(exchange.request)
             exchange.request.connection = exchange.connection
             exchange.connection.requests.append(exchange.request)
-            step = self._steps.popleft() if self._steps else self.default
-        step(exchange)
+            return self._steps.popleft() if self._steps else self.default
 
     def guarded(self, function, *args):
         """A peer may vanish at any time. Any other exception fails the test at teardown."""
@@ -95,17 +101,26 @@ class Origin:
     def _converse(self, connection):
         if self.tls:
             connection.accept_tls(self.tls)
+        if self.protocol == "2" or self.protocol == "auto" and connection.opens_with(b"PRI "):
+            connection.http2 = Http2Session(self, connection)
+            connection.http2.serve()
+            return
         while not connection.closed:
-            self.play(Exchange(self, connection, connection.read_request()))
+            exchange = Exchange(self, connection, connection.read_request())
+            self.take_step(exchange)(exchange)
 
 
 class Connection(Wire):
-    """One accepted connection. After a TLS handshake, the TLS attributes are set."""
+    """One accepted connection. After a TLS handshake, the TLS attributes are set.
+
+    `http2` is its Http2Session, if it speaks that.
+    """
 
     def __init__(self, sock):
         super().__init__(sock)
         self.requests = []
         self.closed = False
+        self.http2 = None
         self.server_name = self.resumed = self.client_certificate = self.tls_version = None
 
     def accept_tls(self, context):
@@ -115,6 +130,10 @@ class Connection(Wire):
         self.resumed = self.sock.session_reused
         self.client_certificate = self.sock.getpeercert()
         self.tls_version = self.sock.version()
+
+    def opens_with(self, prefix):
+        self.buffer[:0] = self.read_exactly(len(prefix))
+        return self.buffer.startswith(prefix)
 
     def read_request(self):
         line, headers, head = self.read_head()
@@ -132,71 +151,3 @@ class Connection(Wire):
         self.closed = True
         self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         shut_down(self.sock, socket.SHUT_RD)
-
-
-class BaseExchange:
-    """What a step works with, in either protocol.
-
-    request, connection
-    body_pieces()               yields the request's body as it arrives, without keeping it
-    read_body()                 reads the rest of it into request.body
-    send_head(status, headers)  1xx or final; without Content-Length, a body of unknown length
-    send_body(data), end(trailers)
-    hang_up(), reset()          end the connection with FIN or RST
-    abandoned()                 whether keepwarm has given up on this exchange
-    wait(event)                 pauses the step
-    """
-
-    def __init__(self, origin, connection, request):
-        self.origin, self.connection, self.request = origin, connection, request
-
-    def read_body(self):
-        if not self.request.complete:
-            for piece in self.body_pieces():
-                self.request.body += piece
-        return self.request.body
-
-    def hang_up(self):
-        self.connection.hang_up()
-
-    def reset(self):
-        self.connection.reset()
-
-    def wait(self, event):
-        while not event.wait(0.02):
-            if self.origin.ending.is_set():
-                self.hang_up()
-                raise Truncated("the test is over")
-
-
-class Exchange(BaseExchange):
-    """An HTTP/1.1 exchange. For raw bytes, use `connection`, which is a Wire."""
-
-    _chunked = False
-
-    def body_pieces(self):
-        return self.connection.body_pieces(self.request)
-
-    def send_head(self, status, headers=()):
-        headers = pairs(headers)
-        bodiless = status < 200 or status in (204, 304) or self.request.method == "HEAD"
-        self._chunked = not bodiless and not has_field(headers, "content-length")
-        if self._chunked:
-            headers.append(("Transfer-Encoding", "chunked"))
-        phrase = {code.value: code.phrase for code in http.HTTPStatus}.get(status, "Unknown")
-        self.connection.send(to_bytes(f"HTTP/1.1 {status} {phrase}\r\n") + format_fields(headers))
-
-    def send_body(self, data):
-        if data and self.request.method != "HEAD":
-            self.connection.send(chunk(data) if self._chunked else data)
-
-    def end(self, trailers=()):
-        if self._chunked:
-            self.connection.send(b"0\r\n" + format_fields(trailers))
-
-    def abandoned(self):
-        state = self.connection.sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
-        return state != TCP_ESTABLISHED
-
-
-TCP_ESTABLISHED = 1

@@ -41,3 +41,20 @@ def has_ipv6_loopback():
     except OSError:
         return False
     return True
+
+
+class BlackHole:
+    """A loopback port that never answers a SYN, because its accept queue is full."""
+
+    def __init__(self, host="127.0.0.1", port=0):
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._listener = socket.create_server((host, port), family=family, backlog=0)
+        self.port = self._listener.getsockname()[1]
+        self._filler = socket.create_connection((host, self.port))
+        self.authority = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+        self.route = f"http://{self.authority}"
+        self.url = self.route + "/"
+
+    def close(self):
+        self._filler.close()
+        self._listener.close()

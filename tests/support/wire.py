@@ -77,6 +77,11 @@ class Request(Message):
         super().__init__(headers, head)
         self.method, self.target, self.version = method, target, version
         self.connection = None  # the origin's connection that carried it
+        self.pseudo = {}  # in HTTP/2: ":scheme" and its kin
+
+    @property
+    def host(self):
+        return self.pseudo.get(":authority") or self.header("Host")
 
 
 class Response(Message):
