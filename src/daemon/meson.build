@@ -1,0 +1,2 @@
+sources += files('access_file.c', 'daemon.c', 'descriptors.c', 'inherited.c', 'listeners.c',
+                 'notifier.c', 'signals.c')

@@ -10,11 +10,6 @@
 /* The kernel lowers this to net.core.somaxconn. */
 #define BACKLOG 65535
 
-static bool is_unix(const struct listen_address *address)
-{
-    return address->ip.any.sa_family == AF_UNIX;
-}
-
 static bool parse_path(struct listen_address *address, const char *path, struct problem *problem)
 {
     if (!*path)
@@ -63,7 +58,7 @@ bool listen_address_parse(struct listen_address *address, const char *text, stru
 
 const char *listen_address_format(const struct listen_address *address, char text[LISTEN_TEXT_SIZE])
 {
-    if (!is_unix(address))
+    if (!listen_address_is_unix(address))
         return address_format(&address->ip, text);
     (void)snprintf(text, LISTEN_TEXT_SIZE, UNIX_PREFIX "%s", address->path);
     return text;
@@ -71,24 +66,29 @@ const char *listen_address_format(const struct listen_address *address, char tex
 
 bool listen_address_equal(const struct listen_address *a, const struct listen_address *b)
 {
-    if (is_unix(a) || is_unix(b))
+    if (listen_address_is_unix(a) || listen_address_is_unix(b))
         return strcmp(a->path, b->path) == 0;
     return address_equal(&a->ip, &b->ip);
 }
 
 bool listen_address_overlaps(const struct listen_address *a, const struct listen_address *b)
 {
-    return !is_unix(a) && a->ip.any.sa_family == b->ip.any.sa_family &&
+    return !listen_address_is_unix(a) && a->ip.any.sa_family == b->ip.any.sa_family &&
            address_port(&a->ip) == address_port(&b->ip) &&
            (address_is_wildcard(&a->ip) || address_is_wildcard(&b->ip));
+}
+
+bool listener_failed(const struct listen_address *address, struct problem *problem)
+{
+    char text[LISTEN_TEXT_SIZE];
+    const char *cause = strerror(errno);
+    return fail(problem, "cannot listen on %s: %s", listen_address_format(address, text), cause);
 }
 
 /* Reports errno, closes `fd` if it is open, and returns -1. */
 static int give_up(int fd, const struct listen_address *address, struct problem *problem)
 {
-    char text[LISTEN_TEXT_SIZE];
-    const char *cause = strerror(errno);
-    fail(problem, "cannot listen on %s: %s", listen_address_format(address, text), cause);
+    listener_failed(address, problem);
     if (fd >= 0)
         close(fd);
     return -1;
@@ -143,7 +143,7 @@ static bool is_stale(const struct sockaddr_un *name)
 bool listener_set_access(const char *path, const struct socket_access *access,
                          struct problem *problem)
 {
-    if (access->group != (gid_t)-1 && chown(path, (uid_t)-1, access->group) != 0)
+    if (access->group != NO_GROUP && chown(path, (uid_t)-1, access->group) != 0)
         return fail(problem, "cannot give %s to socket_group: %s", path, strerror(errno));
     return chmod(path, access->mode) == 0 ||
            fail(problem, "cannot set socket_mode on %s: %s", path, strerror(errno));
@@ -174,8 +174,8 @@ static int open_unix(const struct listen_address *address, const struct socket_a
 int listener_open(const struct listen_address *address, const struct socket_access *access,
                   struct problem *problem)
 {
-    return is_unix(address) ? open_unix(address, access, problem)
-                            : open_tcp(address, false, problem);
+    return listen_address_is_unix(address) ? open_unix(address, access, problem)
+                                           : open_tcp(address, false, problem);
 }
 
 int listener_open_borrowed(const struct listen_address *address, struct problem *problem)

@@ -15,11 +15,18 @@ struct listen_address {
     char path[UNIX_PATH_SIZE]; /* empty for TCP */
 };
 
+#define NO_GROUP ((gid_t)-1)
+
 /* Who may use a unix socket. */
 struct socket_access {
     mode_t mode;
-    gid_t group; /* (gid_t)-1 leaves the group as it is */
+    gid_t group; /* NO_GROUP leaves the group as it is */
 };
+
+static inline bool listen_address_is_unix(const struct listen_address *address)
+{
+    return address->ip.any.sa_family == AF_UNIX;
+}
 
 /* HOST:PORT (an address, or localhost), [IPv6]:PORT, PORT (on loopback) or unix:PATH. */
 bool listen_address_parse(struct listen_address *, const char *text, struct problem *);
@@ -28,6 +35,9 @@ bool listen_address_equal(const struct listen_address *, const struct listen_add
 
 /* A non-blocking listening socket, or -1. A stale socket file is replaced; a live one is not. */
 int listener_open(const struct listen_address *, const struct socket_access *, struct problem *);
+
+/* Gives errno as the reason that the address can't be listened on, and returns false. */
+bool listener_failed(const struct listen_address *, struct problem *);
 
 /* Whether two TCP addresses can't both be bound: one port, and a wildcard that covers the other. */
 bool listen_address_overlaps(const struct listen_address *, const struct listen_address *);

@@ -1,0 +1,77 @@
+/* keepwarm [run]: the daemon, in the foreground. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "cli/options.h"
+#include "daemon/daemon.h"
+
+static bool check_log_level(const char *level, struct problem *problem)
+{
+    for (const char *const *name = log_level_names; *name; name++) {
+        if (strcasecmp(level, *name) == 0)
+            return true;
+    }
+    return fail(problem, "\"%s\" is not error, warn, info or debug", level);
+}
+
+/* A mistake on the command line is wrong usage, where one in the file is a failure. */
+static int check_overrides(const struct usage *usage, const struct config_source *source)
+{
+    struct listen_address address;
+    struct problem problem;
+    for (const char *const *text = source->listen; text && *text; text++) {
+        if (!listen_address_parse(&address, *text, &problem))
+            return usage_error(usage, "--listen: %s", problem.text);
+    }
+    if (source->admin && strcasecmp(source->admin, "off") != 0 &&
+        !listen_address_parse(&address, source->admin, &problem))
+        return usage_error(usage, "--admin: %s", problem.text);
+    if (source->log_level && !check_log_level(source->log_level, &problem))
+        return usage_error(usage, "--log-level: %s", problem.text);
+    return EXIT_FINE;
+}
+
+static int serve(struct config_source *source)
+{
+    daemon_prepare_process();
+    if (!source->path)
+        source->path = config_default_path();
+    struct problem problem;
+    struct config *config = config_load(source, &problem);
+    if (!config) {
+        /* With no prefix, as editors expect FILE:LINE:COLUMN. */
+        (void)fprintf(stderr, "%s\n", problem.text);
+        return EXIT_FAILED;
+    }
+    return daemon_run(source, config, &problem) ? EXIT_FINE : report_failure(&problem);
+}
+
+int cli_run(int argc, char **argv)
+{
+    struct config_source source = {0};
+    const char **listen = xcalloc((size_t)argc + 1, sizeof(*listen));
+    const struct cli_option options[] = {
+        OPTION_CONFIG(&source.path),
+        {"listen", 0, "ADDR", "Listen here, in place of the file's; may be repeated",
+         .values = listen},
+        {"admin", 0, "ADDR", "Serve the admin endpoint here, or off", .value = &source.admin},
+        {"log-level", 0, "LEVEL", "error, warn, info or debug", .value = &source.log_level},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "run",
+        .synopsis = "[OPTION]...",
+        .about =
+            "Runs the proxy in the foreground. Without -c it reads\n" KEEPWARM_SYSTEM_CONFIG
+            " if that exists.\nADDR is HOST:PORT, [IPv6]:PORT, PORT (on loopback) or unix:PATH.",
+        .options = options,
+    };
+    options_parse(&usage, argc, argv);
+    source.listen = listen[0] ? listen : NULL;
+    int code = check_overrides(&usage, &source);
+    if (code == EXIT_FINE)
+        code = serve(&source);
+    free(listen);
+    return code;
+}

@@ -1,0 +1,9 @@
+/* Opens what `log.access` names. */
+#pragma once
+
+#include "base/problem.h"
+
+/* Gives a descriptor for log_sink_redirect(), which is -1 for NULL. Never waits for a reader. */
+bool access_file_open(const char *name, int *fd, struct problem *);
+/* For one that was not used after all. */
+void access_file_close(int fd);

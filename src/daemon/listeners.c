@@ -1,0 +1,297 @@
+#include "daemon/listeners.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct listener {
+    struct listen_address address;
+    bool is_admin;
+    const struct rule *rule; /* whose own port this is; only while it is part of a plan */
+
+    int fd; /* -1 if closed. Once it serves, the proxy or the admin endpoint owns it */
+    struct entrance *entrance;
+    struct inherited_socket *inherited; /* of which `fd` is a copy */
+    ino_t file;                         /* the socket file that we made, or 0 */
+
+    /* While a plan stands, links an open listener and the planned one that takes its socket. */
+    struct listener *counterpart;
+};
+
+#define FOR_EACH_LISTENER(listener, set)              \
+    for (struct listener * (listener) = (set)->items; \
+         (listener) && (listener) < (set)->items + (set)->count; (listener)++)
+
+static ino_t file_at(const struct listen_address *address)
+{
+    struct stat file;
+    return lstat(address->path, &file) == 0 ? file.st_ino : 0;
+}
+
+/* Someone may have removed the file, and another process may have put its own there. */
+static bool owns_file(const struct listener *listener)
+{
+    return listener->file && listener->file == file_at(&listener->address);
+}
+
+static void remove_file(const struct listener *listener)
+{
+    if (owns_file(listener))
+        unlink(listener->address.path);
+}
+
+/* Whether a planned listener simply carries on as an open one. */
+static bool is_unchanged(const struct listener *listener)
+{
+    return listener->counterpart && listener->counterpart->is_admin == listener->is_admin;
+}
+
+static void want(struct listener_set *plan, const struct listen_list *list, const struct rule *rule,
+                 bool is_admin)
+{
+    for (size_t i = 0; i < list->count; i++)
+        plan->items[plan->count++] = (struct listener){
+            .address = list->addresses[i], .is_admin = is_admin, .rule = rule, .fd = -1};
+}
+
+static struct listener_set list_wanted(const struct config *config)
+{
+    struct listen_list admin = {config->admin, config->admin ? 1 : 0};
+    size_t count = config->listen.count + admin.count;
+    for (size_t i = 0; i < config->rule_count; i++)
+        count += config->rules[i].listen.count;
+
+    struct listener_set plan = {.items = xcalloc(MAX(count, 1), sizeof(struct listener))};
+    want(&plan, &config->listen, NULL, false);
+    for (size_t i = 0; i < config->rule_count; i++)
+        want(&plan, &config->rules[i].listen, &config->rules[i], false);
+    want(&plan, &admin, NULL, true);
+    return plan;
+}
+
+static void find_counterpart(struct listeners *listeners, struct listener *planned)
+{
+    planned->inherited = inherited_find(&listeners->inherited, &planned->address);
+    FOR_EACH_LISTENER (open, &listeners->open) {
+        bool same = open->file ? open->file == file_at(&planned->address) && owns_file(open)
+                               : listen_address_equal(&open->address, &planned->address);
+        if (same && !open->counterpart) {
+            open->counterpart = planned;
+            planned->counterpart = open;
+            planned->file = open->file;
+            return;
+        }
+    }
+}
+
+/* Sockets that are about to close share their port with `address`. Returns whether any does. */
+static bool lend_ports(struct listeners *listeners, const struct listen_address *address, bool lend)
+{
+    bool any = false;
+    FOR_EACH_LISTENER (open, &listeners->open) {
+        if (open->counterpart || open->inherited ||
+            !listen_address_overlaps(&open->address, address))
+            continue;
+        listener_lend_port(open->fd, lend);
+        any = true;
+    }
+    return any;
+}
+
+static void blame_systemd(const struct inherited_socket *rival, struct problem *problem)
+{
+    char text[LISTEN_TEXT_SIZE];
+    struct problem cause = *problem;
+    fail(problem, "%s; systemd holds %s, so give its socket unit the same address", cause.text,
+         listen_address_format(&rival->address, text));
+}
+
+static bool bind_anew(struct listeners *listeners, struct listener *planned,
+                      const struct socket_access *access, struct problem *problem)
+{
+    const struct listen_address *address = &planned->address;
+    if (lend_ports(listeners, address, true)) {
+        planned->fd = listener_open_borrowed(address, problem);
+        lend_ports(listeners, address, false);
+    } else {
+        planned->fd = listener_open(address, access, problem);
+    }
+    if (planned->fd >= 0) {
+        planned->file = file_at(address);
+        return true;
+    }
+    const struct inherited_socket *rival = inherited_rival(&listeners->inherited, address);
+    if (rival)
+        blame_systemd(rival, problem);
+    return false;
+}
+
+static bool copy_socket(struct listener *planned, int fd, struct problem *problem)
+{
+    planned->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return planned->fd >= 0 || listener_failed(&planned->address, problem);
+}
+
+static bool get_socket(struct listeners *listeners, struct listener *planned,
+                       const struct socket_access *access, struct problem *problem)
+{
+    if (is_unchanged(planned))
+        return true;
+    if (planned->counterpart)
+        return copy_socket(planned, planned->counterpart->fd, problem);
+    if (planned->inherited)
+        return copy_socket(planned, planned->inherited->fd, problem);
+    return bind_anew(listeners, planned, access, problem);
+}
+
+/* Changes the mode and group of the socket files that stay. */
+static bool change_access(const struct listener_set *plan, const struct socket_access *from,
+                          struct socket_access to, struct problem *problem)
+{
+    if (from->mode == to.mode && from->group == to.group)
+        return true;
+    if (to.group == NO_GROUP && from->group != NO_GROUP)
+        to.group = getegid();
+    FOR_EACH_LISTENER (planned, plan) {
+        if (planned->counterpart && planned->file &&
+            !listener_set_access(planned->address.path, &to, problem))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare(struct listeners *listeners, const struct socket_access *access,
+                    struct listener_set *plan, struct problem *problem)
+{
+    FOR_EACH_LISTENER (planned, plan)
+        find_counterpart(listeners, planned);
+    FOR_EACH_LISTENER (planned, plan) {
+        if (!get_socket(listeners, planned, access, problem))
+            return false;
+    }
+    if (change_access(plan, &listeners->access, *access, problem))
+        return true;
+    change_access(plan, access, listeners->access, &(struct problem){0});
+    return false;
+}
+
+static void abandon(struct listener_set *plan)
+{
+    FOR_EACH_LISTENER (planned, plan) {
+        if (planned->counterpart)
+            planned->counterpart->counterpart = NULL;
+        else
+            remove_file(planned);
+        if (planned->fd >= 0)
+            close(planned->fd);
+    }
+    free(plan->items);
+}
+
+bool listeners_plan(struct listeners *listeners, const struct config *config,
+                    struct listener_set *plan, struct problem *problem)
+{
+    *plan = list_wanted(config);
+    if (prepare(listeners, &config->socket_access, plan, problem))
+        return true;
+    abandon(plan);
+    return false;
+}
+
+static void stop_serving(struct listeners *listeners, struct listener *listener)
+{
+    if (listener->fd < 0)
+        return;
+    if (!listener->counterpart)
+        remove_file(listener);
+    bool socket_lives_on = listener->counterpart || listener->inherited;
+    if (listener->is_admin)
+        admin_listen(listeners->admin, -1);
+    else
+        entrance_close(listener->entrance, !socket_lives_on);
+    listener->fd = -1;
+}
+
+static void announce(struct listeners *listeners, const struct listener *listener, const char *verb)
+{
+    char text[LISTEN_TEXT_SIZE];
+    log_info(listeners->log, "%s%s on %s%s%s%s", listener->is_admin ? "admin endpoint " : "", verb,
+             listen_address_format(&listener->address, text), listener->rule ? " for " : "",
+             listener->rule ? listener->rule->name : "",
+             listener->inherited ? " (from systemd)" : "");
+}
+
+static void start_serving(struct listeners *listeners, struct listener *listener)
+{
+    if (listener->is_admin)
+        admin_listen(listeners->admin, listener->fd);
+    else
+        listener->entrance = proxy_listen(listeners->proxy, listener->fd, listener->rule);
+    announce(listeners, listener, "listening");
+}
+
+static void carry_on(struct listener *listener)
+{
+    listener->fd = listener->counterpart->fd;
+    listener->entrance = listener->counterpart->entrance;
+    if (listener->entrance)
+        entrance_set_rule(listener->entrance, listener->rule);
+}
+
+static void mark_inherited_in_use(struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->inherited.count; i++) {
+        struct inherited_socket *socket = &listeners->inherited.sockets[i];
+        bool in_use = false;
+        FOR_EACH_LISTENER (open, &listeners->open)
+            in_use |= open->inherited == socket;
+        inherited_set_in_use(&listeners->inherited, socket, in_use);
+    }
+}
+
+void listeners_apply(struct listeners *listeners, const struct config *config,
+                     struct listener_set *plan)
+{
+    FOR_EACH_LISTENER (open, &listeners->open) {
+        if (is_unchanged(open))
+            continue;
+        stop_serving(listeners, open);
+        announce(listeners, open, "no longer listening");
+    }
+    FOR_EACH_LISTENER (planned, plan) {
+        if (is_unchanged(planned))
+            carry_on(planned);
+        else
+            start_serving(listeners, planned);
+        planned->counterpart = NULL;
+        planned->rule = NULL;
+    }
+    free(listeners->open.items);
+    listeners->open = *plan;
+    listeners->access = config->socket_access;
+    mark_inherited_in_use(listeners);
+}
+
+void listeners_close_entrances(struct listeners *listeners)
+{
+    FOR_EACH_LISTENER (open, &listeners->open) {
+        if (!open->is_admin)
+            stop_serving(listeners, open);
+    }
+}
+
+void listeners_init(struct listeners *listeners, const struct admin_host *host, struct admin *admin)
+{
+    *listeners =
+        (struct listeners){.proxy = host->proxy, .admin = admin, .log = host->upstreams->log};
+    inherited_collect(&listeners->inherited, host->upstreams->loop, listeners->log);
+}
+
+void listeners_destroy(struct listeners *listeners)
+{
+    FOR_EACH_LISTENER (open, &listeners->open)
+        stop_serving(listeners, open);
+    free(listeners->open.items);
+    inherited_destroy(&listeners->inherited);
+}
