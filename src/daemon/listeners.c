@@ -19,9 +19,10 @@ struct listener {
     struct listener *counterpart;
 };
 
-#define FOR_EACH_LISTENER(listener, set)              \
-    for (struct listener * (listener) = (set)->items; \
-         (listener) && (listener) < (set)->items + (set)->count; (listener)++)
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is declared here */
+#define FOR_EACH_LISTENER(each, set) \
+    for (struct listener *each = (set)->items; each && each < (set)->items + (set)->count; each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static ino_t file_at(const struct listen_address *address)
 {
