@@ -3,7 +3,9 @@
 #include <event2/keyvalq_struct.h>
 #include <stdlib.h>
 
+#include "admin/assets.h"
 #include "admin/guard.h"
+#include "admin/metrics.h"
 #include "admin/reply.h"
 #include "admin/server.h"
 #include "admin/stats.h"
@@ -12,6 +14,8 @@ struct admin {
     struct admin_host host;
     struct server *server;
     struct overview overview;
+    struct history *history;
+    struct labels labels;
     mono_t started;
 };
 
@@ -19,6 +23,7 @@ struct admin {
 struct visit {
     struct admin *admin;
     struct evhttp_request *request;
+    const char *path;
     const char *route; /* from ?route=, or NULL */
 };
 
@@ -34,6 +39,44 @@ static void get_connections(const struct visit *visit)
     struct buf body = {0};
     connections_render(&body, &visit->admin->overview, visit->route);
     reply_json_text(visit->request, &body);
+}
+
+static void get_metrics(const struct visit *visit)
+{
+    struct admin *admin = visit->admin;
+    struct buf body = {0};
+    metrics_render(&body, &admin->overview, &admin->labels, admin->history);
+    reply_buf(visit->request, METRICS_CONTENT_TYPE, &body);
+}
+
+static void get_doctor(const struct visit *visit)
+{
+    reply_json(visit->request, doctor_report(&visit->admin->overview, visit->admin->history));
+}
+
+static const struct asset *find_asset(const char *path)
+{
+    const char *name = strcmp(path, "/") == 0 ? "index.html" : path + (*path == '/');
+    for (const struct asset *asset = assets; asset->name; asset++) {
+        if (strcmp(asset->name, name) == 0)
+            return asset;
+    }
+    return NULL;
+}
+
+static void get_asset(const struct visit *visit)
+{
+    static const char *const types[][2] = {
+        {".html", "text/html; charset=utf-8"},
+        {".css", "text/css; charset=utf-8"},
+        {".js", "text/javascript; charset=utf-8"},
+        {".svg", "image/svg+xml"},
+    };
+    const struct asset *asset = find_asset(visit->path);
+    size_t type = 0;
+    while (type < COUNT_OF(types) - 1 && !strstr(asset->name, types[type][0]))
+        type++;
+    reply_copy(visit->request, types[type][1], asset->content);
 }
 
 static void get_health(const struct visit *visit)
@@ -96,6 +139,8 @@ static const struct page {
     {.path = "/healthz", .serve = get_health},
     {.path = "/stats", .serve = get_stats, .by_route = true},
     {.path = "/connections", .serve = get_connections, .by_route = true},
+    {.path = "/metrics", .serve = get_metrics},
+    {.path = "/doctor", .serve = get_doctor},
     {.path = "/config", .serve = get_config},
     {.path = "/ca.pem", .serve = get_ca},
     {.path = "/reload", .serve = post_reload, .post = true},
@@ -108,7 +153,8 @@ static const struct page *find_page(const char *path)
         if (strcmp(pages[i].path, path) == 0)
             return &pages[i];
     }
-    return NULL;
+    static const struct page dashboard = {.serve = get_asset};
+    return find_asset(path) ? &dashboard : NULL;
 }
 
 static bool takes_method(const struct page *page, enum evhttp_cmd_type method)
@@ -140,7 +186,8 @@ static void serve_page(struct admin *admin, struct evhttp_request *request, cons
         reply_line(request, STATUS_BAD_METHOD, page->post ? "use POST" : "use GET");
         return;
     }
-    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
+    const char *query = evhttp_uri_get_query(uri);
     bool one_route = page->by_route && query && *query;
     char route[ENDPOINT_TEXT_SIZE];
     if (one_route && !parse_route_query(query, route)) {
@@ -150,7 +197,8 @@ static void serve_page(struct admin *admin, struct evhttp_request *request, cons
     }
     admin->overview.now = clock_now();
     admin->overview.uptime = admin->overview.now - admin->started;
-    page->serve(&(struct visit){admin, request, one_route ? route : NULL});
+    page->serve(
+        &(struct visit){admin, request, evhttp_uri_get_path(uri), one_route ? route : NULL});
 }
 
 static void on_request(struct evhttp_request *request, void *context)
@@ -178,6 +226,7 @@ struct admin *admin_new(const struct admin_host *host)
         .host = *host,
         .server = server_new(host->upstreams, host->proxy, on_request, admin),
         .overview = {.upstreams = host->upstreams, .proxy = proxy_counters(host->proxy)},
+        .history = history_new(host->upstreams),
         .started = clock_now(),
     };
     return admin;
@@ -186,6 +235,8 @@ struct admin *admin_new(const struct admin_host *host)
 void admin_free(struct admin *admin)
 {
     server_free(admin->server);
+    history_free(admin->history);
+    labels_clear(&admin->labels);
     free(admin);
 }
 
@@ -197,10 +248,10 @@ void admin_listen(struct admin *admin, int fd)
 void admin_note_reload(struct admin *admin, bool applied)
 {
     admin->overview.last_reload_refused = !applied;
+    admin->overview.reloads_applied += applied;
+    admin->overview.reloads_refused += !applied;
     if (applied)
-        admin->overview.reloads_applied++;
-    else
-        admin->overview.reloads_refused++;
+        history_restart(admin->history);
 }
 
 void admin_set_draining(struct admin *admin)

@@ -1,8 +1,22 @@
 sources += files(
   'admin.c',
+  'advice.c',
+  'doctor.c',
   'guard.c',
+  'history.c',
   'json_writer.c',
+  'labels.c',
+  'metrics.c',
   'reply.c',
   'server.c',
   'stats.c',
+  'symptoms.c',
+)
+sources += custom_target(
+  'dashboard',
+  input: ['dashboard/index.html', 'dashboard/style.css', 'dashboard/icon.svg', 'dashboard/app.js',
+          'dashboard/chart.js', 'dashboard/format.js'],
+  output: 'assets.c',
+  command: [find_program('embed.sh'), '@INPUT@'],
+  capture: true,
 )

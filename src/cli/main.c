@@ -16,7 +16,9 @@ static const struct command commands[] = {
 
     {"check", cli_check, "Validate the configuration, or show what a URL would get"},
 
-    /* stats, reload, doctor */
+    {"stats", cli_stats, "Show the running daemon's routes and counters"},
+    {"reload", cli_reload, "Have the daemon read its file again"},
+    {"doctor", cli_doctor, "Say what is going wrong, and which setting to change"},
 
     /* probe */
 

@@ -1,8 +1,11 @@
 cli_sources = files(
+  'admin_client.c',
   'check.c',
+  'doctor.c',
   'main.c',
   'options.c',
+  'reload.c',
+  'stats.c',
+  'stats_table.c',
+  'terminal.c',
 )
-# Once the config loader is in the build, move this into the list above.
-core = [core, declare_dependency(
-  link_with: static_library('admin_client', 'admin_client.c', dependencies: core))]

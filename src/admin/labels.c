@@ -1,0 +1,84 @@
+#include "admin/labels.h"
+
+#include <stdlib.h>
+
+#define WORDS (sizeof(struct counters) / sizeof(uint64_t))
+
+static void counters_subtract(struct counters *from, const struct counters *part)
+{
+    for (size_t i = 0; i < WORDS; i++)
+        ((uint64_t *)from)[i] -= ((const uint64_t *)part)[i];
+}
+
+static struct labelled_route *find(const struct labels *labels, uint64_t id)
+{
+    for (size_t i = 0; i < labels->count; i++) {
+        if (labels->routes[i].id == id)
+            return &labels->routes[i];
+    }
+    return NULL;
+}
+
+/* What a route has counted since it last reported belongs to it, and not to the others. */
+static void claim_growth(struct labels *labels, struct labelled_route *entry)
+{
+    counters_add(&labels->other, &entry->counters);
+    entry->counters = entry->route->counters;
+    counters_subtract(&labels->other, &entry->counters);
+}
+
+static void drop_forgotten(struct labels *labels, const struct upstreams *upstreams)
+{
+    for (size_t i = 0; i < labels->count; i++)
+        labels->routes[i].route = NULL;
+    FOR_EACH_ROUTE (route, upstreams) {
+        struct labelled_route *entry = find(labels, route->id);
+        if (entry)
+            entry->route = route;
+    }
+    for (size_t i = labels->count; i-- > 0;) {
+        if (!labels->routes[i].route) {
+            labels->unnamed -= !labels->routes[i].named;
+            labels->routes[i] = labels->routes[--labels->count];
+        }
+    }
+}
+
+static void offer_label(struct labels *labels, const struct route *route)
+{
+    if (labels->count == MAX_LABELLED_ROUTES)
+        return;
+    bool named = rule_names_host(route->rule, route->destination.endpoint.host);
+    if ((!named && labels->unnamed == MAX_LABELLED_UNNAMED) || find(labels, route->id))
+        return;
+    struct labelled_route *entry = &labels->routes[labels->count++];
+    *entry = (struct labelled_route){.route = route, .id = route->id, .named = named};
+    labels->unnamed += !named;
+    /* It has been among the others, and their counts can't go down. */
+    if (route->id <= labels->newest_id)
+        entry->counters = route->counters;
+}
+
+void labels_update(struct labels *labels, const struct upstreams *upstreams)
+{
+    if (!labels->routes)
+        labels->routes = xcalloc(MAX_LABELLED_ROUTES, sizeof(*labels->routes));
+    counters_subtract(&labels->other, &labels->total);
+    labels->total = (struct counters){0};
+    upstreams_counters(upstreams, &labels->total);
+    counters_add(&labels->other, &labels->total);
+
+    drop_forgotten(labels, upstreams);
+    FOR_EACH_ROUTE (route, upstreams)
+        offer_label(labels, route);
+    for (size_t i = 0; i < labels->count; i++)
+        claim_growth(labels, &labels->routes[i]);
+    labels->unlabelled = HASH_COUNT(upstreams->routes) - labels->count;
+    labels->newest_id = upstreams->last_route_id;
+}
+
+void labels_clear(struct labels *labels)
+{
+    free(labels->routes);
+    *labels = (struct labels){0};
+}
