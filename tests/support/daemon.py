@@ -1,5 +1,6 @@
 """The keepwarm under test."""
 
+import contextlib
 import json
 import os
 import pathlib
@@ -12,6 +13,7 @@ import yaml
 from .client import Client
 from .ports import accepts
 from .waiting import PATIENCE, wait_until
+from .wire import Truncated
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BINARY = pathlib.Path(os.environ.get("KEEPWARM_BINARY", ROOT / "build-test/keepwarm")).resolve()
@@ -116,6 +118,17 @@ class Daemon:
     def post(self, target, body=b"data", **options):
         return self.request("POST", target, body=body, **options)
 
+    def outcome(self, method, target, **options):
+        """The status of one request, or "truncated" if its response visibly ended short."""
+        try:
+            return self.request(method, target, **options).status
+        except Truncated:
+            return "truncated"
+
+    def start_request(self, method, target, **options):
+        """Sends a request on a new connection, and returns the Client that awaits the response."""
+        return self.connect().send_request(method, target, **options)
+
     # As an operator
 
     def admin(self, path, method="GET", headers=None):
@@ -150,6 +163,11 @@ class Daemon:
         """The route's close reasons that are not zero."""
         return {reason: count for reason, count in self.route(route)["closed"].items() if count}
 
+    def wait_closed(self, route, **reasons):
+        """Waits for as many closes as these, as in wait_closed(origin, ttl=1), and checks why."""
+        wait_until(lambda: sum(self.closed(route).values()) >= sum(reasons.values()))
+        assert self.closed(route) == reasons
+
     def wait_for(self, **totals):
         """Waits until the totals have these values, as in wait_for(pending=2)."""
         seen = {}
@@ -179,6 +197,16 @@ class Daemon:
     def cpu_seconds(self):
         fields = pathlib.Path(f"/proc/{self.process.pid}/stat").read_text().split(") ")[1].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    @contextlib.contextmanager
+    def paused(self):
+        """Stops the process meanwhile, so that it meets several events at once."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     # The end
 

@@ -17,6 +17,7 @@ class TwoHosts:
 
     THIS, OTHER = "198.51.100.1", "198.51.100.2"
     THIS_LINK_LOCAL = "169.254.7.1"
+    OTHER_UNROUTED = "203.0.113.2"  # the other host's too, but this one has no route to it
 
     def __init__(self):
         self._home = _current_namespace()
@@ -28,7 +29,8 @@ class TwoHosts:
             f"address add {self.THIS_LINK_LOCAL}/24 dev this",
             "link set this up")
         with self.on_other_host():
-            _ip("link set lo up", f"address add {self.OTHER}/24 dev other", "link set other up")
+            _ip("link set lo up", f"address add {self.OTHER}/24 dev other", "link set other up",
+                f"address add {self.OTHER_UNROUTED}/32 dev other")
 
     @contextlib.contextmanager
     def on_other_host(self):

@@ -110,6 +110,10 @@ class Gate:
 
     def __call__(self, exchange):
         exchange.read_body()
+        self.hold(exchange)
+
+    def hold(self, exchange):
+        """The same step, but it leaves the request's body unread."""
         self.arrivals.append(exchange)
         exchange.wait(self._opened)
 
