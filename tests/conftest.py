@@ -121,13 +121,19 @@ def proxy(keepwarm):
 
 
 @pytest.fixture
-def nginx(cleanup, tmp_path, free_port, ca):
-    """nginx(**options) starts a real nginx origin; see Nginx for the options."""
-    def start(**options):
+def real_server(cleanup, tmp_path, free_port):
+    """real_server(Gunicorn, *options) starts a RealServer, in a folder of its own."""
+    def start(kind, *args, under=tmp_path, **options):
         port = free_port()
-        server = Nginx(tmp_path / f"nginx{port}", port, ca, **options)
+        server = kind(under / f"server{port}", port, *args, **options)
         return cleanup.enter_context(contextlib.closing(server))
     return start
+
+
+@pytest.fixture
+def nginx(real_server, ca):
+    """nginx(**options) starts a real nginx origin; see Nginx for the options."""
+    return lambda **options: real_server(Nginx, ca, **options)
 
 
 @pytest.fixture
