@@ -7,9 +7,7 @@
 #include "base/log.h"
 #include "base/problem.h"
 #include "http/failure.h"
-#include "net/dns_settings.h"
-
-#define MAX_HOST_ADDRESSES 64
+#include "net/dns_client.h"
 
 struct resolver;
 struct host;
@@ -19,7 +17,7 @@ struct host_watch {
     struct host *host;
     struct task *task;
     unsigned answers_seen;
-    bool asked;
+    mono_t asked; /* 0 unless it is waiting */
     LIST_ENTRY(host_watch) link;
 };
 
@@ -27,11 +25,6 @@ enum lookup_result {
     LOOKUP_WAITING,
     LOOKUP_FOUND,
     LOOKUP_FAILED,
-};
-
-struct address_list {
-    union address addresses[MAX_HOST_ADDRESSES]; /* with port 0 */
-    size_t count;
 };
 
 /* The settings are borrowed until the next resolver_configure(). */

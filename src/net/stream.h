@@ -44,7 +44,7 @@ void stream_open(struct stream *, int fd, struct task *owner);
 void stream_close(struct stream *);
 /* Closes with a reset, so that the peer can't take what it has for the whole. */
 void stream_abort(struct stream *);
-/* Leaves `from` closed. */
+/* Leaves `from` closed. The new owner is woken for whatever happens from now on. */
 void stream_move(struct stream *to, struct stream *from, struct task *owner);
 
 void stream_watch(struct stream *);
@@ -57,6 +57,9 @@ void stream_expect_silence(struct stream *);
 /* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */
 ssize_t stream_probe(struct stream *);
 
+/* False if a read is sure to find nothing. Costs no system call. */
+bool stream_may_have_input(const struct stream *);
+
 /* After IO_AGAIN, offer the same bytes again, or those and more. */
 ssize_t stream_write(struct stream *, struct slice);
 /* Writes and consumes. IO_AGAIN if some are left, IO_ERROR, or else positive. */
@@ -68,8 +71,7 @@ bool stream_shutdown(struct stream *);
 /* Acknowledges at once, for a peer whose Nagle algorithm is waiting on that. */
 void stream_acknowledge(struct stream *);
 
-/* Takes `ssl`, in either role. `already_read` are its first bytes, if the socket gave them early.
- */
+/* Takes `ssl`, in either role. `already_read` is what the socket has given of it so far. */
 void stream_start_tls(struct stream *, struct stream_kit *, SSL *ssl, struct slice already_read);
 /* Positive once done. */
 ssize_t stream_handshake(struct stream *);

@@ -1,6 +1,8 @@
 /* The client side of TLS: names, ALPN and session resumption. */
 #pragma once
 
+#include <openssl/ssl.h>
+
 #include "http/failure.h"
 #include "net/tls_context.h"
 

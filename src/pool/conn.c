@@ -55,6 +55,8 @@ static void set_state(struct pool *pool, struct pool_conn *conn, enum conn_state
         TAILQ_REMOVE(&route->conns, conn, route_link);
         TAILQ_INSERT_TAIL(&pool->closing, conn, state_link);
         heap_cancel(&pool->conn_alarms, &conn->alarm);
+        if (pool->yielding == conn)
+            pool->yielding = NULL;
         route->size--;
         pool->size--;
     }
@@ -262,6 +264,7 @@ void pool_conn_add(struct pool *pool, struct pool_conn *conn, const struct pool_
     route->in_state[CONN_DIALING]++;
     route->dedicated_dials += conn->dedicated;
     route->size++;
+    route->peak_size = MAX(route->peak_size, route->size);
     pool->size++;
 }
 
@@ -313,14 +316,25 @@ void conn_take_lease(struct pool *pool, struct pool_conn *conn)
     settle(pool, conn);
 }
 
-void conn_drop_lease(struct pool *pool, struct pool_conn *conn)
+static bool must_make_room(struct pool *pool, struct pool_conn *conn)
 {
     struct pool_route *route = conn->route;
     bool over_limit = route->size > route->limits.max_per_route || pool->size > pool->max_total;
+    if (conn->leases == 0)
+        return over_limit || route_should_yield(pool, route);
+    /* Under steady traffic a shared connection is never free, so one at a time is wound down. */
+    if (pool->yielding || !(over_limit || !TAILQ_EMPTY(&pool->shut_out)))
+        return false;
+    pool->yielding = conn;
+    return true;
+}
+
+void conn_drop_lease(struct pool *pool, struct pool_conn *conn)
+{
     conn->leases--;
-    route->leases--;
+    conn->route->leases--;
     conn->idle_since = pool->now;
-    if (!conn->retiring && conn->leases == 0 && (over_limit || route_should_yield(pool, route)))
+    if (!conn->retiring && must_make_room(pool, conn))
         conn->retiring = CLOSE_EVICTED;
     settle(pool, conn);
 }

@@ -94,6 +94,7 @@ struct pool_route {
     struct conn_list idle;  /* longest idle first */
     struct conn_list shared;
     struct pool_conn *witness;
+    unsigned peak_size; /* the highest `size` so far */
     unsigned size;
     unsigned in_state[CONN_STATES];
     unsigned dedicated_dials;
@@ -127,6 +128,7 @@ struct pool {
     struct route_list changed;
     /* Routes that only max_total holds back: those with no connection, and the others. */
     struct route_list shut_out, held_back;
+    struct pool_conn *yielding; /* a shared one, finishing its leases to make room for those */
     struct heap conn_alarms, route_alarms;
 };
 

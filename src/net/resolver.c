@@ -1,0 +1,251 @@
+#include "net/resolver.h"
+
+#include <stdlib.h>
+#include <uthash.h>
+
+#include "net/address_book.h"
+
+#define SHORTEST_TTL SECOND
+#define LONGEST_TTL HOUR
+#define RETRY_WHILE_DOWN (2 * SECOND)
+/* How long a dial waits for a new answer when it has an expired one to fall back on. */
+#define STALE_PATIENCE (500 * MILLISECOND)
+#define MISSES_BEFORE_GONE 3
+#define SHUN_FOR (30 * SECOND)
+
+struct host {
+    struct resolver *resolver;
+    struct task task;
+    LIST_HEAD(, host_watch) watches;
+    unsigned connections;
+
+    struct address_book book;
+    mono_t expires; /* NEVER for a literal, or a name in dns.hosts */
+    struct dns_query *query;
+    unsigned answers;
+    enum dns_outcome outcome;
+    const char *error;
+
+    UT_hash_handle hh;
+    char name[];
+};
+
+struct resolver {
+    struct loop *loop;
+    struct log *log;
+    const struct dns_settings *settings;
+    struct dns_client *client;
+    struct host *hosts;
+};
+
+static void announce(struct host *host)
+{
+    host->answers++;
+    struct host_watch *watch;
+    LIST_FOREACH (watch, &host->watches, link) {
+        if (watch->task)
+            task_wake(watch->task);
+    }
+}
+
+static void ask(struct host *host)
+{
+    if (!host->query)
+        host->query = dns_query_start(host->resolver->client, host->name, &host->task);
+}
+
+static void take_answer(struct host *host, const struct dns_answer *answer)
+{
+    mono_t now = task_now(&host->task);
+    bool resolver_down = answer->outcome == DNS_TIMED_OUT || answer->outcome == DNS_FAILED;
+    host->outcome = answer->outcome;
+    host->error = answer->error;
+    host->expires = now + RETRY_WHILE_DOWN;
+    if (answer->outcome == DNS_FOUND)
+        host->expires = now + MIN(MAX(answer->ttl, SHORTEST_TTL), LONGEST_TTL);
+    if (!resolver_down)
+        address_book_update(&host->book, answer->found.addresses, answer->found.count,
+                            MISSES_BEFORE_GONE);
+    else if (host->book.current > 0)
+        log_warn(host->resolver->log, "cannot refresh %s: %s; keeping its last addresses",
+                 host->name, answer->error);
+    announce(host);
+}
+
+static void run_host(struct task *task)
+{
+    struct host *host = CONTAINER_OF(task, struct host, task);
+    const struct dns_answer *answer = host->query ? dns_query_answer(host->query) : NULL;
+    if (answer) {
+        bool interrupted = answer->outcome == DNS_INTERRUPTED;
+        if (!interrupted)
+            take_answer(host, answer);
+        dns_query_end(host->query);
+        host->query = NULL;
+        if (interrupted)
+            ask(host);
+    }
+    if (host->connections > 0 && task_due(task, host->expires))
+        ask(host);
+}
+
+static int compare_to_static(const void *name, const void *entry)
+{
+    return strcmp(name, ((const struct static_host *)entry)->name);
+}
+
+/* Settles a name that needs no query. False if it needs one. */
+static bool fix_addresses(struct host *host)
+{
+    const struct dns_settings *settings = host->resolver->settings;
+    const struct static_host *entry =
+        settings->host_count ? bsearch(host->name, settings->hosts, settings->host_count,
+                                       sizeof(*entry), compare_to_static)
+                             : NULL;
+    union address literal;
+    if (entry) {
+        address_book_update(&host->book, entry->addresses, entry->address_count, 1);
+    } else if (address_parse(&literal, host->name, 0)) {
+        address_unmap(&literal);
+        address_book_update(&host->book, &literal, 1, 1);
+    } else {
+        return false;
+    }
+    host->expires = NEVER;
+    dns_query_end(host->query);
+    host->query = NULL;
+    return true;
+}
+
+static struct host *find_or_add_host(struct resolver *resolver, const char *name)
+{
+    struct host *host;
+    size_t len = strlen(name);
+    HASH_FIND(hh, resolver->hosts, name, len, host);
+    if (host)
+        return host;
+    host = xcalloc(1, sizeof(*host) + len + 1);
+    memcpy(host->name, name, len + 1);
+    host->resolver = resolver;
+    task_init(&host->task, resolver->loop, run_host);
+    fix_addresses(host);
+    HASH_ADD_KEYPTR(hh, resolver->hosts, host->name, len, host);
+    return host;
+}
+
+void host_watch_start(struct host_watch *watch, struct resolver *resolver, const char *name,
+                      struct task *task)
+{
+    *watch = (struct host_watch){.host = find_or_add_host(resolver, name), .task = task};
+    LIST_INSERT_HEAD(&watch->host->watches, watch, link);
+}
+
+void host_watch_stop(struct host_watch *watch)
+{
+    struct host *host = watch->host;
+    if (!host)
+        return;
+    LIST_REMOVE(watch, link);
+    watch->host = NULL;
+    if (!LIST_EMPTY(&host->watches))
+        return;
+    HASH_DEL(host->resolver->hosts, host);
+    dns_query_end(host->query);
+    task_cancel(&host->task);
+    address_book_clear(&host->book);
+    free(host);
+}
+
+/* An expired answer serves at once while the name is in use, since a refresh is under way. */
+static bool has_usable_answer(const struct host *host)
+{
+    return host->book.current > 0 && (task_now(&host->task) < host->expires || host->connections);
+}
+
+enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure)
+{
+    struct host *host = watch->host;
+    if (!has_usable_answer(host) && !watch->asked) {
+        watch->asked = task_now(&host->task);
+        watch->answers_seen = host->answers;
+        ask(host);
+    }
+    bool over = has_usable_answer(host) || watch->answers_seen != host->answers ||
+                (host->book.current > 0 && task_due(watch->task, watch->asked + STALE_PATIENCE));
+    if (!over)
+        return LOOKUP_WAITING;
+    watch->asked = 0;
+    if (host->book.current > 0)
+        return LOOKUP_FOUND;
+    failure_set(failure, host->outcome == DNS_TIMED_OUT ? ERROR_DNS_TIMEOUT : ERROR_DNS_ERROR,
+                "cannot resolve %.120s: %s (dns)", host->name, host->error);
+    return LOOKUP_FAILED;
+}
+
+void host_dial_order(struct host *host, struct address_list *order)
+{
+    address_book_dial_order(&host->book, task_now(&host->task), order);
+}
+
+bool host_has_address_where(const struct host *host, bool (*test)(const union address *))
+{
+    for (size_t i = 0; i < host->book.count; i++) {
+        if (host->book.entries[i].misses == 0 && test(&host->book.entries[i].address))
+            return true;
+    }
+    return false;
+}
+
+void host_report_dial(struct host *host, const union address *address, bool connected)
+{
+    struct known_address *known = address_book_find(&host->book, address);
+    if (known)
+        known->shunned_until = connected ? 0 : task_now(&host->task) + SHUN_FOR;
+}
+
+void host_count_connection(struct host *host, int change)
+{
+    host->connections += (unsigned)change;
+    task_wake_at(&host->task, host->query ? NEVER : host->expires);
+}
+
+bool host_has_dropped(const struct host *host, const union address *address)
+{
+    return !address_book_find(&host->book, address);
+}
+
+struct resolver *resolver_new(struct loop *loop, struct log *log,
+                              const struct dns_settings *settings, struct problem *problem)
+{
+    struct dns_client *client = dns_client_new(loop, settings, problem);
+    if (!client)
+        return NULL;
+    struct resolver *resolver = xmalloc(sizeof(*resolver));
+    *resolver = (struct resolver){.loop = loop, .log = log, .settings = settings, .client = client};
+    return resolver;
+}
+
+void resolver_free(struct resolver *resolver)
+{
+    dns_client_free(resolver->client);
+    free(resolver);
+}
+
+void resolver_configure(struct resolver *resolver, const struct dns_settings *settings)
+{
+    bool servers_changed = dns_client_configure(resolver->client, settings);
+    resolver->settings = settings;
+    for (struct host *host = resolver->hosts; host; host = host->hh.next) {
+        bool was_fixed = host->expires == NEVER;
+        if (fix_addresses(host)) {
+            announce(host);
+        } else if (was_fixed) {
+            address_book_clear(&host->book);
+            host->expires = 0;
+            announce(host);
+        } else if (servers_changed) {
+            host->expires = 0;
+            task_wake(&host->task);
+        }
+    }
+}

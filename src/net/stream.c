@@ -1,0 +1,230 @@
+#include "net/stream.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "net/stream_socket.h"
+
+static void on_event(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd;
+    struct stream *stream = context;
+    if (what & (EV_READ | EV_CLOSED)) {
+        stream->readable = true;
+        stream->read_was_short = false;
+    }
+    if (what & EV_WRITE)
+        stream->writable = true;
+    if (what & EV_CLOSED)
+        stream->hung_up = true;
+    task_wake(stream->owner);
+}
+
+void stream_open(struct stream *stream, int fd, struct task *owner)
+{
+    *stream = (struct stream){.fd = fd, .readable = true, .writable = true, .owner = owner};
+}
+
+void stream_watch(struct stream *stream)
+{
+    if (stream->watched)
+        return;
+    event_assign(&stream->event, stream->owner->loop->events, stream->fd,
+                 EV_READ | EV_WRITE | EV_CLOSED | EV_ET | EV_PERSIST, on_event, stream);
+    stream->watched = event_add(&stream->event, NULL) == 0;
+    if (stream->watched)
+        return;
+    /* Nothing would ever wake the owner, so end the connection and let it find that out. */
+    shutdown(stream->fd, SHUT_RDWR);
+    on_event(stream->fd, EV_READ | EV_WRITE, stream);
+}
+
+static void unwatch(struct stream *stream)
+{
+    if (stream->watched)
+        event_del(&stream->event);
+    stream->watched = false;
+}
+
+static void release(struct stream *stream)
+{
+    if (stream->tls)
+        tls_free(stream);
+    unwatch(stream);
+    close(stream->fd);
+    stream->fd = -1;
+}
+
+void stream_close(struct stream *stream)
+{
+    if (stream->fd < 0)
+        return;
+    if (stream->tls)
+        tls_shutdown(stream);
+    release(stream);
+}
+
+void stream_abort(struct stream *stream)
+{
+    if (stream->fd < 0)
+        return;
+    const struct linger reset = {.l_onoff = 1, .l_linger = 0};
+    setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    release(stream);
+}
+
+void stream_move(struct stream *to, struct stream *from, struct task *owner)
+{
+    unwatch(from);
+    *to = *from;
+    *from = (struct stream){.fd = -1};
+    to->owner = owner;
+    if (to->tls)
+        tls_moved(to);
+    stream_watch(to);
+}
+
+/* Reading */
+
+static ssize_t failed_or_blocked(struct stream *stream)
+{
+    if (errno == EAGAIN) {
+        stream_watch(stream);
+        return IO_AGAIN;
+    }
+    stream->error = errno;
+    return IO_ERROR;
+}
+
+ssize_t socket_read_result(struct stream *stream, ssize_t result)
+{
+    if (result == 0)
+        stream->hung_up = true;
+    if (result >= 0)
+        return result;
+    stream->readable = errno != EAGAIN;
+    return failed_or_blocked(stream);
+}
+
+ssize_t socket_read(struct stream *stream, char *into, size_t room, int flags)
+{
+    if (!stream->readable) {
+        stream_watch(stream);
+        return IO_AGAIN;
+    }
+    ssize_t len = recv(stream->fd, into, room, flags);
+    stream->read_was_short = len > 0 && (size_t)len < room;
+    /* A write has already taken the reset's error, which leaves what looks like a clean end. */
+    if (len == 0 && stream->error == ECONNRESET)
+        return IO_ERROR;
+    return socket_read_result(stream, len);
+}
+
+ssize_t stream_read(struct stream *stream, char *into, size_t room)
+{
+    return stream->tls ? tls_read(stream, into, room) : socket_read(stream, into, room, 0);
+}
+
+bool stream_may_have_input(const struct stream *stream)
+{
+    return stream->readable || (stream->tls && tls_has_input(stream));
+}
+
+ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
+{
+    if (!stream_may_have_input(stream)) {
+        stream_watch(stream);
+        return IO_AGAIN;
+    }
+    ssize_t len = stream_read(stream, buf_reserve(buf, room), room);
+    if (len > 0)
+        buf_commit(buf, (size_t)len);
+    else if (buf_len(buf) == 0)
+        buf_clear(buf);
+    return len;
+}
+
+void stream_expect_silence(struct stream *stream)
+{
+    if (stream->read_was_short && !stream->hung_up)
+        stream->readable = false;
+}
+
+ssize_t stream_probe(struct stream *stream)
+{
+    char byte;
+    stream->readable = true;
+    return stream->tls ? tls_peek(stream) : socket_read(stream, &byte, 1, MSG_PEEK);
+}
+
+/* Writing */
+
+ssize_t socket_write_result(struct stream *stream, ssize_t result)
+{
+    if (result > 0) {
+        stream->writes++;
+        return result;
+    }
+    stream->writable = errno != EAGAIN;
+    /* Whatever the peer sent before it failed is still to be read. */
+    stream->readable = stream->readable || stream->writable;
+    return failed_or_blocked(stream);
+}
+
+ssize_t socket_write(struct stream *stream, struct slice bytes)
+{
+    if (!stream->writable)
+        return IO_AGAIN;
+    int flags = MSG_NOSIGNAL | (stream->corked ? MSG_MORE : 0);
+    return socket_write_result(stream, send(stream->fd, bytes.ptr, bytes.len, flags));
+}
+
+ssize_t stream_write(struct stream *stream, struct slice bytes)
+{
+    return stream->tls ? tls_write(stream, bytes) : socket_write(stream, bytes);
+}
+
+ssize_t stream_flush(struct stream *stream, struct buf *buf)
+{
+    while (buf_len(buf) > 0) {
+        ssize_t len = stream_write(stream, buf_slice(buf));
+        if (len < 0)
+            return len;
+        buf_consume(buf, (size_t)len);
+    }
+    return 1;
+}
+
+void stream_cork(struct stream *stream)
+{
+    stream->corked = true;
+}
+
+bool stream_shutdown(struct stream *stream)
+{
+    if (stream->tls && !tls_shutdown(stream))
+        return false;
+    shutdown(stream->fd, SHUT_WR);
+    return true;
+}
+
+void stream_acknowledge(struct stream *stream)
+{
+    setsockopt(stream->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
+}
+
+const char *stream_error(const struct stream *stream)
+{
+    return stream->tls && tls_error(stream) ? tls_error(stream) : strerror(stream->error);
+}
+
+enum error_type stream_error_type(const struct stream *stream)
+{
+    if (stream->tls && tls_error(stream))
+        return tls_error_type(stream);
+    return stream->error == ETIMEDOUT ? ERROR_CONNECTION_READ_TIMEOUT : ERROR_CONNECTION_TERMINATED;
+}

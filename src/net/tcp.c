@@ -1,0 +1,130 @@
+#include "net/tcp.h"
+
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+
+#define KEEP_ALIVE_PROBES 3
+#define LONGEST_KEEP_ALIVE 32767 /* the kernel's limit, in seconds */
+
+static void set_tcp_option(int fd, int option, int value)
+{
+    setsockopt(fd, IPPROTO_TCP, option, &value, sizeof(value));
+}
+
+static int idle_seconds(duration_t idle)
+{
+    return (int)MIN((idle + SECOND - 1) / SECOND, LONGEST_KEEP_ALIVE);
+}
+
+static int probe_interval_seconds(duration_t idle)
+{
+    return MIN(MAX(idle_seconds(idle) / KEEP_ALIVE_PROBES, 1), 10);
+}
+
+void tcp_keep_alive(int fd, duration_t idle)
+{
+    if (idle == NEVER)
+        return;
+    set_tcp_option(fd, TCP_KEEPIDLE, idle_seconds(idle));
+    set_tcp_option(fd, TCP_KEEPINTVL, probe_interval_seconds(idle));
+    set_tcp_option(fd, TCP_KEEPCNT, KEEP_ALIVE_PROBES);
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+}
+
+void tcp_bound_retransmission(int fd, duration_t keep_alive_idle)
+{
+    int seconds =
+        idle_seconds(keep_alive_idle) + KEEP_ALIVE_PROBES * probe_interval_seconds(keep_alive_idle);
+    set_tcp_option(fd, TCP_USER_TIMEOUT, keep_alive_idle == NEVER ? 0 : seconds * 1000);
+}
+
+duration_t tcp_round_trip(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_rtt;
+}
+
+bool peer_is_gone(int fd)
+{
+    /* A hang-up in both directions, or an error, is reported without being asked for. */
+    return poll(&(struct pollfd){.fd = fd}, 1, 0) > 0;
+}
+
+static bool both_ends(int fd, union address *local, union address *peer)
+{
+    *local = *peer = (union address){0};
+    if (getsockname(fd, &local->any, &(socklen_t){sizeof(*local)}) != 0 ||
+        getpeername(fd, &peer->any, &(socklen_t){sizeof(*peer)}) != 0 ||
+        peer->any.sa_family == AF_UNIX)
+        return false;
+    address_unmap(local);
+    address_unmap(peer);
+    return true;
+}
+
+static void copy_ip(uint32_t into[4], const union address *address)
+{
+    if (address->any.sa_family == AF_INET)
+        into[0] = address->v4.sin_addr.s_addr;
+    else
+        memcpy(into, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
+}
+
+bool local_peer_has_closed(int fd)
+{
+    union address local, peer;
+    if (!both_ends(fd, &local, &peer))
+        return false;
+    struct {
+        struct nlmsghdr header;
+        struct inet_diag_req_v2 request;
+    } query = {
+        {.nlmsg_len = sizeof(query),
+         .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+         .nlmsg_flags = NLM_F_REQUEST},
+        {.sdiag_family = (uint8_t)peer.any.sa_family,
+         .sdiag_protocol = IPPROTO_TCP,
+         .id = {.idiag_sport = htons(address_port(&peer)),
+                .idiag_dport = htons(address_port(&local)),
+                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
+    };
+    copy_ip(query.request.id.idiag_src, &peer);
+    copy_ip(query.request.id.idiag_dst, &local);
+
+    int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    if (kernel < 0)
+        return false;
+    struct {
+        struct nlmsghdr header;
+        struct inet_diag_msg socket;
+    } reply;
+    bool found = send(kernel, &query, sizeof(query), 0) > 0 &&
+                 recv(kernel, &reply, sizeof(reply), 0) == sizeof(reply) &&
+                 reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
+    close(kernel);
+    /* A socket that no process holds has no inode. */
+    return found && reply.socket.idiag_inode == 0;
+}
+
+bool peer_is_among(int fd, const union address *listeners, size_t count)
+{
+    union address local, peer;
+    if (!both_ends(fd, &local, &peer))
+        return false;
+    bool on_this_host = address_is_loopback(&peer) || address_same_ip(&peer, &local);
+    for (const union address *listener = listeners; listener < listeners + count; listener++) {
+        bool covers = address_is_wildcard(listener)
+                          ? on_this_host && listener->any.sa_family == peer.any.sa_family
+                          : address_same_ip(listener, &peer);
+        if (covers && address_port(listener) == address_port(&peer))
+            return true;
+    }
+    return false;
+}
