@@ -1,18 +1,16 @@
 /* The life of a snapshot: defaults, the file, the command line, checks, then the files it names. */
 #include <errno.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "config/checks.h"
 #include "config/credentials.h"
 #include "config/origin.h"
 #include "config/reader.h"
 #include "config/rule_index.h"
-
-#define READ_SIZE (16 * KIB)
 
 static struct config *config_new(const char *path)
 {
@@ -40,19 +38,6 @@ void config_unref(struct config *config)
     free(config);
 }
 
-/* Stops just past the size limit, which the parser then reports. */
-static bool read_bytes(const char *path, struct buf *bytes, struct problem *problem)
-{
-    FILE *file = fopen(path, "re");
-    while (file && !feof(file) && !ferror(file) && buf_len(bytes) <= MAX_FILE_SIZE)
-        buf_commit(bytes, fread(buf_reserve(bytes, READ_SIZE), 1, READ_SIZE, file));
-    bool whole = (file && !ferror(file)) ||
-                 fail(problem, "%s: cannot read the file: %s", path, strerror(errno));
-    if (file)
-        (void)fclose(file);
-    return whole;
-}
-
 /* The absolute path of the folder that holds `path`, for the caller to free. */
 static char *folder_of(const char *path)
 {
@@ -78,8 +63,9 @@ static bool read_file(struct config *config, const struct key *only, struct prob
     struct buf yaml = {0};
     char *folder = folder_of(config->path);
     struct reader reader = {config, {config->path, problem}, folder, .is_file = true};
-    bool fine =
-        read_bytes(config->path, &yaml, problem) && read_yaml(&reader, buf_slice(&yaml), only);
+    bool fine = file_read(config->path, MAX_FILE_SIZE, &yaml)
+                    ? read_yaml(&reader, buf_slice(&yaml), only)
+                    : fail(problem, "%s: cannot read the file: %s", config->path, strerror(errno));
     buf_clear(&yaml);
     free(folder);
     return fine;

@@ -1,0 +1,200 @@
+/* keepwarm exec: runs a command through the daemon, and says what came of it. */
+#include <errno.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/admin_client.h"
+#include "cli/options.h"
+#include "cli/steering/steering.h"
+#include "cli/steering/workspace.h"
+
+/* As a shell has them. */
+#define EXIT_NOT_RUNNABLE 126
+#define EXIT_NOT_FOUND 127
+#define EXIT_SIGNALLED 128
+
+struct tally {
+    json_int_t uptime, requests, opened, tunnels, clients;
+};
+
+static json_int_t number_in(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static bool take_tally(struct tally *tally, const struct listen_address *admin,
+                       struct problem *problem)
+{
+    json_t *stats = admin_get_json(admin, "/stats", problem);
+    const json_t *total = json_object_get(stats, "total");
+    *tally = (struct tally){
+        .uptime = number_in(stats, "uptime_seconds"),
+        .requests = number_in(total, "requests"),
+        .opened = number_in(total, "opened"),
+        .tunnels = number_in(total, "tunnels"),
+        .clients = number_in(stats, "clients_accepted"),
+    };
+    bool taken = stats != NULL;
+    json_decref(stats);
+    return taken;
+}
+
+static const char *plural(json_int_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void explain_silence(struct problem *line, json_int_t clients)
+{
+    if (clients > 0)
+        fail(line, "no request was served, though clients connected: they were refused, or "
+                   "rejected the certificate; see the daemon's log");
+    else if (*inherited("no_proxy") || *inherited("NO_PROXY"))
+        fail(line, "no request arrived: no_proxy may cover the host, or the command ignores proxy "
+                   "settings; a rule's own listen port works for any client");
+    else
+        fail(line, "no request arrived: the command made none, or ignores proxy settings; a "
+                   "rule's own listen port works for any client");
+}
+
+static void summarise(struct problem *line, const struct tally *before, const struct tally *after)
+{
+    json_int_t requests = after->requests - before->requests;
+    json_int_t opened = after->opened - before->opened;
+    json_int_t tunnels = after->tunnels - before->tunnels;
+    if (after->uptime < before->uptime || after->clients < before->clients)
+        fail(line, "the daemon restarted meanwhile, so there are no counts");
+    else if (requests == 0 && tunnels == 0)
+        explain_silence(line, after->clients - before->clients);
+    else
+        fail(line, "%lld request%s served, %lld upstream connection%s opened", requests,
+             plural(requests), opened, plural(opened));
+    if (tunnels > 0)
+        fail(line, "%s; %lld tunnel%s not pooled (pooling https:// takes intercept: true)",
+             line->text, tunnels, plural(tunnels));
+}
+
+static void report_traffic(const struct listen_address *admin, const struct tally *before)
+{
+    struct tally after;
+    struct problem line;
+    if (take_tally(&after, admin, &line))
+        summarise(&line, before, &after);
+    (void)fprintf(stderr, "keepwarm: %s\n", line.text);
+}
+
+/* The terminal signals the whole group, the command included; but hangs up on the leader alone. */
+static bool has_reached_command(const siginfo_t *signal)
+{
+    return signal->si_code == SI_KERNEL && !(signal->si_signo == SIGHUP && getsid(0) == getpid());
+}
+
+static int wait_and_relay(pid_t child, const sigset_t *awaited)
+{
+    int status = 0;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        siginfo_t signal;
+        if (sigwaitinfo(awaited, &signal) > 0 && signal.si_signo != SIGCHLD &&
+            !has_reached_command(&signal))
+            kill(child, signal.si_signo);
+    }
+    return status;
+}
+
+/* Returns 0 and the command's wait status, or else an errno. */
+static int run(char **command, int *status)
+{
+    static const int relayed[] = {SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM,
+                                  SIGUSR1, SIGUSR2, SIGWINCH, SIGALRM};
+    sigset_t awaited, original;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGCHLD);
+    for (size_t i = 0; i < COUNT_OF(relayed); i++)
+        sigaddset(&awaited, relayed[i]);
+    /* If it was inherited as ignored, there would be no status to collect. */
+    (void)signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &awaited, &original);
+
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &original);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    pid_t child;
+    int error = posix_spawnp(&child, command[0], NULL, &attributes, command, environ);
+    posix_spawnattr_destroy(&attributes);
+    if (!error)
+        *status = wait_and_relay(child, &awaited);
+    return error;
+}
+
+/* A shell stops its script on Ctrl-C only if the command itself died of it. */
+static int exit_code_for(int status)
+{
+    if (!WIFSIGNALED(status))
+        return WEXITSTATUS(status);
+    if (WTERMSIG(status) == SIGINT) {
+        sigset_t interrupt;
+        sigemptyset(&interrupt);
+        sigaddset(&interrupt, SIGINT);
+        sigprocmask(SIG_UNBLOCK, &interrupt, NULL);
+        (void)raise(SIGINT);
+    }
+    return EXIT_SIGNALLED + WTERMSIG(status);
+}
+
+static bool steer_this_process(const struct listen_address *admin, const char *dir,
+                               struct problem *problem)
+{
+    struct steering steering = {0};
+    char *folder = workspace_open(dir, true, problem);
+    bool ready = folder && steering_prepare(&steering, admin, folder, problem);
+    for (size_t i = 0; ready && i < steering.count; i++)
+        setenv(steering.variables[i].name, steering.variables[i].value, true);
+    steering_clear(&steering);
+    free(folder);
+    return ready;
+}
+
+int cli_exec(int argc, char **argv)
+{
+    const char *config = NULL, *admin = NULL, *dir = NULL;
+    bool quiet = false;
+    const struct cli_option options[] = {
+        OPTION_CONFIG(&config),
+        OPTION_ADMIN(&admin),
+        OPTION_WORKSPACE(&dir),
+        {.name = "quiet", .letter = 'q', .flag = &quiet, .help = "Leave out the closing line"},
+        {0},
+    };
+    const struct usage usage = {
+        .command = "exec",
+        .synopsis = "[OPTION]... -- COMMAND [ARGUMENT]...",
+        .about = "Runs a command with its requests sent through the running daemon, and exits as\n"
+                 "it does. A closing line on standard error counts what the daemon served.",
+        .options = options,
+        .min_operands = 1,
+        .max_operands = INT_MAX,
+        .operands_are_a_command = true,
+    };
+    char **command = options_parse(&usage, argc, argv);
+
+    struct problem problem;
+    struct listen_address address;
+    struct tally before;
+    if (!admin_locate(&address, admin, config, &problem) ||
+        !steer_this_process(&address, dir, &problem) || !take_tally(&before, &address, &problem))
+        return report_failure(&problem);
+    int status;
+    int error = run(command, &status);
+    if (error) {
+        (void)fprintf(stderr, "keepwarm: cannot run %s: %s\n", command[0], strerror(error));
+        return error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
+    }
+    if (!quiet)
+        report_traffic(&address, &before);
+    return exit_code_for(status);
+}

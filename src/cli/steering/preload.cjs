@@ -1,0 +1,108 @@
+// Loaded through NODE_OPTIONS by `keepwarm exec` and `keepwarm env`. It sends the http and https
+// modules and fetch() through the proxy in http_proxy, except for the hosts in no_proxy.
+'use strict';
+
+const http = require('http');
+const https = require('https');
+const net = require('net');
+const tls = require('tls');
+
+const bare = (host) => String(host).toLowerCase().replace(/^\[(.*)\]$/, '$1');
+const authority = ({host, port}) => `${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
+
+const proxyAddress = /^http:\/\/([^/@]+):(\d+)\/?$/.exec(process.env.http_proxy || '');
+const proxy = proxyAddress && {host: bare(proxyAddress[1]), port: Number(proxyAddress[2])};
+const exceptions = (process.env.no_proxy || process.env.NO_PROXY || '')
+    .split(/[\s,]+/).filter(Boolean).map((entry) => bare(entry.replace(/^\*?\./, '')));
+
+// Where a connection should go by way of the proxy, or null if it should go directly.
+function targetOf({host, port, socketPath}) {
+  const target = {host: bare(host || 'localhost'), port: Number(port)};
+  const isExcepted = (entry) => entry === '*' || [target.host, authority(target)].some(
+      (name) => name === entry || name.endsWith(`.${entry}`));
+  const isProxy = authority(target) === authority(proxy);
+  return socketPath || isProxy || exceptions.some(isExcepted) ? null : target;
+}
+
+function openTunnel(target, tlsOptions, done) {
+  const path = authority(target);
+  const request = http.request({
+    method: 'CONNECT', path, headers: {host: path}, createConnection: () => net.connect(proxy),
+  });
+  request.on('error', done);
+  request.on('connect', (response, socket) => {
+    if (response.statusCode !== 200) {
+      socket.destroy();
+      const status = `${response.statusCode} (${response.headers['proxy-status']})`;
+      return done(new Error(`the proxy answered CONNECT ${path} with ${status}`));
+    }
+    try {
+      done(null, tls.connect({...tlsOptions, host: target.host, path: undefined, socket}));
+    } catch (error) {
+      socket.destroy();
+      done(error);
+    }
+  });
+  request.end();
+}
+
+function steerHttp() {
+  const {addRequest, createConnection} = http.Agent.prototype;
+  // Other kinds of agent borrow addRequest, and make their own way.
+  const isSteered = (agent) => agent.protocol === 'http:' && !(agent instanceof https.Agent) &&
+      !agent.proxy && !agent.proxyUri;
+
+  http.Agent.prototype.addRequest = function(request, options, ...rest) {
+    const target = isSteered(this) && targetOf(options);
+    // In absolute form, so that a Host header of the app's own doesn't redirect the request.
+    if (target && request.path.startsWith('/')) {
+      request.path = `http://${authority(target)}${request.path}`;
+    }
+    return addRequest.call(this, request, options, ...rest);
+  };
+  http.Agent.prototype.createConnection = function(options, ...rest) {
+    const steered = typeof options === 'object' && targetOf(options);
+    return createConnection.call(this, steered ? {...options, ...proxy} : options, ...rest);
+  };
+}
+
+function steerHttps() {
+  const {createConnection} = https.Agent.prototype;
+  https.Agent.prototype.createConnection = function(options, done, ...rest) {
+    const target = typeof done === 'function' && !options.socket && targetOf(options);
+    if (!target) return createConnection.call(this, options, done, ...rest);
+    openTunnel(target, options, done);
+  };
+}
+
+function connectForFetch({hostname, protocol, port}, done) {
+  const isSecure = protocol === 'https:';
+  const origin = {host: bare(hostname), port: Number(port) || (isSecure ? 443 : 80)};
+  const target = targetOf(origin);
+  const tlsOptions = {servername: net.isIP(origin.host) ? undefined : origin.host};
+  const whenOpen = (error, socket) => {
+    if (error) return done(error, null);
+    socket.once('error', done).once(isSecure ? 'secureConnect' : 'connect', () => {
+      socket.off('error', done).on('error', () => {}).setNoDelay(true);
+      done(null, socket);
+    });
+  };
+  if (!isSecure) whenOpen(null, net.connect(target ? proxy : origin));
+  else if (!target) whenOpen(null, tls.connect({...tlsOptions, ...origin}));
+  else openTunnel(target, tlsOptions, whenOpen);
+}
+
+function steerFetch() {
+  // Looking at Response makes Node load fetch's dispatcher, whose class it exports nowhere else.
+  const key = Symbol.for('undici.globalDispatcher.1');
+  const Dispatcher = globalThis.Response && globalThis[key] && globalThis[key].constructor;
+  if (Dispatcher && Dispatcher.name === 'Agent') {
+    globalThis[key] = new Dispatcher({connect: connectForFetch});
+  }
+}
+
+if (proxy) {
+  steerHttp();
+  steerHttps();
+  steerFetch();
+}

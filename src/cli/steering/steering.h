@@ -1,0 +1,50 @@
+/* The environment that sends each runtime's requests through the daemon, for `exec` and `env`. */
+#pragma once
+
+#include "base/buf.h"
+#include "config/arena.h"
+#include "net/listener.h"
+
+#define MAX_VARIABLES 24
+
+struct variable {
+    const char *name, *value;
+};
+
+struct steering {
+    struct variable variables[MAX_VARIABLES];
+    size_t count;
+
+    struct endpoint proxy;
+    const char *proxy_url;
+    const char *ca_pem; /* NULL if the daemon has no CA */
+    const char *folder;
+    struct problem *problem;
+    bool failed;
+    struct arena arena;
+};
+
+/*
+ * Asks the daemon, saves the files that the variables name under `folder` (see workspace.h), and
+ * fills in a zeroed steering. It builds on the current environment, and doing it twice is harmless.
+ */
+bool steering_prepare(struct steering *, const struct listen_address *admin, const char *folder,
+                      struct problem *);
+void steering_clear(struct steering *);
+
+/* The rest is for the files of this folder. */
+
+void steer(struct steering *, const char *name, const char *value);
+
+/* Saves a file, and returns its path. A failure sets `failed`, which is looked at in the end. */
+const char *steering_save(struct steering *, const char *name, struct slice content, mode_t);
+
+/* The variable's value, or "". */
+const char *inherited(const char *name);
+
+/* The PEM bundle of the system's roots and the CA; in trust.c, as is steer_trust(). */
+void trust_bundle(const struct steering *, struct buf *);
+const char *trust_bundle_file(struct steering *);
+
+void steer_trust(struct steering *);
+void steer_java(struct steering *);

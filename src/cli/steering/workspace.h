@@ -1,0 +1,16 @@
+/* Where the files go that steered programs read: trust bundles, and scripts that they load. */
+#pragma once
+
+#include "base/problem.h"
+
+/*
+ * Makes the folder, and returns its absolute path for the caller to free; or NULL. It is `chosen`
+ * if that is not NULL, else the user's cache, else with `may_be_temporary` a folder under /tmp.
+ */
+char *workspace_open(const char *chosen, bool may_be_temporary, struct problem *);
+
+#define OPTION_WORKSPACE(path)                                                  \
+    {                                                                           \
+        .name = "dir", .argument = "DIR", .value = (path),                      \
+        .help = "Where to keep the files that the settings name (default: a cache)", \
+    }
