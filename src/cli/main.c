@@ -22,7 +22,9 @@ static const struct command commands[] = {
 
     /* probe */
 
-    /* exec, env, ca */
+    {"exec", cli_exec, "Run a command through the proxy"},
+    {"env", cli_env, "Print the same settings for a shell or a systemd unit"},
+    {"ca", cli_ca, "Make the local CA for intercept (ca init)"},
 
     {0},
 };

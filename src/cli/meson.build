@@ -1,7 +1,10 @@
 cli_sources = files(
   'admin_client.c',
+  'ca.c',
   'check.c',
   'doctor.c',
+  'env.c',
+  'exec.c',
   'main.c',
   'options.c',
   'reload.c',
@@ -9,3 +12,4 @@ cli_sources = files(
   'stats_table.c',
   'terminal.c',
 )
+subdir('steering')

@@ -1,5 +1,7 @@
 cmocka = dependency('cmocka')
 foreach name : [
+  'ca',
+  'config',
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core, cmocka]))
 endforeach

@@ -25,7 +25,8 @@ void steer(struct steering *steering, const char *name, const char *value)
     steering->variables[steering->count++] = (struct variable){name, value};
 }
 
-/* Each file has a folder named for its content, so no run changes what an earlier one handed out. */
+/* Each file has a folder named for its content, so no run changes what an earlier one handed out.
+ */
 const char *steering_save(struct steering *steering, const char *name, struct slice content,
                           mode_t mode)
 {
@@ -47,23 +48,22 @@ static void steer_node(struct steering *steering)
     const char *path = steering_save(steering, "keepwarm.cjs", script, 0644);
     const char *own = inherited("NODE_OPTIONS");
     steer(steering, "NODE_OPTIONS",
-          strstr(own, path) ? own
-                            : arena_printf(&steering->arena, "--require \"%s\"%s%s", path,
-                                           *own ? " " : "", own));
+          strstr(own, path)
+              ? own
+              : arena_printf(&steering->arena, "--require \"%s\"%s%s", path, *own ? " " : "", own));
 }
 
 /* The prepended file stands in for the user's own, which the ini file saves and it then runs. */
 static const char *save_php_ini(struct steering *steering)
 {
     char proxy[ENDPOINT_TEXT_SIZE];
-    const char *script =
-        arena_printf(&steering->arena,
-                     "<?php\n"
-                     "stream_context_set_default(['http' => ['proxy' => '%s']]);\n"
-                     "if (get_cfg_var('keepwarm.own_prepend_file')) {\n"
-                     "    require_once get_cfg_var('keepwarm.own_prepend_file');\n"
-                     "}\n",
-                     endpoint_format(&steering->proxy, "tcp://", proxy));
+    const char *script = arena_printf(&steering->arena,
+                                      "<?php\n"
+                                      "stream_context_set_default(['http' => ['proxy' => '%s']]);\n"
+                                      "if (get_cfg_var('keepwarm.own_prepend_file')) {\n"
+                                      "    require_once get_cfg_var('keepwarm.own_prepend_file');\n"
+                                      "}\n",
+                                      endpoint_format(&steering->proxy, "tcp://", proxy));
     struct buf ini = {0};
     buf_printf(&ini, "keepwarm.own_prepend_file = \"${auto_prepend_file}\"\n");
     buf_printf(&ini, "auto_prepend_file = \"%s\"\n",

@@ -11,8 +11,8 @@
 /* Each of these replaces the system's roots. */
 static const char *const bundle_variables[] = {
     "SSL_CERT_FILE", /* OpenSSL, and so Python, Ruby and PHP; also Go */
-    "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "PERL_LWP_SSL_CA_FILE",
-    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",       "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO",
+    "PERL_LWP_SSL_CA_FILE", "AWS_CA_BUNDLE",
 };
 
 static bool read_text(const char *path, struct buf *text)

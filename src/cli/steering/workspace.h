@@ -9,8 +9,8 @@
  */
 char *workspace_open(const char *chosen, bool may_be_temporary, struct problem *);
 
-#define OPTION_WORKSPACE(path)                                                  \
-    {                                                                           \
-        .name = "dir", .argument = "DIR", .value = (path),                      \
+#define OPTION_WORKSPACE(path)                                                       \
+    {                                                                                \
+        .name = "dir", .argument = "DIR", .value = (path),                           \
         .help = "Where to keep the files that the settings name (default: a cache)", \
     }
