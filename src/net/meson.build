@@ -1,13 +1,10 @@
 sources += files(
   'address.c',
-<<<<<<< Updated upstream
+  'address_book.c',
   'ca.c',
   'ca_certificate.c',
-=======
-  'address_book.c',
   'dialer.c',
   'dns_client.c',
->>>>>>> Stashed changes
   'listener.c',
   'pipe.c',
   'resolver.c',
