@@ -1,2 +1,2 @@
-sources += files('buf.c', 'heap.c', 'histogram.c', 'log.c', 'log_sink.c', 'loop.c', 'memory.c',
+sources += files('buf.c', 'file.c', 'heap.c', 'histogram.c', 'log.c', 'log_sink.c', 'loop.c', 'memory.c',
                  'problem.c')

@@ -3,7 +3,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include <cmocka.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
@@ -13,6 +12,9 @@
 #include "base/memory.h"
 #include "net/ca.h"
 #include "net/ca_certificate.h"
+
+/* Last, because it makes a macro of fail(). */
+#include <cmocka.h>
 
 static time_t clock_offset;
 

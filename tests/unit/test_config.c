@@ -3,13 +3,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include <cmocka.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "config/config.h"
 #include "config/quantity.h"
+
+/* Last, because it makes a macro of fail(). */
+#include <cmocka.h>
 
 static struct config *parse(const char *yaml)
 {
