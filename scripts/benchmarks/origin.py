@@ -35,7 +35,7 @@ SERVER = """
         listen 127.0.0.1:{h2_port} http2 backlog=4096;
         ssl_certificate {cert_file};
         ssl_certificate_key {key_file};
-        ssl_protocols TLSv1.3;
+        ssl_protocols TLSv1.2 TLSv1.3;
         root .;
         location = /small {{ return 200 {small_body}; }}
         location = /status {{ stub_status; }}

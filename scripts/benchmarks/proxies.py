@@ -123,6 +123,7 @@ pid_filename none
 pinger_enable off
 visible_hostname localhost
 dns_nameservers 127.0.0.1
+udp_incoming_address 127.0.0.1
 max_filedescriptors {descriptors}
 read_ahead_gap 256 KB
 """
@@ -130,9 +131,11 @@ read_ahead_gap 256 KB
 
 def squid(lab: Lab, setup: Setup) -> Process:
     port = lab.free_port()
-    tls = f"tls tls-cafile={lab.ca.file} ssldomain=localhost" if setup.protocol == "tls" else ""
+    # Debian's Squid, on GnuTLS, fails every request to this origin over TLS 1.3.
+    tls = f"tls tls-cafile={lab.ca.file} ssldomain=localhost tls-options=NORMAL:-VERS-TLS1.3"
     file = lab.write(f"squid{port}.conf", SQUID.format(
-        port=port, origin_port=setup.port, tls=tls, descriptors=setup.clients * 3 // 2 + 1024))
+        port=port, origin_port=setup.port, tls=tls if setup.protocol == "tls" else "",
+        descriptors=setup.clients * 3 // 2 + 1024))
     return lab.serve([program("squid"), "-N", "-d1", "-f", file], port, lab.proxy_core)
 
 
