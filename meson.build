@@ -40,3 +40,6 @@ executable('keepwarm', cli_sources, dependencies: core, install: true)
 if get_option('tests')
   subdir('tests/unit')
 endif
+if get_option('tests') or get_option('fuzz')
+  subdir('tests/fuzz')
+endif

@@ -1,0 +1,88 @@
+/* Chunked bodies: the same however they are split, and after being framed again. */
+#include "fuzz.h"
+#include "http/body.h"
+
+struct decoded {
+    struct buf data, trailers;
+    size_t consumed;
+    const char *fault;
+    bool done;
+};
+
+static void read_pieces(struct body *body, struct slice bytes, struct decoded *out)
+{
+    struct body_piece piece;
+    while (!(out->fault = body_read(body, bytes, &piece)) && piece.consumed > 0) {
+        REQUIRE(piece.consumed <= bytes.len);
+        REQUIRE(slice_is_within(piece.data, slice_first(bytes, piece.consumed)));
+        REQUIRE(slice_is_within(piece.trailers, slice_first(bytes, piece.consumed)));
+        buf_append(&out->data, piece.data);
+        buf_append(&out->trailers, piece.trailers);
+        out->consumed += piece.consumed;
+        bytes = slice_from(bytes, piece.consumed);
+    }
+    out->done = body_is_done(body);
+    /* What a reader has to hold on to is bounded. */
+    REQUIRE(out->fault || out->done || bytes.len < MAX(MAX_CHUNK_LINE, MAX_TRAILERS));
+}
+
+static struct decoded decode(struct slice input, size_t largest_step)
+{
+    struct body body;
+    body_start(&body, &(struct head){.framing = FRAMING_CHUNKED});
+    struct decoded out = {0};
+    struct feed feed = feed_start(input, largest_step);
+    for (struct slice bytes; !out.fault && !out.done && feed_next(&feed, out.consumed, &bytes);)
+        read_pieces(&body, bytes, &out);
+    feed_end(&feed);
+    return out;
+}
+
+static void decoded_clear(struct decoded *decoded)
+{
+    buf_clear(&decoded->data);
+    buf_clear(&decoded->trailers);
+}
+
+static void check_same_trailers(struct slice sent, struct slice seen)
+{
+    REQUIRE(has_only_crlf(seen));
+    struct field seen_field;
+    for (struct field field; trailer_next(&sent, &field);) {
+        REQUIRE(field.id != FIELD_CONTENT_LENGTH && field.id != FIELD_TRANSFER_ENCODING);
+        REQUIRE(trailer_next(&seen, &seen_field));
+        REQUIRE(slice_equal(field.name, seen_field.name));
+        REQUIRE(slice_equal(field.value, seen_field.value));
+    }
+    REQUIRE(seen.len == 0);
+}
+
+static void check_framed_again(const struct decoded *first)
+{
+    struct buf written = {0};
+    body_write(&written, FRAMING_CHUNKED, buf_slice(&first->data));
+    body_write_end(&written, FRAMING_CHUNKED, buf_slice(&first->trailers));
+    struct decoded again = decode(buf_slice(&written), 0);
+    /* The space that we write after each colon can take trailers past the limit. */
+    if (again.fault != trailers_too_large) {
+        REQUIRE(again.done && again.consumed == buf_len(&written));
+        REQUIRE(slice_equal(buf_slice(&again.data), buf_slice(&first->data)));
+        check_same_trailers(buf_slice(&first->trailers), buf_slice(&again.trailers));
+    }
+    decoded_clear(&again);
+    buf_clear(&written);
+}
+
+void check_input(struct slice input)
+{
+    struct decoded whole = decode(input, 0);
+    struct decoded split = decode(input, small_step(input));
+    REQUIRE(whole.fault == split.fault && whole.done == split.done);
+    REQUIRE(whole.consumed == split.consumed);
+    REQUIRE(slice_equal(buf_slice(&whole.data), buf_slice(&split.data)));
+    REQUIRE(slice_equal(buf_slice(&whole.trailers), buf_slice(&split.trailers)));
+    if (whole.done)
+        check_framed_again(&whole);
+    decoded_clear(&whole);
+    decoded_clear(&split);
+}
