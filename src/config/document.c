@@ -43,6 +43,11 @@ static bool refuse_syntax(const struct builder *builder)
                        "%s; save the file as plain text in UTF-8", complaint);
 
     struct position at = position_of(parser->problem_mark);
+    struct position stray = find_no_break_space(builder->yaml, at.line);
+    if (stray.line)
+        return fail_at(builder->report, stray,
+                       "a no-break space, as pasted text often has; YAML needs a plain one");
+
     struct position since = position_of(parser->context_mark);
     const char *hint = syntax_hint(builder->yaml, at.line);
     if (!*hint && (strstr(complaint, "expected key") || strstr(complaint, "expected '-'") ||

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/slice.h"
 #include "config/keys.h"
-#include "config/report.h"
+#include "config/syntax_hint.h"
 
 #define MAX_KEY_LEN 63
 
@@ -104,7 +104,7 @@ void key_explain_unknown(const struct key *keys, const char *written, struct pro
     struct problem advice;
     const char *dot = strrchr(written, '.');
     const char *nearest = nearest_key(keys, written)->name;
-    if (strstr(written, "\xc2\xa0"))
+    if (strstr(written, NO_BREAK_SPACE))
         fail(&advice, "it holds a no-break space, as pasted text often does");
     else if (!place_key(keys, dot ? dot + 1 : written, &advice))
         fail(&advice, distance(written, nearest) <= 3 ? "did you mean %s?" : "the nearest is %s",

@@ -245,7 +245,13 @@ const struct value_type group_type = {.parse = parse_group, .print = print_group
 json_t *text_to_json(const char *text)
 {
     json_t *json = text ? json_string(text) : json_null();
-    return json ? json : json_string(quote(text).text);
+    if (json)
+        return json;
+    struct buf escaped = {0};
+    log_append_escaped(&escaped, slice_of(text));
+    json = json_stringn(buf_slice(&escaped).ptr, buf_len(&escaped));
+    buf_clear(&escaped);
+    return json;
 }
 
 json_t *print_text(const struct value_type *type, const void *value)

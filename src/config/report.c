@@ -27,8 +27,9 @@ struct quoted quote(const char *text)
     log_append_escaped(&escaped, slice_first(shown, MAX_QUOTED));
 
     struct quoted quoted;
-    (void)snprintf(quoted.text, sizeof(quoted.text), "\"%s%.*s%s\"", after_secret ? "***" : "",
-                   SLICE_ARGS(buf_slice(&escaped)), shown.len > MAX_QUOTED ? "..." : "");
+    (void)snprintf(quoted.text, sizeof(quoted.text), "\"%s%.*s%s\"%s", after_secret ? "***" : "",
+                   SLICE_ARGS(buf_slice(&escaped)), shown.len > MAX_QUOTED ? "..." : "",
+                   buf_len(&escaped) > MIN(shown.len, MAX_QUOTED) ? " (not plain ASCII)" : "");
     buf_clear(&escaped);
     return quoted;
 }

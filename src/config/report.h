@@ -18,7 +18,7 @@ bool fail_at(const struct report *, struct position, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 struct quoted {
-    char text[264];
+    char text[288];
 };
 
 /* The author's text in quotes, fit for a log: cut short, escaped, and without USER:PASSWORD. */

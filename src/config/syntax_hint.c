@@ -6,7 +6,7 @@ static const struct {
     const char *sign;
     const char *advice;
 } unquoted_signs[] = {
-    {"\xc2\xa0", "; the line holds a no-break space, as pasted text often does"},
+    {"```", "; remove the Markdown fence around the YAML"},
     {"\xe2\x80\x9c", "; the line holds curly quotes, where YAML wants straight ones"},
     {"::", "; put an IPv6 address in quotes, as in \"[::1]:3180\""},
     {"]:", "; put an IPv6 address in quotes, as in \"[::1]:3180\""},
@@ -23,7 +23,7 @@ static struct slice line_of(struct slice yaml, unsigned number)
     return line;
 }
 
-static bool has_unquoted(struct slice line, struct slice sign)
+static const char *find_unquoted(struct slice line, struct slice sign)
 {
     char open_quote = 0;
     for (; line.len > 0 && (open_quote || line.ptr[0] != '#'); line = slice_from(line, 1)) {
@@ -32,9 +32,9 @@ static bool has_unquoted(struct slice line, struct slice sign)
         else if (!open_quote && (line.ptr[0] == '"' || line.ptr[0] == '\''))
             open_quote = line.ptr[0];
         else if (!open_quote && slice_starts_nocase(line, sign))
-            return true;
+            return line.ptr;
     }
-    return false;
+    return NULL;
 }
 
 static bool is_indented_by_tab(struct slice line)
@@ -51,10 +51,21 @@ const char *syntax_hint(struct slice yaml, unsigned line)
     if (is_indented_by_tab(text))
         return "; YAML is indented with spaces, and this line has a tab";
     for (size_t i = 0; i < COUNT_OF(unquoted_signs); i++) {
-        if (has_unquoted(text, slice_of(unquoted_signs[i].sign)))
+        if (find_unquoted(text, slice_of(unquoted_signs[i].sign)))
             return unquoted_signs[i].advice;
     }
     return "";
+}
+
+struct position find_no_break_space(struct slice yaml, unsigned last_line)
+{
+    struct slice rest = yaml;
+    for (unsigned number = 1; number <= last_line; number++) {
+        const char *found = find_unquoted(slice_split(&rest, '\n'), SLICE(NO_BREAK_SPACE));
+        if (found)
+            return position_of_byte(yaml, (size_t)(found - yaml.ptr));
+    }
+    return (struct position){0};
 }
 
 struct position position_of_byte(struct slice yaml, size_t offset)

@@ -1,0 +1,23 @@
+"""The local CA that `keepwarm ca init` makes."""
+
+import ssl
+
+import yaml
+
+from .daemon import run_cli
+
+
+class LocalCa:
+    """`section` is the `ca` key of a config, as the command prints it."""
+
+    def __init__(self, folder, *hosts):
+        made = run_cli("ca", "init", "--dir", folder, *hosts)
+        assert made.returncode == 0, made.stderr
+        self.section = yaml.safe_load(made.stdout)["ca"]
+        self.file = self.section["cert_file"]
+
+    def client_context(self):
+        """A strict client that trusts this CA alone."""
+        context = ssl.create_default_context(cafile=self.file)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context

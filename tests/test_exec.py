@@ -1,0 +1,261 @@
+"""`keepwarm exec` and `keepwarm env`, with real clients whose URLs say https://.
+
+Only keepwarm can reach api.example.test, and it intercepts that host.
+"""
+
+import os
+import pty
+import shlex
+import signal
+import subprocess
+
+import pytest
+
+from support import BINARY, PATIENCE, respond, run_cli
+from support.daemon import environment
+from support.interception import LocalCa
+
+HOST = "api.example.test"
+URL = f"https://{HOST}/"
+
+SOURCES = {
+    "streams.php": "<?php readfile($argv[1]);",
+    "curl.php": "<?php curl_exec(curl_init($argv[1]));",
+    "Get.java": """
+        import java.net.*;
+        import java.net.http.*;
+        class Get {
+            public static void main(String[] args) throws Exception {
+                var uri = URI.create(args[args.length - 1]);
+                System.out.print(args.length == 1
+                    ? new String(uri.toURL().openStream().readAllBytes())
+                    : HttpClient.newHttpClient().send(HttpRequest.newBuilder(uri).build(),
+                                                      HttpResponse.BodyHandlers.ofString()).body());
+                System.exit(0);
+            }
+        }""",
+}
+JAVA = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData Get"
+REFS = "a" * 40 + "\trefs/heads/main\n"
+
+# Each prints the body at the URL that follows it.
+CLIENTS = {
+    "curl": "curl -sSf",
+    "wget": "wget -nv -O- --tries=1",
+    "python": "/usr/bin/python3 -S -c 'import sys, urllib.request as r; "
+              "print(r.urlopen(sys.argv[1]).read().decode(), end=\"\")'",
+    "php": "php streams.php",
+    "ruby": "ruby --disable-gems -rnet/http -e 'print Net::HTTP.get(URI(ARGV[0]))'",
+    "node": "node -e 'require(process.argv[1].split(\":\")[0])"
+            ".get(process.argv[1], (response) => response.pipe(process.stdout))'",
+    "java": JAVA,
+}
+OTHER_LIBRARIES = {
+    "requests": "/usr/bin/python3 -c 'import sys, requests; "
+                "print(requests.get(sys.argv[1]).text, end=\"\")'",
+    "php-curl": "php curl.php",
+    "lwp": "/usr/bin/perl -MLWP::UserAgent -e 'print LWP::UserAgent->new->get(shift)->content'",
+    "fetch": "node -e 'fetch(process.argv[1]).then(async (r) => "
+             "process.stdout.write(await r.text()))'",
+    "java.net.http": f"{JAVA} HttpClient",
+}
+
+
+@pytest.fixture(scope="module")
+def local_ca(tmp_path_factory):
+    return LocalCa(tmp_path_factory.mktemp("local_ca"), HOST)
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
+    for name, text in SOURCES.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture
+def proxy(keepwarm, tls_origin, ca, local_ca):
+    to_origin = {"connect_to": tls_origin.authority, "scheme": "https", "tls": {"ca_file": ca.file}}
+    return keepwarm({"ca": local_ca.section, "upstreams": [
+        {"match": HOST, "intercept": True, **to_origin}, {"match": "*", **to_origin}]})
+
+
+@pytest.fixture
+def variables(tmp_path, ca):
+    """A user with no settings of their own, on a system whose only root is the origins' CA."""
+    cleared = ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE",
+               "NODE_EXTRA_CA_CERTS", "NODE_OPTIONS", "JAVA_TOOL_OPTIONS")
+    return {**dict.fromkeys(cleared, ""), "HOME": str(tmp_path), "SSL_CERT_FILE": ca.file,
+            "XDG_CACHE_HOME": str(tmp_path / "my cache"), "GIT_CONFIG_NOSYSTEM": "1",
+            "RES_OPTIONS": "attempts:0"}  # the C library then sends no DNS query
+
+
+@pytest.fixture
+def shell(proxy, variables, programs):
+    """shell(script, NAME=value) runs a script under `keepwarm exec`."""
+    def run(script, **own):
+        if JAVA in script and not (programs / "Get.class").exists():
+            subprocess.run(["javac", "-J-XX:TieredStopAtLevel=1", programs / "Get.java"],
+                           check=True)
+        return proxy.cli("exec", "--", "sh", "-ec", script, env={**variables, **own}, cwd=programs,
+                         timeout=5 * PATIENCE)
+    return run
+
+
+def closing_line(result):
+    return result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_twenty_fresh_processes_share_one_connection(shell, tls_origin, client):
+    result = shell(f"for n in $(seq 20); do {CLIENTS[client]} {URL}; done")
+    assert result.stdout == "ok" * 20, result.stderr
+    assert tls_origin.opened == 1
+    assert closing_line(result) == "keepwarm: 20 requests served, 1 upstream connection opened"
+
+
+def test_twenty_gits_share_one_connection(shell, tls_origin):
+    tls_origin.default = respond(body=REFS.encode())
+    result = shell(f"for n in $(seq 20); do git ls-remote --heads {URL}shop.git; done")
+    assert result.stdout == REFS * 20, result.stderr
+    assert tls_origin.opened == 1
+
+
+@pytest.mark.parametrize("client", {**CLIENTS, **OTHER_LIBRARIES})
+def test_plain_intercepted_and_tunnelled_urls_all_work(shell, tls_origin, ca, client):
+    command = {**CLIENTS, **OTHER_LIBRARIES}[client]
+    result = shell(f"for url in http://{HOST}/ {URL} https://other.example.test/; "
+                   f"do {command} $url; done", NODE_EXTRA_CA_CERTS=ca.file)
+    assert result.stdout == "ok" * 3, result.stderr
+    assert tls_origin.opened == 2
+    assert "2 requests served" in closing_line(result)
+    assert "1 tunnel not pooled" in closing_line(result)
+
+
+@pytest.mark.parametrize("command", [CLIENTS["curl"], CLIENTS["node"], OTHER_LIBRARIES["fetch"],
+                                     JAVA], ids=["curl", "node", "fetch", "java"])
+def test_no_proxy_is_kept(shell, origin, command):
+    result = shell(f"{command} {origin.url}", no_proxy=".example.org, 10.0.0.0/8,127.0.0.1")
+    assert (result.stdout, len(origin.requests)) == ("ok", 1), result.stderr
+    assert "no request arrived" in closing_line(result) and "no_proxy" in closing_line(result)
+
+
+def test_java_does_not_pass_localhost_by(shell, origin):
+    assert "1 request served" in closing_line(shell(f"{JAVA} {origin.url}"))
+
+
+def test_node_apps_own_host_header_does_not_redirect_the_request(shell, proxy):
+    shell(f"node -e 'http.get(\"http://{HOST}/\", {{headers: {{host: \"b.example.test\"}}}},"
+          " (response) => response.resume())'")
+    assert [row["route"] for row in proxy.stats()["routes"]] == [f"https://{HOST}:443"]
+
+
+def test_users_own_options_and_roots_are_kept(shell, tmp_path):
+    (tmp_path / "own.ini").write_text(f"auto_prepend_file = {tmp_path}/own.php\n")
+    (tmp_path / "own.php").write_text("<?php echo 'own ';")
+    (tmp_path / "own.pem").write_text("# own roots")
+    result = shell(f'php streams.php {URL}; echo; echo "$JAVA_TOOL_OPTIONS"; echo "$NODE_OPTIONS";'
+                   'cat "$GIT_SSL_CAINFO"', PHP_INI_SCAN_DIR=f":{tmp_path}",
+                   JAVA_TOOL_OPTIONS="-Xmx64m", NODE_OPTIONS="--no-warnings",
+                   GIT_SSL_CAINFO=f"{tmp_path}/own.pem")
+    php, java, node, *roots = result.stdout.splitlines()
+    assert php == "own ok" and java.endswith(" -Xmx64m") and node.endswith(" --no-warnings")
+    assert roots[:2] == ["# own roots", "-----BEGIN CERTIFICATE-----"]
+
+
+def test_exit_code_and_streams_are_the_commands(proxy, variables):
+    result = proxy.cli("exec", "-q", "sh", "-c", "cat; echo oops >&2; exit 7", input="in",
+                       env=variables)
+    assert (result.returncode, result.stdout, result.stderr) == (7, "in", "oops\n")
+
+
+@pytest.mark.parametrize("command, code", [
+    (["no-such-command"], 127), (["/"], 126), (["sh", "-c", "kill -9 $$"], 137),
+    (["sh", "-c", "kill -INT $$"], -signal.SIGINT)])
+def test_failures_exit_as_in_a_shell(proxy, variables, command, code):
+    result = proxy.cli("exec", "--", *command, env=variables,
+                       preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    assert result.returncode == code
+
+
+COUNT_SIGNALS = """
+import signal
+awaited = {signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+print("ready", flush=True)
+while (number := signal.sigwait(awaited)) != signal.SIGTERM:
+    print(number.name, flush=True)
+exit(3)
+"""
+
+
+def test_signals_reach_the_command_once(proxy, variables, cleanup):
+    keyboard, terminal = pty.openpty()
+    cleanup.callback(os.close, keyboard)
+    cleanup.callback(os.close, terminal)
+    process = cleanup.enter_context(subprocess.Popen(
+        ["setsid", "--ctty", BINARY, "exec", "--admin", proxy.admin_address, "/usr/bin/python3",
+         "-c", COUNT_SIGNALS], env=environment(variables), stdin=terminal, stdout=subprocess.PIPE))
+    cleanup.callback(process.terminate)
+    assert process.stdout.readline() == b"ready\n"
+    os.write(keyboard, b"\x03")
+    assert process.stdout.readline() == b"SIGINT\n"
+    for number in (signal.SIGHUP, signal.SIGUSR1):
+        process.send_signal(number)
+        assert process.stdout.readline().decode() == number.name + "\n"
+    process.terminate()
+    assert (process.stdout.read(), process.wait(PATIENCE)) == (b"", 3)
+
+
+def test_closing_line_tells_silence_from_a_rejected_certificate(shell, ca):
+    assert "ignores proxy settings" in closing_line(shell("true"))
+    assert "rejected the certificate" in closing_line(shell(f"curl --cacert {ca.file} {URL}"))
+
+
+def test_command_is_not_run_without_the_daemon(variables, free_port):
+    result = run_cli("exec", "--admin", free_port(), "echo", "ran", env=variables)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "cannot reach the daemon" in result.stderr
+
+
+def test_without_a_ca_trust_is_left_alone(keepwarm, variables):
+    printed = keepwarm().cli("env", env=variables).stdout
+    assert "http_proxy" in printed and "SSL_CERT_FILE" not in printed and "trust" not in printed
+
+
+def test_daemon_on_a_unix_socket_alone_cannot_be_named(keepwarm, variables):
+    result = keepwarm({"listen": "unix:s"}).cli("env", env=variables)
+    assert (result.returncode, result.stdout) == (1, "") and "no TCP address" in result.stderr
+
+
+def test_env_steers_a_shell_and_doing_it_twice_changes_nothing(proxy, variables):
+    hostile = """-Da="$(echo b)" -Dc='`d` \\'"""
+    steer = f'eval "$({BINARY} env --admin {proxy.admin_address})"'
+    output = subprocess.check_output(
+        ["sh", "-ec", f'{steer}; once=$(env); {steer}; [ "$once" = "$(env)" ]; curl -sSf {URL}; '
+                      'printenv JAVA_TOOL_OPTIONS'],
+        env=environment({**variables, "JAVA_TOOL_OPTIONS": hostile}), text=True)
+    assert output.startswith("ok-D") and output.endswith(f" {hostile}\n")
+
+
+def test_env_for_systemd_names_files_that_any_user_can_read(proxy, variables, tmp_path):
+    folder = tmp_path / "shared"
+    printed = proxy.cli("env", "--format", "systemd", "--dir", folder, env=variables, umask=0o077)
+    settings = dict(line.split("=", 1) for line in shlex.split(printed.stdout))
+    assert settings["https_proxy"] == proxy.url
+    assert settings["SSL_CERT_FILE"].startswith(f"{folder}/")
+    assert {path.stat().st_mode & 0o777 for path in folder.rglob("*")} == {0o755, 0o644}
+
+
+def test_folder_that_others_can_write_to_is_refused(proxy, variables, tmp_path):
+    folder = tmp_path / "open"
+    folder.mkdir()
+    folder.chmod(0o777)
+    result = proxy.cli("env", "--dir", folder, env=variables)
+    assert result.returncode == 1 and "another user can write" in result.stderr
+
+
+def test_exec_falls_back_to_a_temporary_folder(shell, tmp_path):
+    result = shell('echo "$SSL_CERT_FILE"', XDG_CACHE_HOME="/dev/null", TMPDIR=str(tmp_path))
+    assert result.stdout.startswith(f"{tmp_path}/keepwarm-{os.geteuid()}/")
