@@ -244,7 +244,9 @@ const struct value_type group_type = {.parse = parse_group, .print = print_group
 
 json_t *text_to_json(const char *text)
 {
-    json_t *json = text ? json_string(text) : json_null();
+    if (!text)
+        return json_null();
+    json_t *json = json_string(text);
     if (json)
         return json;
     struct buf escaped = {0};

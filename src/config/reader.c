@@ -250,7 +250,9 @@ static bool read_rules(const struct reader *reader, const struct key *key, const
 bool read_key(const struct reader *reader, const struct key *key, const struct node *node,
               void *base)
 {
-    if (node->kind == NODE_NULL)
+    /* Tools that write YAML don't all tell an empty map from an empty list. */
+    bool is_empty_section = key->keys && node->kind != NODE_SCALAR && node->count == 0;
+    if (node->kind == NODE_NULL || is_empty_section)
         return true;
     void *field = field_at(base, key->offset);
     size_t count;

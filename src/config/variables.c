@@ -14,6 +14,8 @@ static bool expand_one(struct buf *out, const char **text, struct problem *probl
     if (name.len == 0 || !end || (end != rest && !has_fallback))
         return fail(problem,
                     "a variable is ${NAME} or ${NAME:-FALLBACK}; for a plain ${ write $${");
+    if (memmem(rest, (size_t)(end - rest), "${", 2))
+        return fail(problem, "a fallback can't hold another variable");
     *text = end + 1;
 
     char *terminated = xstrndup(name.ptr, name.len);

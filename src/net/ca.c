@@ -1,5 +1,6 @@
 #include "net/ca.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -150,8 +151,10 @@ static void leaf_free(struct leaf *leaf)
 
 static struct leaf *take_leaf(struct ca *ca, struct leaf *leaf)
 {
-    if (leaf)
-        HASH_DEL(ca->leaves, leaf);
+    if (!leaf)
+        return NULL;
+    HASH_DEL(ca->leaves, leaf);
+    assert(ca->leaves != leaf);
     return leaf;
 }
 

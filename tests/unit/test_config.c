@@ -86,6 +86,7 @@ static void equal_meanings_print_alike(void **state)
     (void)state;
     static const char *const pairs[][2] = {
         {"", "# nothing\n"},
+        {"", "{upstreams: {}, dns: {hosts: []}, log: []}"},
         {"", "---\nlog:\nlisten: ~\ndefaults: {ttl: null}\nupstreams:\n-\n...\n---\n"},
         {"via: on\n", "\xef\xbb\xbfVIA: Yes\r\n"},
         {"listen: 80", "listen: ['LOCALHOST:80']"},
@@ -277,6 +278,7 @@ static void variables_come_from_the_environment(void **state)
     assert_string_equal(config->rules[0].name, "${KW_UNSET} b${c}d$");
     config_unref(config);
     assert_refused("via: ${KW_UNSET}", ":1:6: via: the environment variable KW_UNSET is not set");
+    assert_refused("via: ${KW_NAME:-${KW_NAME}}", "another variable");
     assert_refused("via: ${KW_NAME", "a variable is ${NAME}");
 }
 
