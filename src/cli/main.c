@@ -20,7 +20,7 @@ static const struct command commands[] = {
     {"reload", cli_reload, "Have the daemon read its file again"},
     {"doctor", cli_doctor, "Say what is going wrong, and which setting to change"},
 
-    /* probe */
+    {"probe", cli_probe, "Test an origin directly, and suggest a rule for it"},
 
     {"exec", cli_exec, "Run a command through the proxy"},
     {"env", cli_env, "Print the same settings for a shell or a systemd unit"},

@@ -1,0 +1,216 @@
+#include "cli/probe_client.h"
+
+#include <errno.h>
+#include <openssl/ssl.h>
+
+#include "http/parser.h"
+#include "http/writer.h"
+#include "net/dialer.h"
+#include "net/tls_client.h"
+
+#define LONGEST_ANSWER (10 * SECOND)
+#define READ_SIZE (16 * KIB)
+
+static void return_to_caller(struct task *task)
+{
+    loop_stop(task->loop);
+}
+
+/* Sleeps until something happens. False once the deadline has passed. */
+static bool await(struct probe_client *client, mono_t deadline)
+{
+    if (clock_now() >= deadline)
+        return false;
+    task_wake_at(&client->task, deadline);
+    loop_run(&client->loop);
+    return true;
+}
+
+bool probe_client_init(struct probe_client *client, const struct probe_target *target,
+                       struct problem *problem)
+{
+    *client = (struct probe_client){.target = target, .stream.fd = -1};
+    if (!loop_init(&client->loop))
+        return fail(problem, "cannot start the event loop: %s", strerror(errno));
+    log_init(&client->log, &client->loop);
+    client->log.level = LEVEL_ERROR;
+    task_init(&client->task, &client->loop, return_to_caller);
+    client->kit = stream_kit_new();
+    client->resolver = resolver_new(&client->loop, &client->log, &target->config->dns, problem);
+    if (!client->resolver)
+        probe_client_destroy(client);
+    return client->resolver != NULL;
+}
+
+static void disconnect(struct probe_client *client)
+{
+    stream_close(&client->stream);
+    buf_clear(&client->input);
+}
+
+void probe_client_destroy(struct probe_client *client)
+{
+    disconnect(client);
+    if (client->resolver)
+        resolver_free(client->resolver);
+    stream_kit_free(client->kit);
+    task_cancel(&client->task);
+    log_destroy(&client->log);
+    loop_destroy(&client->loop);
+}
+
+static struct endpoint where_to_dial(const struct probe_target *target)
+{
+    const struct endpoint *asked = &target->destination.endpoint;
+    struct endpoint endpoint = target->rule->connect_to ? *target->rule->connect_to : *asked;
+    if (endpoint.port == 0)
+        endpoint.port = asked->port;
+    return endpoint;
+}
+
+static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
+                     struct problem *problem)
+{
+    const struct endpoint endpoint = where_to_dial(client->target);
+    struct failure failure = {.cause = "out of file descriptors"};
+    struct dialer dialer;
+    mono_t began = client->loop.now = clock_now();
+    dialer_start(&dialer, client->resolver, &endpoint, false, &client->task);
+    enum dial_result result;
+    do
+        result = dialer_step(&dialer, &client->stream, &failure);
+    while (result == DIAL_WAITING && await(client, deadline));
+
+    if (result == DIAL_WAITING)
+        dialer_time_out(&dialer, &failure);
+    if (result == DIAL_DONE)
+        *dial = (struct probe_dial){.address = *dialer.winner,
+                                    .dns = dialer.resolved - began,
+                                    .tcp = clock_now() - dialer.resolved};
+    dialer_stop(&dialer);
+    return result == DIAL_DONE || fail(problem, "%s", failure.cause);
+}
+
+static bool shake_hands(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
+                        struct problem *problem)
+{
+    const struct probe_target *target = client->target;
+    const char *name = target->rule->settings.tls_server_name;
+    mono_t began = clock_now();
+    SSL *ssl = tls_client_new(target->tls, name ? name : target->destination.endpoint.host,
+                              ALPN_HTTP1, NULL);
+    stream_start_tls(&client->stream, client->kit, ssl, SLICE(""));
+    ssize_t result;
+    do
+        result = stream_handshake(&client->stream);
+    while (result == IO_AGAIN && await(client, deadline));
+
+    dial->tls = clock_now() - began;
+    dial->tls_version = SSL_get_version(ssl);
+    if (result == IO_AGAIN)
+        return fail(problem, "the TLS handshake did not finish in time (connect_timeout)");
+    return result > 0 ||
+           fail(problem, "the TLS handshake failed: %s",
+                result == IO_EOF ? "the origin hung up" : stream_error(&client->stream));
+}
+
+bool probe_connect(struct probe_client *client, struct probe_dial *dial, struct problem *problem)
+{
+    disconnect(client);
+    mono_t deadline = clock_now() + client->target->rule->settings.connect_timeout;
+    return open_tcp(client, deadline, dial, problem) &&
+           (!client->target->destination.https || shake_hands(client, deadline, dial, problem));
+}
+
+static void write_head_request(struct buf *out, const struct probe_target *target)
+{
+    struct endpoint host = target->destination.endpoint;
+    if (host.port == default_port(target->destination.https))
+        host.port = 0;
+    char text[ENDPOINT_TEXT_SIZE];
+    buf_printf(out, "HEAD %s%.*s HTTP/1.1\r\n",
+               slice_starts_nocase(target->path, SLICE("/")) ? "" : "/", SLICE_ARGS(target->path));
+    write_field(out, SLICE("Host"), slice_of(endpoint_format(&host, "", text)));
+    write_field(out, SLICE("User-Agent"), SLICE("keepwarm-probe/" KEEPWARM_VERSION));
+    write_field(out, SLICE("Accept"), SLICE("*/*"));
+    buf_append(out, SLICE("\r\n"));
+}
+
+static ssize_t send_request(struct probe_client *client, mono_t deadline)
+{
+    struct buf request = {0};
+    write_head_request(&request, client->target);
+    ssize_t result;
+    do
+        result = stream_flush(&client->stream, &request);
+    while (result == IO_AGAIN && await(client, deadline));
+    buf_clear(&request);
+    return result;
+}
+
+static ssize_t receive(struct probe_client *client, mono_t deadline)
+{
+    ssize_t result = IO_AGAIN;
+    if (clock_now() >= deadline)
+        return result;
+    do
+        result = stream_fill(&client->stream, &client->input, READ_SIZE);
+    while (result == IO_AGAIN && await(client, deadline));
+    return result;
+}
+
+/* Takes heads off the input, up to the first that is not an interim one. */
+static enum parse_result take_final_head(struct probe_client *client, struct probe_reply *reply,
+                                         struct failure *failure)
+{
+    do {
+        struct head head;
+        struct head_input input = {buf_slice(&client->input),
+                                   client->target->config->limits.max_header_size, &(uint32_t){0}};
+        enum parse_result result = response_parse(&head, input, true, failure);
+        if (result != PARSE_DONE)
+            return result;
+        *reply = (struct probe_reply){.status = head.status,
+                                      .http10 = head.http10,
+                                      .keep_alive = head.keep_alive,
+                                      .hint = head_keep_alive_hint(&head)};
+        buf_consume(&client->input, head.text.len);
+    } while (reply->status < 200);
+    return PARSE_DONE;
+}
+
+static enum probe_outcome explain_no_answer(struct probe_client *client, ssize_t io,
+                                            struct problem *problem)
+{
+    if (io == IO_ERROR)
+        fail(problem, "the connection failed before the answer: %s", stream_error(&client->stream));
+    else
+        fail(problem, io == IO_EOF ? "the origin hung up before it answered" : "no answer in time");
+    return io == IO_AGAIN ? PROBE_SILENCE : PROBE_HUNG_UP;
+}
+
+enum probe_outcome probe_ask(struct probe_client *client, struct probe_reply *reply,
+                             struct problem *problem)
+{
+    mono_t began = clock_now();
+    mono_t deadline = began + MIN(client->target->rule->settings.response_timeout, LONGEST_ANSWER);
+    struct failure failure;
+    enum parse_result parsed = PARSE_MORE;
+    ssize_t io = send_request(client, deadline);
+    while (io > 0 && parsed == PARSE_MORE && (io = receive(client, deadline)) > 0)
+        parsed = take_final_head(client, reply, &failure);
+
+    if (parsed == PARSE_MORE)
+        return explain_no_answer(client, io, problem);
+    if (parsed == PARSE_FAILED) {
+        fail(problem, "the answer is not valid HTTP: %s", failure.cause);
+        return PROBE_GARBLED;
+    }
+    reply->took = clock_now() - began;
+    return PROBE_ANSWERED;
+}
+
+bool probe_stays_idle(struct probe_client *client, mono_t until)
+{
+    return receive(client, until) == IO_AGAIN;
+}
