@@ -136,7 +136,7 @@ static void begin_drain(struct daemon *daemon)
 {
     daemon->draining = true;
     daemon->drain_deadline = daemon->loop.now + settings(daemon)->shutdown_timeout;
-    notify_stopping(&daemon->notifier);
+    notify_stopping(&daemon->notifier, settings(daemon)->shutdown_timeout);
     admin_set_draining(daemon->admin);
     upstreams_stop_warming(daemon->upstreams);
     listeners_close_entrances(&daemon->listeners);

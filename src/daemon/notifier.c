@@ -10,6 +10,7 @@
 #include "daemon/libsystemd.h"
 
 #define STATUS_PERIOD (5 * SECOND)
+#define TIME_TO_EXIT (10 * SECOND)
 #define PINGS_PER_WATCHDOG_PERIOD 4
 
 static int open_spare(void)
@@ -95,10 +96,13 @@ void notify_reloaded(struct notifier *notifier, bool accepted)
     notify(notifier, "READY=1\n");
 }
 
-void notify_stopping(struct notifier *notifier)
+void notify_stopping(struct notifier *notifier, duration_t longest_drain)
 {
+    char state[64];
+    (void)snprintf(state, sizeof(state), "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRId64 "\n",
+                   longest_drain + TIME_TO_EXIT);
     notifier->remark = "Draining. ";
-    notify(notifier, "STOPPING=1\n");
+    notify(notifier, state);
 }
 
 bool stderr_is_journal(void)

@@ -25,7 +25,7 @@ void notifier_destroy(struct notifier *);
 
 void notify_reloading(struct notifier *);
 void notify_reloaded(struct notifier *, bool accepted);
-void notify_stopping(struct notifier *);
+void notify_stopping(struct notifier *, duration_t longest_drain);
 
 /* Whether standard error leads to the journal. */
 bool stderr_is_journal(void);
