@@ -12,7 +12,7 @@
 
 struct admin {
     struct admin_host host;
-    struct server *server;
+    struct server *server, *control;
     struct overview overview;
     struct history *history;
     struct labels labels;
@@ -225,6 +225,7 @@ struct admin *admin_new(const struct admin_host *host)
     *admin = (struct admin){
         .host = *host,
         .server = server_new(host->upstreams, host->proxy, on_request, admin),
+        .control = server_new(host->upstreams, host->proxy, on_request, admin),
         .overview = {.upstreams = host->upstreams, .proxy = proxy_counters(host->proxy)},
         .history = history_new(host->upstreams),
         .started = clock_now(),
@@ -235,6 +236,7 @@ struct admin *admin_new(const struct admin_host *host)
 void admin_free(struct admin *admin)
 {
     server_free(admin->server);
+    server_free(admin->control);
     history_free(admin->history);
     labels_clear(&admin->labels);
     free(admin);
@@ -243,6 +245,11 @@ void admin_free(struct admin *admin)
 void admin_listen(struct admin *admin, int fd)
 {
     server_listen(admin->server, fd);
+}
+
+void admin_listen_control(struct admin *admin, int fd)
+{
+    server_listen(admin->control, fd);
 }
 
 void admin_note_reload(struct admin *admin, bool applied)

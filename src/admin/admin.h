@@ -1,8 +1,6 @@
 /* The admin endpoint: counters, metrics, findings, the dashboard, and the few things it can do. */
 #pragma once
 
-#include <openssl/ssl.h>
-
 #include "proxy/proxy.h"
 
 struct admin;
@@ -21,6 +19,9 @@ void admin_free(struct admin *);
 
 /* Serves on this non-blocking listening socket, which it owns, in place of any other; -1 is off. */
 void admin_listen(struct admin *, int fd);
+
+/* The same, on a second socket that no reload moves, for the service manager. */
+void admin_listen_control(struct admin *, int fd);
 
 /* After each reload, whoever asked for it, and whether it was `applied` or refused. */
 void admin_note_reload(struct admin *, bool applied);

@@ -19,6 +19,13 @@ static struct labelled_route *find(const struct labels *labels, uint64_t id)
     return NULL;
 }
 
+/* A route left over from a reload, whose labels now belong to another. */
+static bool is_superseded(const struct route *route)
+{
+    const struct config *config = route->upstreams->config;
+    return route->config != config && config_rule_named(config, route->rule->name);
+}
+
 /* What a route has counted since it last reported belongs to it, and not to the others. */
 static void claim_growth(struct labels *labels, struct labelled_route *entry)
 {
@@ -33,7 +40,7 @@ static void drop_forgotten(struct labels *labels, const struct upstreams *upstre
         labels->routes[i].route = NULL;
     FOR_EACH_ROUTE (route, upstreams) {
         struct labelled_route *entry = find(labels, route->id);
-        if (entry)
+        if (entry && !is_superseded(route))
             entry->route = route;
     }
     for (size_t i = labels->count; i-- > 0;) {
@@ -46,7 +53,7 @@ static void drop_forgotten(struct labels *labels, const struct upstreams *upstre
 
 static void offer_label(struct labels *labels, const struct route *route)
 {
-    if (labels->count == MAX_LABELLED_ROUTES)
+    if (labels->count == MAX_LABELLED_ROUTES || is_superseded(route))
         return;
     bool named = rule_names_host(route->rule, route->destination.endpoint.host);
     if ((!named && labels->unnamed == MAX_LABELLED_UNNAMED) || find(labels, route->id))

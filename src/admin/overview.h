@@ -1,8 +1,6 @@
 /* The state of the daemon as a whole, which /stats, /metrics and /doctor all start from. */
 #pragma once
 
-#include <openssl/ssl.h>
-
 #include "proxy/proxy.h"
 
 struct overview {

@@ -6,8 +6,6 @@
 
 #include <event2/http.h>
 
-#include <openssl/ssl.h>
-
 #include "proxy/proxy.h"
 
 struct server;

@@ -90,8 +90,10 @@ static bool explain(int error, const struct listen_address *address, struct prob
     if (error == EAGAIN || error == EINPROGRESS)
         return fail(problem, "the daemon at %s did not answer in time", where);
     if (error == EPROTO)
-        return fail(problem, "no whole reply came from %s: is that keepwarm's admin address?",
-                    where);
+        return fail(
+            problem,
+            "the reply from %s is cut short or makes no sense: is that keepwarm's admin address?",
+            where);
     return fail(problem, "cannot reach the daemon at %s: %s", where, strerror(error));
 }
 
@@ -140,5 +142,16 @@ json_t *admin_get_json(const struct listen_address *address, const char *target,
     char where[LISTEN_TEXT_SIZE];
     fail(problem, "%s answered %s with %d and no JSON: is that keepwarm's admin address?",
          listen_address_format(address, where), target, reply.status);
+    return NULL;
+}
+
+json_t *admin_get_listing(const struct listen_address *address, const char *target, const char *key,
+                          struct problem *problem)
+{
+    json_t *json = admin_get_json(address, target, problem);
+    if (!json || json_is_array(json_object_get(json, key)))
+        return json;
+    json_decref(json);
+    explain(EPROTO, address, problem);
     return NULL;
 }

@@ -26,3 +26,6 @@ bool admin_post(const struct listen_address *, const char *target, struct admin_
 
 /* A new reference, or NULL unless the reply is a 200 that holds a JSON object. */
 json_t *admin_get_json(const struct listen_address *, const char *target, struct problem *);
+/* The same, for a reply that must have an array under `key`: another server's JSON won't pass. */
+json_t *admin_get_listing(const struct listen_address *, const char *target, const char *key,
+                          struct problem *);

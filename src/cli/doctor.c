@@ -91,7 +91,7 @@ int cli_doctor(int argc, char **argv)
     struct problem problem;
     json_t *report;
     if (!admin_locate(&address, admin, config, &problem) ||
-        !(report = admin_get_json(&address, "/doctor", &problem)))
+        !(report = admin_get_listing(&address, "/doctor", "findings", &problem)))
         return report_failure(&problem);
     if (json)
         print_json(report, JSON_INDENT(2));

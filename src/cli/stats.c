@@ -57,7 +57,7 @@ static void print_frame(struct watch *watch, const json_t *stats)
 static bool refresh(struct watch *watch)
 {
     struct problem problem;
-    json_t *stats = admin_get_json(watch->address, "/stats", &problem);
+    json_t *stats = admin_get_listing(watch->address, "/stats", "routes", &problem);
     if (stats) {
         print_frame(watch, stats);
         json_decref(stats);
@@ -88,7 +88,7 @@ static int watch_stats(const struct listen_address *address, bool json)
 static int show_stats(const struct listen_address *address, bool json)
 {
     struct problem problem;
-    json_t *stats = admin_get_json(address, "/stats", &problem);
+    json_t *stats = admin_get_listing(address, "/stats", "routes", &problem);
     if (!stats)
         return report_failure(&problem);
     if (json)
