@@ -5,15 +5,15 @@
 
 const char trailers_too_large[] = "the trailers are larger than 16 KiB";
 
-void body_start(struct body *body, const struct head *head)
+void body_start(struct body *body, enum framing framing, uint64_t length)
 {
-    *body = (struct body){.framing = head->framing, .state = BODY_IN_DATA};
-    if (head->framing == FRAMING_CHUNKED)
+    *body = (struct body){.framing = framing, .state = BODY_IN_DATA};
+    if (framing == FRAMING_CHUNKED)
         body->state = BODY_AT_CHUNK_LINE;
-    else if (head->framing == FRAMING_UNTIL_CLOSE)
+    else if (framing == FRAMING_UNTIL_CLOSE)
         body->remaining = UINT64_MAX;
-    else if (head->framing == FRAMING_LENGTH && head->length > 0)
-        body->remaining = head->length;
+    else if (framing == FRAMING_LENGTH && length > 0)
+        body->remaining = length;
     else
         body->state = BODY_DONE;
 }

@@ -30,7 +30,7 @@ struct body_piece {
 /* What body_read() returns for trailers past MAX_TRAILERS. */
 extern const char trailers_too_large[];
 
-void body_start(struct body *, const struct head *);
+void body_start(struct body *, enum framing, uint64_t length);
 
 /* Reads one piece from the front of `input`. NULL, or a phrase that names the fault. */
 const char *body_read(struct body *, struct slice input, struct body_piece *);

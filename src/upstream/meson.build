@@ -1,0 +1,16 @@
+sources += files(
+  'call.c',
+  'connection.c',
+  'h2_request.c',
+  'h2_response.c',
+  'http1.c',
+  'http2.c',
+  'opener.c',
+  'reconfigure.c',
+  'replay.c',
+  'route.c',
+  'transfer.c',
+  'upstreams.c',
+  'validation.c',
+  'wire_log.c',
+)

@@ -42,19 +42,43 @@ struct route {
 
     struct upstreams *upstreams;
     struct config *config;
-    struct task task;
-    struct host_watch dns;
+    struct host_watch dns; /* of the host that is dialled; keeps its answer in the cache */
     struct tls_sessions sessions;
     struct failure dial_failure;
     bool asked_https; /* with `asked_port`: what the app asked for, to match again on reload */
     uint16_t asked_port;
     bool permanent;   /* a rule names it, and keeps it warm from the start */
     unsigned holders; /* calls, tunnels and connections */
-    mono_t last_request;
+    mono_t last_used;
+    duration_t tcp_round_trip;
+    duration_t fastest_response; /* stands in for the round trip where a relay hides it */
     TAILQ_ENTRY(route) unused_link;
     char *key;
     UT_hash_handle hh;
 };
+
+static inline const struct route_settings *route_settings(const struct route *route)
+{
+    return &route->rule->settings;
+}
+
+/* The route for what an app asked for, made on first use. It is held until route_release(). */
+struct route *route_acquire(struct upstreams *, const struct rule *, bool https,
+                            const struct endpoint *asked);
+void route_hold(struct route *);
+void route_release(struct route *);
+
+/* Where its connections lead, after `connect_to`; and whom they dial, which may be a parent. */
+struct endpoint route_target(const struct route *);
+struct endpoint route_first_hop(const struct route *);
+
+/* HOST, with :PORT unless that is the scheme's own: what a Host field says. */
+const char *destination_authority(const struct destination *, char text[ENDPOINT_TEXT_SIZE]);
+
+/* A final response came after `elapsed`. */
+void route_note_response(struct route *, duration_t elapsed);
+/* Counts and logs a failure that an app is told of. */
+void route_note_failure(struct route *, const struct failure *);
 
 /* One upstream connection, as an operator sees it. */
 struct connection_view {

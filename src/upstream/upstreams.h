@@ -36,6 +36,15 @@ void upstreams_configure(struct upstreams *, struct config *);
 /* For shutdown: opens no more connections ahead of need. */
 void upstreams_stop_warming(struct upstreams *);
 
+/* Has the pool act, later in this turn, on what it has been told. */
+static inline void upstreams_wake(struct upstreams *upstreams)
+{
+    task_wake(&upstreams->task);
+}
+
+/* Closes the longest-idle connection, to free its descriptor. False if there is none. */
+bool upstreams_shed_idle(struct upstreams *);
+
 /* The sums over every route. */
 struct pool_gauges upstreams_gauges(const struct upstreams *);
 void upstreams_counters(const struct upstreams *, struct counters *total);

@@ -1,0 +1,379 @@
+#include "upstream/call.h"
+
+#include "net/tcp.h"
+#include "upstream/replay.h"
+
+#define SHORT_REMAINDER (256 * KIB)
+
+static struct upstreams *upstreams_of(const struct call *call)
+{
+    return call->plan.route->upstreams;
+}
+
+static mono_t now_of(const struct call *call)
+{
+    return task_now(call->plan.owner);
+}
+
+/* Pins */
+
+static void release_lease(struct route *route, struct lease *lease)
+{
+    pool_release(&route->upstreams->pool, route->upstreams->loop->now, lease);
+    upstreams_wake(route->upstreams);
+}
+
+/* Takes the lease out of a pin. */
+static struct lease unpin(struct pin **pin)
+{
+    struct lease lease = (*pin)->lease;
+    connection_of(lease.conn)->pin = NULL;
+    free(*pin);
+    *pin = NULL;
+    return lease;
+}
+
+void pin_end(struct pin **pin)
+{
+    if (!*pin)
+        return;
+    struct lease lease = unpin(pin);
+    release_lease(connection_of(lease.conn)->route, &lease);
+}
+
+void pin_check(struct pin **pin)
+{
+    if (*pin && connection_of((*pin)->lease.conn)->dead)
+        pin_end(pin);
+}
+
+static void pin_lease(struct call *call)
+{
+    pin_end(call->plan.pin);
+    struct pin *pin = xmalloc(sizeof(*pin));
+    *pin = (struct pin){call->lease, call->plan.owner, call->plan.client};
+    pin->lease.reused = true;
+    pin->lease.conn_idled = 0;
+    connection_of(pin->lease.conn)->pin = *call->plan.pin = pin;
+    call->lease = (struct lease){0};
+}
+
+/* Getting a connection */
+
+static void ask_pool(struct call *call, bool fresh, bool again)
+{
+    struct route *route = call->plan.route;
+    call->state = CALL_QUEUED;
+    call->asked_at = now_of(call);
+    call->transfer.attempt = (struct attempt){0};
+    struct lease_options options = {
+        .fresh = fresh || (call->needs_http1 && route_may_use_http2(route)),
+        .again = again,
+        .cautious = !call->repeatable || call->transfer.framing != FRAMING_NONE,
+    };
+    pool_request(&route->upstreams->pool, now_of(call), &call->lease, &route->pool, options);
+    upstreams_wake(route->upstreams);
+}
+
+static void let_go(struct call *call)
+{
+    struct transfer *transfer = &call->transfer;
+    struct connection *conn = transfer->attempt.conn;
+    if (conn) {
+        enum close_reason obstacle = transfer_end(transfer);
+        conn->route->counters.leases++;
+        conn->route->counters.lease_time += (uint64_t)(now_of(call) - transfer->attempt.began);
+        if (obstacle)
+            connection_retire(conn, obstacle);
+        else if (call->pins)
+            pin_lease(call);
+    } else if (call->lease.state == LEASE_HELD) {
+        task_wake(&connection_of(call->lease.conn)->task);
+    }
+    release_lease(call->plan.route, &call->lease);
+    host_watch_stop(&call->vetting);
+    call->state = CALL_OVER;
+}
+
+/* A client on another host is checked against the name's addresses before anything is dialled. */
+static void vet(struct call *call)
+{
+    struct failure *failure = &call->transfer.failure;
+    enum lookup_result result = host_lookup(&call->vetting, failure);
+    mono_t deadline = call->asked_at + route_settings(call->plan.route)->connect_timeout;
+    if (result == LOOKUP_FOUND && host_has_address_where(call->vetting.host, address_is_host_only))
+        fail_as_host_only(failure);
+    else if (result == LOOKUP_FOUND)
+        ask_pool(call, false, false);
+    else if (result == LOOKUP_WAITING && task_due(call->plan.owner, deadline))
+        failure_set(failure, ERROR_DNS_TIMEOUT, "no DNS answer in time (connect_timeout)");
+}
+
+void call_start(struct call *call, const struct call_plan *plan, const struct head *request,
+                const struct request_changes *changes)
+{
+    struct route *route = plan->route;
+    struct transfer *transfer = &call->transfer;
+    transfer_init(transfer, plan->owner);
+    write_request(&transfer->request, request, changes);
+    transfer->client = plan->client;
+    transfer->head_size = buf_len(&transfer->request);
+    transfer->framing = request->framing;
+    transfer->request_ended = request->framing != FRAMING_CHUNKED && request->length == 0;
+    transfer->is_head = slice_equal(request->method, SLICE("HEAD"));
+    transfer->wants_upgrade = changes->upgrade;
+    transfer->wants_trailers = head_lists(request, FIELD_TE, SLICE("trailers"));
+    transfer->awaits_continue = !transfer->request_ended && !request->http10 &&
+                                head_lists(request, FIELD_EXPECT, SLICE("100-continue"));
+
+    call->plan = *plan;
+    call->record.first_byte = -1;
+    call->asked_at = now_of(call);
+    call->pins = head_logs_in_connection(request);
+    call->repeatable = request_is_repeatable(request, route_settings(route)->retry);
+    route->counters.requests++;
+    if (*plan->pin && (*plan->pin)->lease.route == &route->pool) {
+        call->lease = unpin(plan->pin);
+        call->pins = true;
+        call->state = CALL_QUEUED;
+    }
+    call->needs_http1 = call->pins || changes->upgrade;
+    if (call->state == CALL_QUEUED)
+        return;
+    if (plan->public_only)
+        host_watch_start(&call->vetting, route->upstreams->resolver, route_target(route).host,
+                         plan->owner);
+    else
+        ask_pool(call, false, false);
+}
+
+void call_answered(struct call *call)
+{
+    const struct route *route = call->plan.route;
+    const char *limit = route->pool.size >= route->pool.limits.max_per_route ? "max_per_route"
+                        : upstreams_of(call)->pool.size >= upstreams_of(call)->pool.max_total
+                            ? "limits.max_total"
+                            : "max_connecting";
+    struct failure *failure = &call->transfer.failure;
+    if (call->lease.rejection == REJECT_DIAL_FAILED)
+        *failure = route->dial_failure;
+    else if (call->lease.rejection == REJECT_QUEUE_FULL)
+        failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED,
+                    "no connection is free, and the queue is full (max_pending, %s)", limit);
+    else if (call->lease.rejection == REJECT_TIMEOUT)
+        failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED,
+                    "no connection came free in time (lease_timeout, %s)", limit);
+    task_wake(call->plan.owner);
+}
+
+static void record_lease(struct call *call, const struct connection *conn)
+{
+    struct call_record *record = &call->record;
+    duration_t elapsed = now_of(call) - call->asked_at;
+    histogram_record(&conn->route->counters.lease_wait, elapsed);
+    record->reused = call->lease.reused;
+    if (!record->reused) {
+        record->opening = conn->times;
+        elapsed -= conn->times.resolving + conn->times.connecting + conn->times.tls;
+    }
+    record->waited += MAX(elapsed, 0);
+}
+
+static void use_lease(struct call *call)
+{
+    struct connection *conn = connection_of(call->lease.conn);
+    /* The name may have led elsewhere when this connection was opened. */
+    if (call->plan.public_only && address_is_host_only(&conn->address)) {
+        fail_as_host_only(&call->transfer.failure);
+        return;
+    }
+    if (!(call->needs_http1 && conn->h2) && transfer_begin(&call->transfer, conn)) {
+        if (call->pins)
+            connection_retire(conn, CLOSE_CONNECTION_CLOSE);
+        record_lease(call, conn);
+        call->state = CALL_ACTIVE;
+    } else if (call->lease.reused || ++call->refusals <= MAX_REFUSALS) {
+        /* Nothing was sent, so this is no replay. */
+        let_go(call);
+        ask_pool(call, false, true);
+    } else {
+        failure_set(&call->transfer.failure, ERROR_CONNECTION_TERMINATED,
+                    "the upstream closed the connection, or spoke, before any request");
+    }
+}
+
+/* The request */
+
+bool call_has_room(const struct call *call)
+{
+    return transfer_has_room(&call->transfer);
+}
+
+void call_add_body(struct call *call, const struct body_piece *piece, bool last)
+{
+    transfer_add_body(&call->transfer, piece, last);
+}
+
+void call_send(struct call *call)
+{
+    if (call->state == CALL_VETTING)
+        vet(call);
+    if (call->state == CALL_QUEUED && call->lease.state == LEASE_HELD)
+        use_lease(call);
+    if (call->state == CALL_ACTIVE)
+        transfer_send(&call->transfer);
+    else if (call->transfer.failure.type && call->state != CALL_OVER)
+        let_go(call);
+}
+
+bool call_request_sent(const struct call *call)
+{
+    return transfer_request_sent(&call->transfer);
+}
+
+bool call_can_send(const struct call *call)
+{
+    return call->state != CALL_OVER && !call->transfer.attempt.send_failed;
+}
+
+bool call_awaits_continue(const struct call *call)
+{
+    return call->transfer.awaits_continue;
+}
+
+bool call_awaits_upstream(const struct call *call)
+{
+    const struct transfer *transfer = &call->transfer;
+    return call->state != CALL_ACTIVE || transfer->request_ended || transfer->awaits_continue ||
+           transfer->attempt.sent < buf_len(&transfer->request);
+}
+
+/* The response */
+
+static bool has_timed_out(struct call *call)
+{
+    struct transfer *transfer = &call->transfer;
+    mono_t deadline =
+        transfer->attempt.active_at + route_settings(call->plan.route)->response_timeout;
+    if (!call_awaits_upstream(call) || !task_due(call->plan.owner, deadline))
+        return false;
+    if (transfer->attempt.status)
+        failure_set(&transfer->failure, ERROR_CONNECTION_READ_TIMEOUT,
+                    "the upstream fell silent in mid-response (response_timeout)");
+    else if (transfer->attempt.sent < buf_len(&transfer->request))
+        failure_set(&transfer->failure, ERROR_CONNECTION_WRITE_TIMEOUT,
+                    "the upstream stopped reading the request (response_timeout)");
+    else
+        failure_set(&transfer->failure, ERROR_HTTP_RESPONSE_TIMEOUT,
+                    "the upstream did not answer in time (response_timeout)");
+    transfer->attempt.spoiled = CLOSE_TIMEOUT;
+    return true;
+}
+
+/* Ends a failed attempt. True if the request is queued for another. */
+static bool recover(struct call *call)
+{
+    struct attempt *attempt = &call->transfer.attempt;
+    struct route *route = call->plan.route;
+    bool multiplexed = attempt->h2 != NULL;
+    if (attempt->loss == LOSS_CONNECTION_DIED && call->lease.reused) {
+        route->counters.stale++;
+        if (!multiplexed)
+            connection_dropped(attempt->conn, call->lease.conn_idled, attempt->spoiled);
+    }
+    bool again = replay_decide(call);
+    let_go(call);
+    if (!again)
+        return false;
+    route->counters.retries++;
+    call->record.retried = true;
+    call->transfer.failure.type = ERROR_NONE;
+    /* An idle sibling has probably died too. With HTTP/2 one new connection serves them all. */
+    ask_pool(call, !multiplexed, true);
+    return true;
+}
+
+static enum parse_result follow_up(struct call *call, enum parse_result result)
+{
+    if (result == PARSE_DONE || (result == PARSE_MORE && !has_timed_out(call)))
+        return result;
+    return recover(call) ? PARSE_MORE : PARSE_FAILED;
+}
+
+static enum parse_result take_final_head(struct call *call, const struct head *head)
+{
+    struct attempt *attempt = &call->transfer.attempt;
+    struct route *route = call->plan.route;
+    if (head->status == 407 && attempt->conn->ends_at_parent) {
+        fail_as_refused_by_parent(&call->transfer.failure, head->status);
+        attempt->spoiled = CLOSE_ERROR;
+        return PARSE_FAILED;
+    }
+    call->record.first_byte = now_of(call) - attempt->began;
+    route->counters.reused += call->lease.reused;
+    route_note_response(route, call->record.first_byte);
+    return PARSE_DONE;
+}
+
+enum parse_result call_read_head(struct call *call, struct head *head)
+{
+    if (call->state != CALL_ACTIVE)
+        return call->state == CALL_OVER ? PARSE_FAILED : PARSE_MORE;
+    enum parse_result result = transfer_read_head(&call->transfer, head);
+    if (result == PARSE_DONE && call->transfer.attempt.status)
+        result = take_final_head(call, head);
+    return follow_up(call, result);
+}
+
+enum parse_result call_read_body(struct call *call, struct body_piece *piece)
+{
+    return follow_up(call, transfer_read_body(&call->transfer, piece));
+}
+
+bool call_can_splice(struct call *call)
+{
+    return transfer_can_splice(&call->transfer);
+}
+
+enum parse_result call_splice(struct call *call, struct pipe *pipe)
+{
+    return follow_up(call, transfer_splice(&call->transfer, pipe));
+}
+
+bool call_response_read(const struct call *call)
+{
+    return transfer_response_read(&call->transfer);
+}
+
+const struct failure *call_failure(const struct call *call)
+{
+    return &call->transfer.failure;
+}
+
+bool call_worth_finishing(const struct call *call)
+{
+    const struct attempt *attempt = &call->transfer.attempt;
+    if (call->state != CALL_ACTIVE || attempt->h2 || call->pins)
+        return false;
+    return !attempt->status || (attempt->keep_alive && attempt->body.remaining <= SHORT_REMAINDER);
+}
+
+void call_take_stream(struct call *call, struct stream *into, struct buf *early_bytes)
+{
+    struct transfer *transfer = &call->transfer;
+    struct stream *stream = &transfer->attempt.conn->stream;
+    transfer_take_back(transfer);
+    buf_append(early_bytes, buf_slice(&transfer->response));
+    tcp_bound_retransmission(stream->fd, NEVER);
+    if (stream->tls)
+        tls_client_keep_no_sessions(stream_ssl(stream));
+    stream_move(into, stream, call->plan.owner);
+    transfer->attempt.spoiled = CLOSE_UPGRADED;
+}
+
+void call_finish(struct call *call)
+{
+    if (call->state != CALL_OVER)
+        let_go(call);
+    transfer_destroy(&call->transfer);
+}

@@ -1,0 +1,149 @@
+/* Carries routes over to a new config, with their connections wherever those are still right. */
+#include "upstream/route_table.h"
+
+static bool same_text(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
+{
+    return a && b ? endpoint_equal(a, b) : a == b;
+}
+
+static bool same_parent(const struct parent_proxy *a, const struct parent_proxy *b)
+{
+    return a && b ? endpoint_equal(&a->endpoint, &b->endpoint) &&
+                        same_text(a->authorization, b->authorization)
+                  : a == b;
+}
+
+static bool same_tls(const struct route_settings *a, const struct route_settings *b)
+{
+    return same_text(a->tls_server_name, b->tls_server_name) &&
+           memcmp(a->tls_context->identity.digest, b->tls_context->identity.digest,
+                  sizeof(a->tls_context->identity.digest)) == 0;
+}
+
+/* Whether `rule` would open the very connections that the route has. */
+static bool same_way(const struct route *route, const struct rule *rule)
+{
+    const struct route_settings *old = route_settings(route);
+    return same_endpoint(route->rule->connect_to, rule->connect_to) &&
+           same_parent(old->parent, rule->settings.parent) &&
+           old->http_version == rule->settings.http_version &&
+           (!route->destination.https || same_tls(old, &rule->settings));
+}
+
+static void adopt(struct route *route, const struct rule *rule)
+{
+    bool connections_fit = same_way(route, rule);
+    route_file(route, rule);
+    if (!connections_fit) {
+        route_drain(route);
+        route_start_afresh(route);
+    }
+    pool_route_set_limits(&route->upstreams->pool, &route->pool, &rule->settings.pool);
+}
+
+static struct endpoint asked_of(const struct route *route)
+{
+    struct endpoint asked = route->destination.endpoint;
+    asked.port = route->asked_port;
+    return asked;
+}
+
+static bool leads_to(const struct rule *rule, const struct route *route)
+{
+    struct endpoint asked = asked_of(route);
+    struct destination destination;
+    rule_destination(rule, route->asked_https, &asked, &destination);
+    return !rule->settings.deny && destination.https == route->destination.https &&
+           endpoint_equal(&destination.endpoint, &route->destination.endpoint);
+}
+
+static const struct rule *rule_matching(const struct route *route)
+{
+    struct endpoint asked = asked_of(route);
+    return config_match(route->upstreams->config, &asked);
+}
+
+static const struct rule *rule_of_same_name(const struct route *route)
+{
+    return config_rule_named(route->upstreams->config, route->rule->name);
+}
+
+static bool is_vacant(const struct route *route, const struct rule *rule)
+{
+    return rule && !route_find(route->upstreams, rule, &route->destination);
+}
+
+static bool keeps_its_rule(const struct route *route)
+{
+    const struct rule *named = rule_of_same_name(route);
+    return is_vacant(route, named) && leads_to(named, route) &&
+           (named == rule_matching(route) ||
+            (named->listen.count > 0 && rule_names_host(named, route->destination.endpoint.host)));
+}
+
+static void find_new_rule(struct route *route)
+{
+    const struct rule *matching = rule_matching(route);
+    if (is_vacant(route, matching) && leads_to(matching, route)) {
+        adopt(route, matching);
+        return;
+    }
+    /* Nothing leads here any more. It finishes what it has, and is forgotten in time. */
+    const struct rule *named = rule_of_same_name(route);
+    if (is_vacant(route, named))
+        adopt(route, named);
+    else
+        route_file(route, route->rule);
+    route_keep_warm(route, false);
+    route_drain(route);
+}
+
+static void warm_named_hosts(struct upstreams *upstreams, const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->match_count; i++) {
+        struct destination fixed;
+        if (!rule_fixed_destination(rule, i, &fixed) ||
+            (rule->listen.count == 0 && config_match(upstreams->config, &fixed.endpoint) != rule))
+            continue;
+        struct route *route = route_acquire(upstreams, rule, fixed.https, &fixed.endpoint);
+        if (route->permanent)
+            route_release(route);
+        route->permanent = true;
+        route_keep_warm(route, true);
+    }
+}
+
+void routes_configure(struct upstreams *upstreams)
+{
+    size_t count = 0;
+    struct route **routes = xcalloc(HASH_COUNT(upstreams->routes) + 1, sizeof(struct route *));
+    for (struct route *route = upstreams->routes; route; route = route->hh.next) {
+        routes[count++] = route;
+        if (route->permanent)
+            route_release(route);
+        route->permanent = false;
+    }
+    HASH_CLEAR(hh, upstreams->routes);
+
+    size_t displaced = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (keeps_its_rule(routes[i]))
+            adopt(routes[i], rule_of_same_name(routes[i]));
+        else
+            routes[displaced++] = routes[i];
+    }
+    for (size_t i = 0; i < displaced; i++)
+        find_new_rule(routes[i]);
+    free(routes);
+
+    for (size_t i = 0; i < upstreams->config->rule_count; i++) {
+        const struct rule *rule = &upstreams->config->rules[i];
+        if (rule->settings.pool.min_idle > 0 && !rule->settings.deny)
+            warm_named_hosts(upstreams, rule);
+    }
+}

@@ -1,0 +1,51 @@
+#include "upstream/replay.h"
+
+bool request_is_repeatable(const struct head *request, enum retry_policy policy)
+{
+    switch (policy) {
+    case RETRY_NEVER:
+        return false;
+    case RETRY_IDEMPOTENT:
+        return method_is_idempotent(request->method);
+    case RETRY_KEYED:
+        return method_is_idempotent(request->method) ||
+               head_value(request, FIELD_IDEMPOTENCY_KEY).len > 0;
+    case RETRY_ALWAYS:
+        break;
+    }
+    return true;
+}
+
+/* Why the request must not be sent again, or NULL if it may. */
+static const char *replay_obstacle(const struct call *call)
+{
+    const struct attempt *attempt = &call->transfer.attempt;
+    if (route_settings(call->plan.route)->retry == RETRY_NEVER)
+        return "replays are off (retry)";
+    if (attempt->loss == LOSS_CONNECTION_DIED) {
+        if (!call->lease.reused || call->replayed)
+            return "the connection was new (retry)";
+        if (attempt->written && !call->repeatable)
+            return "the upstream may have acted on it (retry)";
+    }
+    if (attempt->loss == LOSS_REFUSED && call->refusals >= MAX_REFUSALS)
+        return "it was refused several times (retry)";
+    return call->transfer.whole ? NULL : "its body is over 64 KiB (retry)";
+}
+
+bool replay_decide(struct call *call)
+{
+    enum loss loss = call->transfer.attempt.loss;
+    if (loss == LOSS_FINAL)
+        return false;
+    const char *obstacle = replay_obstacle(call);
+    if (obstacle) {
+        struct failure lost = call->transfer.failure;
+        failure_set(&call->transfer.failure, lost.type, "%.150s; not sent again, as %s", lost.cause,
+                    obstacle);
+        return false;
+    }
+    call->replayed = call->replayed || loss == LOSS_CONNECTION_DIED;
+    call->refusals += loss == LOSS_REFUSED;
+    return true;
+}

@@ -1,0 +1,16 @@
+/* The retry rule: when a request may be sent a second time. Nothing else decides that. */
+#pragma once
+
+#include "upstream/call.h"
+
+/* How often an upstream may turn one request away, unprocessed, while serving no other. */
+#define MAX_REFUSALS 3
+
+/* Whether the policy lets it be sent again even if the upstream may have acted on it. */
+bool request_is_repeatable(const struct head *request, enum retry_policy);
+
+/*
+ * Whether a call whose attempt has failed gets another, which this counts. If not, the failure
+ * gains the reason.
+ */
+bool replay_decide(struct call *);

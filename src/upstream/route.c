@@ -1,0 +1,212 @@
+#include "upstream/route_table.h"
+
+#include "upstream/connection.h"
+
+#define MAX_UNUSED_ROUTES 2048
+/* As long as what a route has learned is worth keeping. */
+#define UNUSED_LIFETIME IDLE_ESTIMATE_LIFETIME
+#define LONGEST_ASSUMED_ROUND_TRIP (500 * MILLISECOND)
+/* Until a dial has shown the protocol, it may well serve everyone. */
+#define UNKNOWN_CAPACITY (1U << 20)
+
+struct route_key {
+    const struct rule *rule;
+    uint16_t port;
+    bool https;
+    char host[MAX_HOST_LEN + 1];
+};
+
+/* Returns how much of the key counts. */
+static size_t make_key(struct route_key *key, const struct rule *rule,
+                       const struct destination *destination)
+{
+    size_t len = strlen(destination->endpoint.host);
+    key->rule = rule;
+    key->port = destination->endpoint.port;
+    key->https = destination->https;
+    memcpy(key->host, destination->endpoint.host, len + 1);
+    return offsetof(struct route_key, host) + len;
+}
+
+struct route *route_find(const struct upstreams *upstreams, const struct rule *rule,
+                         const struct destination *destination)
+{
+    struct route_key key;
+    size_t len = make_key(&key, rule, destination);
+    struct route *route;
+    HASH_FIND(hh, upstreams->routes, &key, len, route);
+    return route;
+}
+
+void route_file(struct route *route, const struct rule *rule)
+{
+    struct route_key key;
+    size_t len = make_key(&key, rule, &route->destination);
+    route->key = memcpy(xrealloc(route->key, len), &key, len);
+    HASH_ADD_KEYPTR(hh, route->upstreams->routes, route->key, len, route);
+    if (rule == route->rule)
+        return;
+    config_unref(route->config);
+    route->config = config_ref(route->upstreams->config);
+    route->rule = rule;
+}
+
+struct endpoint route_target(const struct route *route)
+{
+    const struct endpoint *connect_to = route->rule->connect_to;
+    struct endpoint target = connect_to ? *connect_to : route->destination.endpoint;
+    if (target.port == 0)
+        target.port = route->destination.endpoint.port;
+    return target;
+}
+
+struct endpoint route_first_hop(const struct route *route)
+{
+    const struct parent_proxy *parent = route_settings(route)->parent;
+    return parent ? parent->endpoint : route_target(route);
+}
+
+const char *destination_authority(const struct destination *destination,
+                                  char text[ENDPOINT_TEXT_SIZE])
+{
+    struct endpoint endpoint = destination->endpoint;
+    if (endpoint.port == default_port(destination->https))
+        endpoint.port = 0;
+    return endpoint_format(&endpoint, "", text);
+}
+
+void route_start_afresh(struct route *route)
+{
+    struct endpoint first_hop = route_first_hop(route);
+    host_watch_stop(&route->dns);
+    host_watch_start(&route->dns, route->upstreams->resolver, first_hop.host, NULL);
+    tls_sessions_clear(&route->sessions);
+    route->pool.dial_capacity = route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1;
+}
+
+void route_keep_warm(struct route *route, bool warm)
+{
+    warm = warm && !route->upstreams->draining;
+    if (route->pool.keep_warm == warm)
+        return;
+    route->pool.keep_warm = warm;
+    pool_route_changed(&route->upstreams->pool, &route->pool);
+    upstreams_wake(route->upstreams);
+}
+
+static struct route *route_new(struct upstreams *upstreams, const struct rule *rule,
+                               const struct destination *destination)
+{
+    struct route *route = xcalloc(1, sizeof(*route));
+    route->id = ++upstreams->last_route_id;
+    route->name = xstrdup(endpoint_format(&destination->endpoint, scheme_prefix(destination->https),
+                                          (char[ENDPOINT_TEXT_SIZE]){0}));
+    route->destination = *destination;
+    route->upstreams = upstreams;
+    route->fastest_response = NEVER;
+    pool_route_init(&route->pool, &rule->settings.pool);
+    route_file(route, rule);
+    route_start_afresh(route);
+    return route;
+}
+
+static void leave_unused(struct route *route)
+{
+    if (!route->unused_link.tqe_prev)
+        return;
+    TAILQ_REMOVE(&route->upstreams->unused, route, unused_link);
+    route->unused_link.tqe_prev = NULL;
+    route->upstreams->unused_count--;
+}
+
+static void route_free(struct route *route)
+{
+    struct upstreams *upstreams = route->upstreams;
+    counters_add(&upstreams->forgotten, &route->counters);
+    leave_unused(route);
+    HASH_DEL(upstreams->routes, route);
+    pool_route_destroy(&upstreams->pool, &route->pool);
+    host_watch_stop(&route->dns);
+    tls_sessions_clear(&route->sessions);
+    config_unref(route->config);
+    free(route->key);
+    free(route->name);
+    free(route);
+}
+
+struct route *route_acquire(struct upstreams *upstreams, const struct rule *rule, bool https,
+                            const struct endpoint *asked)
+{
+    struct destination destination;
+    rule_destination(rule, https, asked, &destination);
+    struct route *route = route_find(upstreams, rule, &destination);
+    if (!route)
+        route = route_new(upstreams, rule, &destination);
+    route->asked_https = https;
+    route->asked_port = asked->port;
+    route->last_used = upstreams->loop->now;
+    route_hold(route);
+    return route;
+}
+
+void route_hold(struct route *route)
+{
+    if (route->holders++ == 0)
+        leave_unused(route);
+}
+
+void route_release(struct route *route)
+{
+    struct upstreams *upstreams = route->upstreams;
+    if (--route->holders > 0)
+        return;
+    TAILQ_INSERT_TAIL(&upstreams->unused, route, unused_link);
+    upstreams->unused_count++;
+    upstreams_wake(upstreams);
+}
+
+mono_t routes_forget_unused(struct upstreams *upstreams)
+{
+    for (struct route *next, *oldest = TAILQ_FIRST(&upstreams->unused); oldest; oldest = next) {
+        mono_t due = oldest->last_used + UNUSED_LIFETIME;
+        if (upstreams->unused_count <= MAX_UNUSED_ROUTES && upstreams->loop->now < due)
+            return due;
+        next = TAILQ_NEXT(oldest, unused_link);
+        route_free(oldest);
+    }
+    return NEVER;
+}
+
+void routes_free(struct upstreams *upstreams)
+{
+    for (struct route *next, *route = upstreams->routes; route; route = next) {
+        next = route->hh.next;
+        route_free(route);
+    }
+}
+
+void route_note_response(struct route *route, duration_t elapsed)
+{
+    histogram_record(&route->counters.response, elapsed);
+    route->fastest_response =
+        MIN(elapsed, route->fastest_response + route->fastest_response / 64 + 1);
+    route->pool.round_trip =
+        MAX(route->tcp_round_trip, MIN(route->fastest_response, LONGEST_ASSUMED_ROUND_TRIP));
+    route_keep_warm(route, route->config == route->upstreams->config);
+}
+
+void route_note_failure(struct route *route, const struct failure *failure)
+{
+    route->counters.errors[failure->type]++;
+    route->last_failure = *failure;
+    log_warn(route->upstreams->log, "%s: %s: %s", route->name, error_type_name(failure->type),
+             failure->cause);
+}
+
+void counters_add(struct counters *sum, const struct counters *counters)
+{
+    uint64_t *into = (uint64_t *)sum;
+    const uint64_t *from = (const uint64_t *)counters;
+    for (size_t i = 0; i < sizeof(*sum) / sizeof(*into); i++)
+        into[i] += from[i];
+}

@@ -1,0 +1,115 @@
+#include "upstream/upstreams.h"
+
+#include "upstream/call.h"
+#include "upstream/route_table.h"
+
+#define LONGEST_WARMING (2 * HOUR)
+
+static void carry_out(const struct pool_action *action)
+{
+    struct route *route = CONTAINER_OF(action->route, struct route, pool);
+    switch (action->verb) {
+    case POOL_GRANT:
+    case POOL_REJECT:
+        call_answered(call_of(action->lease));
+        break;
+    case POOL_DIAL:
+        connection_dial(route, action, action->lease && call_of(action->lease)->needs_http1);
+        /* So that min_idle doesn't keep alive for ever a host that was used once. */
+        if (!route->permanent && route->upstreams->loop->now - route->last_used > LONGEST_WARMING)
+            route_keep_warm(route, false);
+        break;
+    case POOL_VALIDATE:
+        connection_validate(connection_of(action->conn));
+        break;
+    case POOL_CLOSE:
+        connection_free(connection_of(action->conn));
+        break;
+    }
+}
+
+static void run_pool(struct task *task)
+{
+    struct upstreams *upstreams = CONTAINER_OF(task, struct upstreams, task);
+    for (struct pool_action action; pool_next(&upstreams->pool, task_now(task), &action);)
+        carry_out(&action);
+    task_wake_at(task, pool_deadline(&upstreams->pool));
+    task_wake_at(task, routes_forget_unused(upstreams));
+}
+
+struct upstreams *upstreams_new(struct loop *loop, struct log *log, struct config *config,
+                                struct problem *problem)
+{
+    struct resolver *resolver = resolver_new(loop, log, &config->dns, problem);
+    if (!resolver)
+        return NULL;
+    struct upstreams *upstreams = xmalloc(sizeof(*upstreams));
+    *upstreams = (struct upstreams){.loop = loop,
+                                    .log = log,
+                                    .config = config_ref(config),
+                                    .resolver = resolver,
+                                    .streams = stream_kit_new()};
+    TAILQ_INIT(&upstreams->unused);
+    task_init(&upstreams->task, loop, run_pool);
+    pool_init(&upstreams->pool, config->limits.max_total, (unsigned)clock_now());
+    routes_configure(upstreams);
+    return upstreams;
+}
+
+void upstreams_free(struct upstreams *upstreams)
+{
+    upstreams_stop_warming(upstreams);
+    for (struct route *route = upstreams->routes; route; route = route->hh.next)
+        route_drain(route);
+    run_pool(&upstreams->task);
+    routes_free(upstreams);
+    task_cancel(&upstreams->task);
+    pool_destroy(&upstreams->pool);
+    resolver_free(upstreams->resolver);
+    stream_kit_free(upstreams->streams);
+    config_unref(upstreams->config);
+    free(upstreams);
+}
+
+void upstreams_configure(struct upstreams *upstreams, struct config *config)
+{
+    struct config *previous = upstreams->config;
+    upstreams->config = config_ref(config);
+    upstreams->pool.max_total = config->limits.max_total;
+    resolver_configure(upstreams->resolver, &config->dns);
+    routes_configure(upstreams);
+    config_unref(previous);
+    upstreams_wake(upstreams);
+}
+
+void upstreams_stop_warming(struct upstreams *upstreams)
+{
+    upstreams->draining = true;
+    for (struct route *route = upstreams->routes; route; route = route->hh.next)
+        route_keep_warm(route, false);
+}
+
+bool upstreams_shed_idle(struct upstreams *upstreams)
+{
+    upstreams_wake(upstreams);
+    return pool_evict_idle(&upstreams->pool);
+}
+
+struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)
+{
+    struct pool_gauges total = {0};
+    for (const struct route *route = upstreams->routes; route; route = route->hh.next) {
+        struct pool_gauges gauges = pool_route_gauges(&route->pool);
+        total.leased += gauges.leased;
+        total.available += gauges.available;
+        total.pending += gauges.pending;
+    }
+    return total;
+}
+
+void upstreams_counters(const struct upstreams *upstreams, struct counters *total)
+{
+    *total = upstreams->forgotten;
+    for (const struct route *route = upstreams->routes; route; route = route->hh.next)
+        counters_add(total, &route->counters);
+}
