@@ -82,6 +82,13 @@ void buf_consume(struct buf *buf, size_t len)
         buf_clear(buf);
 }
 
+void buf_truncate(struct buf *buf, size_t len)
+{
+    assert(len <= buf_len(buf));
+    buf->end = buf->start + (uint32_t)len;
+    buf_consume(buf, 0);
+}
+
 void buf_store_clear(struct buf_store *store)
 {
     for (size_t i = 0; i < BUF_SIZE_CLASSES; i++)

@@ -57,6 +57,8 @@ void buf_printf(struct buf *, const char *format, ...) __attribute__((format(pri
 
 /* Drops the first `len` bytes. The memory goes with the last of them, and slices of it too. */
 void buf_consume(struct buf *, size_t len);
+/* Keeps only the first `len`. */
+void buf_truncate(struct buf *, size_t len);
 void buf_clear(struct buf *);
 
 void buf_store_clear(struct buf_store *);

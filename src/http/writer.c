@@ -160,16 +160,16 @@ static bool write_without_tls(struct buf *out, const struct field *field,
     return true;
 }
 
-static void write_persistence(struct buf *out, const struct response_changes *changes)
+void write_persistence(struct buf *out, bool keep_alive, duration_t idle_timeout)
 {
-    if (!changes->keep_alive) {
+    if (!keep_alive) {
         buf_append(out, SLICE("Connection: close\r\n"));
         return;
     }
     buf_append(out, SLICE("Connection: keep-alive\r\n"));
-    if (changes->idle_timeout >= SECOND && changes->idle_timeout != NEVER) {
+    if (idle_timeout >= SECOND && idle_timeout != NEVER) {
         buf_append(out, SLICE("Keep-Alive: timeout="));
-        buf_append_number(out, (uint64_t)(changes->idle_timeout / SECOND));
+        buf_append_number(out, (uint64_t)(idle_timeout / SECOND));
         end_line(out);
     }
 }
@@ -194,7 +194,7 @@ void write_response(struct buf *out, const struct head *head,
     if (head->status >= 200) {
         if (!head_has(head, FIELD_DATE))
             write_field(out, SLICE("Date"), changes->date);
-        write_persistence(out, changes);
+        write_persistence(out, changes->keep_alive, changes->idle_timeout);
     }
     end_head(out, changes->framing, changes->via);
 }

@@ -33,6 +33,8 @@ void write_response(struct buf *, const struct head *, const struct response_cha
 
 void write_status_line(struct buf *, unsigned status, struct slice reason);
 void write_field(struct buf *, struct slice name, struct slice value);
+/* Connection, and with it Keep-Alive. */
+void write_persistence(struct buf *, bool keep_alive, duration_t idle_timeout);
 
 /* The hops that a TRACE or OPTIONS may still take; -1 for no limit. */
 int64_t request_hops_left(const struct head *);

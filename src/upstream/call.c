@@ -3,8 +3,6 @@
 #include "net/tcp.h"
 #include "upstream/replay.h"
 
-#define SHORT_REMAINDER (256 * KIB)
-
 static struct upstreams *upstreams_of(const struct call *call)
 {
     return call->plan.route->upstreams;
@@ -241,21 +239,20 @@ bool call_awaits_continue(const struct call *call)
     return call->transfer.awaits_continue;
 }
 
-bool call_awaits_upstream(const struct call *call)
+/* The response */
+
+static bool is_upstreams_turn(const struct transfer *transfer)
 {
-    const struct transfer *transfer = &call->transfer;
-    return call->state != CALL_ACTIVE || transfer->request_ended || transfer->awaits_continue ||
+    return transfer->request_ended || transfer->awaits_continue ||
            transfer->attempt.sent < buf_len(&transfer->request);
 }
-
-/* The response */
 
 static bool has_timed_out(struct call *call)
 {
     struct transfer *transfer = &call->transfer;
     mono_t deadline =
         transfer->attempt.active_at + route_settings(call->plan.route)->response_timeout;
-    if (!call_awaits_upstream(call) || !task_due(call->plan.owner, deadline))
+    if (!is_upstreams_turn(transfer) || !task_due(call->plan.owner, deadline))
         return false;
     if (transfer->attempt.status)
         failure_set(&transfer->failure, ERROR_CONNECTION_READ_TIMEOUT,
@@ -350,12 +347,13 @@ const struct failure *call_failure(const struct call *call)
     return &call->transfer.failure;
 }
 
-bool call_worth_finishing(const struct call *call)
+uint64_t call_unread_cost(const struct call *call)
 {
     const struct attempt *attempt = &call->transfer.attempt;
-    if (call->state != CALL_ACTIVE || attempt->h2 || call->pins)
-        return false;
-    return !attempt->status || (attempt->keep_alive && attempt->body.remaining <= SHORT_REMAINDER);
+    if (call->state != CALL_ACTIVE || attempt->h2 || call->pins ||
+        (attempt->status && !attempt->keep_alive))
+        return UINT64_MAX;
+    return attempt->body.remaining;
 }
 
 void call_take_stream(struct call *call, struct stream *into, struct buf *early_bytes)

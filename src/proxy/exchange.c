@@ -1,0 +1,430 @@
+/* The life of a request, from top to bottom. Its two directions run independently. */
+#include "proxy/exchange.h"
+
+#include "proxy/access_log.h"
+#include "proxy/presence.h"
+#include "proxy/reply.h"
+#include "proxy/tunnel.h"
+
+#define UPLOAD_READ (64 * KIB)
+#define OUTPUT_BATCH (48 * KIB)
+#define PIECES_PER_STEP 1024
+/* What is worth sending or reading, though nobody wants it, to keep a connection. */
+#define SHORT_REMAINDER (256 * KIB)
+#define SALVAGE_TIME (500 * MILLISECOND)
+#define REFUSED_UPLOAD_SILENCE (5 * SECOND)
+/* A larger response may still be in the kernel at the close, where a stray byte would reset it. */
+#define SAFE_TO_CLOSE_ON (32 * KIB)
+
+struct exchange {
+    struct client *client;
+    struct route *route;
+    struct access_entry access;
+    bool http10, is_head, is_safe;
+    bool keep_alive; /* as the client asked, and then as it was told */
+    char *way_in;    /* only if the response is to hide the upstream's TLS */
+
+    struct body upload;
+    bool finishes_upload; /* even once the response is whole */
+
+    enum framing framing;   /* of the response, towards the client */
+    size_t before_response; /* output that precedes the final head */
+    bool committed;         /* some of the final response may have been written */
+    struct pipe *pipe;      /* what it holds follows the client's output */
+
+    mono_t abandoned; /* when the response was left to nobody */
+    uint64_t discarded;
+    struct call call;
+};
+
+enum progress {
+    STUCK,
+    MOVED,
+    OVER, /* the exchange has been freed */
+};
+
+static bool is_answered(const struct exchange *exchange)
+{
+    return exchange->access.status != 0;
+}
+
+/* Starting */
+
+static struct slice upstream_host(const struct target *target, char text[ENDPOINT_TEXT_SIZE])
+{
+    const struct destination *destination = &target->route->destination;
+    if (target->host.len > 0 && target->asked.port == destination->endpoint.port)
+        return target->host;
+    return slice_of(destination_authority(destination, text));
+}
+
+static bool hides_tls(const struct client *client, const struct target *target)
+{
+    return target->rule->settings.rewrite_to_http && target->route->destination.https &&
+           (!target->https || client->entrance->rule_name) && target->way_in.len > 0;
+}
+
+void exchange_start(struct client *client, const struct head *head, const struct target *target)
+{
+    struct proxy *proxy = client_proxy(client);
+    struct exchange *exchange = recycler_take(&proxy->spare_exchanges, sizeof(*exchange));
+    *exchange = (struct exchange){
+        .client = client,
+        .route = target->route,
+        .http10 = head->http10,
+        .is_head = slice_equal(head->method, SLICE("HEAD")),
+        .is_safe = method_is_safe(head->method),
+        .keep_alive = head->keep_alive,
+        .way_in = hides_tls(client, target) ? xstrndup(target->way_in.ptr, target->way_in.len) : NULL,
+    };
+    route_hold(target->route);
+    access_begin(&exchange->access, client, head, target);
+    body_start(&exchange->upload, head->framing, head->length);
+    if (body_is_done(&exchange->upload))
+        stream_expect_silence(&client->stream);
+    client->exchange = exchange;
+    client_enter(client, CLIENT_IN_EXCHANGE);
+
+    char host[ENDPOINT_TEXT_SIZE];
+    const struct request_changes changes = {.path = target->path,
+                                            .host = upstream_host(target, host),
+                                            .via = proxy_via(proxy, head->http10),
+                                            .upgrade = request_upgrades(head)};
+    const struct call_plan plan = {.route = target->route,
+                                   .owner = &client->task,
+                                   .client = &client->address,
+                                   .public_only = target->public_only,
+                                   .pin = &client->pin};
+    call_start(&exchange->call, &plan, head, &changes);
+}
+
+/* Ending */
+
+static void release(struct exchange *exchange)
+{
+    struct proxy *proxy = client_proxy(exchange->client);
+    call_finish(&exchange->call);
+    access_end(&exchange->access, exchange->client, exchange->route, &exchange->call.record);
+    if (exchange->pipe)
+        pipe_give(&proxy->pipes, exchange->pipe);
+    route_release(exchange->route);
+    free(exchange->way_in);
+    recycler_give(&proxy->spare_exchanges, exchange, sizeof(*exchange));
+}
+
+static enum progress end(struct exchange *exchange, enum client_ending ending)
+{
+    struct client *client = exchange->client;
+    if (ending != END_RESET && !body_is_done(&exchange->upload))
+        ending = END_LINGER;
+    if (ending == END_CLOSE &&
+        (buf_len(&client->input) > 0 || exchange->access.bytes_out > SAFE_TO_CLOSE_ON))
+        ending = END_LINGER;
+    release(exchange);
+    client_finish(client, ending);
+    return OVER;
+}
+
+/* No end is invented: the client gets what came, and then sees the body stop short. */
+static enum progress cut_short(struct exchange *exchange)
+{
+    return end(exchange, exchange->framing == FRAMING_UNTIL_CLOSE ? END_RESET : END_CLOSE);
+}
+
+void exchange_abort(struct exchange *exchange)
+{
+    cut_short(exchange);
+}
+
+static enum progress abandon(struct exchange *exchange)
+{
+    exchange->client->gone = true;
+    return cut_short(exchange);
+}
+
+static enum progress report(struct exchange *exchange, const struct failure *failure)
+{
+    struct client *client = exchange->client;
+    route_note_failure(exchange->route, failure);
+    exchange->access.error = failure->type;
+    if (is_answered(exchange)) {
+        /* A malformed response can still be taken back, if none of it has left. */
+        if (exchange->committed || failure->type == ERROR_HTTP_RESPONSE_INCOMPLETE)
+            return cut_short(exchange);
+        buf_truncate(&client->output, exchange->before_response);
+    }
+    exchange->access.status = failure->status;
+    exchange->access.bytes_out = 0;
+    bool keep_alive = exchange->keep_alive && body_is_done(&exchange->upload) && client_may_stay(client);
+    reply_write_failure(client, exchange->route, failure,
+                        (struct reply_style){keep_alive, exchange->is_head});
+    return end(exchange, keep_alive ? END_KEEP_ALIVE : END_CLOSE);
+}
+
+static enum progress blame_client(struct exchange *exchange, unsigned status, const char *fault)
+{
+    struct failure failure;
+    failure_set(&failure, ERROR_HTTP_REQUEST_ERROR, "bad request: %s", fault);
+    failure.status = status;
+    return report(exchange, &failure);
+}
+
+/* The request's body, from the client to the call */
+
+static bool wants_upload(const struct exchange *exchange)
+{
+    return !body_is_done(&exchange->upload) && call_has_room(&exchange->call);
+}
+
+static enum progress relay_upload(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    enum progress progress = STUCK;
+    while (wants_upload(exchange)) {
+        struct body_piece piece;
+        const char *fault = body_read(&exchange->upload, buf_slice(&client->input), &piece);
+        if (fault)
+            return blame_client(exchange, fault == trailers_too_large ? 431 : 400, fault);
+        if (piece.consumed > 0) {
+            call_add_body(&exchange->call, &piece, body_is_done(&exchange->upload));
+            exchange->access.bytes_in += piece.data.len;
+            buf_consume(&client->input, piece.consumed);
+        } else if (progress == MOVED && buf_len(&client->input) == 0) {
+            break;
+        } else {
+            ssize_t len = client_read_more(client, UPLOAD_READ);
+            if (len == IO_AGAIN)
+                break;
+            if (len <= 0)
+                return len == IO_EOF && !is_answered(exchange)
+                           ? blame_client(exchange, 400, "the body ends before its stated end")
+                           : abandon(exchange);
+        }
+        progress = MOVED;
+        client->since = task_now(&client->task);
+    }
+    if (progress == MOVED && body_is_done(&exchange->upload))
+        stream_expect_silence(&client->stream);
+    return progress;
+}
+
+/* The response, from the call to the client */
+
+/* An upstream that has accepted may still be reading. After a refusal, a little is worth sending. */
+static bool is_upload_worth_finishing(const struct exchange *exchange, const struct head *head)
+{
+    const struct body *upload = &exchange->upload;
+    if (call_awaits_continue(&exchange->call))
+        return false;
+    bool little_left = body_is_done(upload) ||
+                       (upload->framing == FRAMING_LENGTH && upload->remaining <= SHORT_REMAINDER);
+    return head->status < 300 || (little_left && head->keep_alive);
+}
+
+static void decide_delivery(struct exchange *exchange, const struct head *head)
+{
+    exchange->access.status = head->status;
+    exchange->before_response = buf_len(&exchange->client->output);
+    exchange->framing = head->framing;
+    if (head->framing == FRAMING_CHUNKED || head->framing == FRAMING_UNTIL_CLOSE)
+        exchange->framing = exchange->http10 ? FRAMING_UNTIL_CLOSE : FRAMING_CHUNKED;
+    exchange->finishes_upload = is_upload_worth_finishing(exchange, head);
+    exchange->keep_alive = exchange->keep_alive && client_may_stay(exchange->client) &&
+                           exchange->framing != FRAMING_UNTIL_CLOSE &&
+                           (body_is_done(&exchange->upload) || exchange->finishes_upload);
+}
+
+static void pass_head(struct exchange *exchange, const struct head *head)
+{
+    struct client *client = exchange->client;
+    struct proxy *proxy = client_proxy(client);
+    if (head->status >= 200 || head->status == 101)
+        decide_delivery(exchange, head);
+    else if (exchange->http10)
+        return;
+    const struct response_changes changes = {
+        .framing = exchange->framing,
+        .keep_alive = exchange->keep_alive,
+        .idle_timeout = client_limits(client)->client_idle_timeout,
+        .via = proxy_via(proxy, head->http10),
+        .date = proxy_date(proxy),
+        .hide_tls_of = exchange->way_in ? &exchange->route->destination.endpoint : NULL,
+        .way_in = slice_of(exchange->way_in ? exchange->way_in : ""),
+    };
+    write_response(&client->output, head, &changes);
+}
+
+static void pass_piece(struct exchange *exchange, const struct body_piece *piece)
+{
+    struct buf *output = &exchange->client->output;
+    exchange->access.bytes_out += piece->data.len;
+    body_write(output, exchange->framing, piece->data);
+    if (call_response_read(&exchange->call))
+        body_write_end(output, exchange->framing, piece->trailers);
+}
+
+static bool is_piping(const struct exchange *exchange)
+{
+    return exchange->pipe && exchange->pipe->held > 0;
+}
+
+static bool can_splice(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    if (!call_can_splice(&exchange->call) || client->stream.tls || client->gone)
+        return false;
+    if (!exchange->pipe)
+        exchange->pipe = pipe_take(&client_proxy(client)->pipes);
+    return exchange->pipe != NULL;
+}
+
+static enum parse_result take_from_call(struct exchange *exchange)
+{
+    enum parse_result result;
+    if (!is_answered(exchange)) {
+        struct head head;
+        if ((result = call_read_head(&exchange->call, &head)) == PARSE_DONE)
+            pass_head(exchange, &head);
+    } else if (can_splice(exchange)) {
+        result = call_splice(&exchange->call, exchange->pipe);
+        exchange->access.bytes_out += exchange->pipe->held;
+    } else {
+        struct body_piece piece;
+        if ((result = call_read_body(&exchange->call, &piece)) == PARSE_DONE)
+            pass_piece(exchange, &piece);
+    }
+    return result;
+}
+
+static bool wants_download(const struct exchange *exchange)
+{
+    return !call_response_read(&exchange->call) && !is_piping(exchange) &&
+           buf_len(&exchange->client->output) < OUTPUT_BATCH;
+}
+
+static enum progress relay_download(struct exchange *exchange)
+{
+    enum progress progress = STUCK;
+    for (unsigned pieces = 0; pieces < PIECES_PER_STEP && wants_download(exchange); pieces++) {
+        enum parse_result result = take_from_call(exchange);
+        if (result == PARSE_FAILED)
+            return report(exchange, call_failure(&exchange->call));
+        if (result == PARSE_MORE)
+            return STUCK;
+        progress = MOVED;
+    }
+    return progress;
+}
+
+/* True if that has made room for more. */
+static bool deliver(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    bool was_full = is_piping(exchange) || buf_len(&client->output) >= OUTPUT_BATCH;
+    exchange->committed = is_answered(exchange);
+    exchange->discarded += client->gone ? buf_len(&client->output) : 0;
+    if (client_flush(client) && is_piping(exchange)) {
+        size_t held = exchange->pipe->held;
+        if (client->gone || pipe_flush(exchange->pipe, &client->stream) == IO_ERROR) {
+            client->gone = true;
+            pipe_give(&client_proxy(client)->pipes, exchange->pipe);
+            exchange->pipe = NULL;
+        } else if (exchange->pipe->held < held) {
+            client->since = task_now(&client->task);
+        }
+    }
+    return was_full && !is_piping(exchange) && buf_len(&client->output) < OUTPUT_BATCH;
+}
+
+/* Completion */
+
+static bool is_call_complete(const struct exchange *exchange)
+{
+    const struct call *call = &exchange->call;
+    return call_response_read(call) &&
+           (call_request_sent(call) || !call_can_send(call) || !exchange->finishes_upload);
+}
+
+static enum progress hand_over_to_tunnel(struct exchange *exchange)
+{
+    tunnel_upgrade(exchange->client, &exchange->call, &exchange->access);
+    release(exchange);
+    return OVER;
+}
+
+static enum progress conclude(struct exchange *exchange)
+{
+    if (exchange->access.status == 101)
+        return hand_over_to_tunnel(exchange);
+    /* The connection goes back now, however slowly the client takes the last of the response. */
+    call_finish(&exchange->call);
+    if (is_piping(exchange))
+        return STUCK;
+    return end(exchange, exchange->keep_alive ? END_KEEP_ALIVE : END_CLOSE);
+}
+
+/* Waiting, and giving up */
+
+/* With the client gone, a whole write is still sent, and a short response is read to its end. */
+static bool is_worth_going_on(struct exchange *exchange)
+{
+    const struct call *call = &exchange->call;
+    bool is_unanswered_write = !exchange->is_safe && !is_answered(exchange);
+    if (!exchange->is_safe && !call_request_sent(call) && call_can_send(call))
+        return true;
+    if (!exchange->abandoned)
+        exchange->abandoned = task_now(&exchange->client->task);
+    return (is_unanswered_write || call_unread_cost(call) <= SHORT_REMAINDER) &&
+           exchange->discarded <= SHORT_REMAINDER &&
+           !task_due(&exchange->client->task, exchange->abandoned + SALVAGE_TIME);
+}
+
+static enum progress check_stalls(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    duration_t patience = client_limits(client)->client_stall_timeout;
+    bool not_reading = buf_len(&client->output) > 0 || is_piping(exchange);
+    bool not_sending = wants_upload(exchange) && !call_awaits_continue(&exchange->call);
+    if (!not_reading && call_response_read(&exchange->call)) {
+        if (exchange->access.status >= 300)
+            patience = MIN(patience, REFUSED_UPLOAD_SILENCE);
+        return task_due(&client->task, client->since + patience) ? end(exchange, END_CLOSE) : STUCK;
+    }
+    if (!(not_reading || not_sending) || !task_due(&client->task, client->since + patience))
+        return STUCK;
+    if (!not_reading)
+        return blame_client(exchange, 408, "the body stalled (limits.client_stall_timeout)");
+    log_warn(client_proxy(client)->upstreams->log,
+             "%s: client %s stopped reading the response (limits.client_stall_timeout)",
+             exchange->route->name, address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}));
+    client->gone = true;
+    return end(exchange, END_RESET);
+}
+
+bool exchange_step(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    enum progress upload = relay_upload(exchange);
+    if (upload == OVER)
+        return true;
+    if (body_is_done(&exchange->upload))
+        presence_check(client, exchange->access.began,
+                       !is_answered(exchange) && buf_len(&client->output) == 0);
+    if (client->gone && !is_worth_going_on(exchange))
+        return abandon(exchange);
+
+    bool had_room = call_has_room(&exchange->call);
+    call_send(&exchange->call);
+    enum progress download = relay_download(exchange);
+    if (download == OVER || (is_call_complete(exchange) && conclude(exchange) == OVER))
+        return true;
+
+    bool was_gone = client->gone;
+    bool made_room = deliver(exchange) || (!had_room && call_has_room(&exchange->call));
+    if (made_room || download == MOVED || client->gone != was_gone ||
+        (upload == MOVED && wants_upload(exchange)))
+        return true;
+    if (client->gone && !is_worth_going_on(exchange))
+        return abandon(exchange);
+    return check_stalls(exchange) == OVER;
+}

@@ -1,0 +1,76 @@
+#include "proxy/reply.h"
+
+#include "proxy/access_log.h"
+
+static void write_reply(struct client *client, const struct route *route,
+                        const struct failure *failure, const char *type, struct reply_style style)
+{
+    struct buf *out = &client->output;
+    struct buf body = loop_buf(client->task.loop);
+    buf_printf(&body, "keepwarm: %s%s%s\n", route ? route->name : "", route ? ": " : "",
+               failure->cause);
+    write_status_line(out, failure->status, slice_of(status_reason(failure->status)));
+    write_field(out, SLICE("Date"), proxy_date(client_proxy(client)));
+    buf_printf(out,
+               "Proxy-Status: keepwarm; error=%s\r\nContent-Type: text/plain\r\n"
+               "X-Content-Type-Options: nosniff\r\nContent-Length: %zu\r\n",
+               type, buf_len(&body));
+    write_persistence(out, style.keep_alive, client_limits(client)->client_idle_timeout);
+    buf_append(out, SLICE("\r\n"));
+    if (!style.answers_head)
+        buf_append(out, buf_slice(&body));
+    buf_clear(&body);
+}
+
+void reply_write_failure(struct client *client, const struct route *route,
+                         const struct failure *failure, struct reply_style style)
+{
+    write_reply(client, route, failure, error_type_name(failure->type), style);
+}
+
+/* The connection stays only if the request was understood, and has no body still to come. */
+static void answer(struct client *client, const struct head *head, const struct target *target,
+                   const struct failure *failure, const char *type)
+{
+    const struct route *route = target ? target->route : NULL;
+    struct reply_style style = {
+        .keep_alive = target && head->keep_alive && head->framing != FRAMING_CHUNKED &&
+                      head->length == 0 && !slice_equal(head->method, SLICE("CONNECT")) &&
+                      client_may_stay(client),
+        .answers_head = head && slice_equal(head->method, SLICE("HEAD")),
+    };
+    write_reply(client, route, failure, type, style);
+
+    struct access_entry entry;
+    access_begin(&entry, client, head, target);
+    entry.status = failure->status;
+    entry.error = failure->type;
+    access_end(&entry, client, route, NULL);
+    client_finish(client, style.keep_alive ? END_KEEP_ALIVE : END_LINGER);
+}
+
+void reply_refuse(struct client *client, const struct head *head, const struct target *target,
+                  const struct failure *failure)
+{
+    struct proxy *proxy = client_proxy(client);
+    if (target) {
+        route_note_failure(target->route, failure);
+    } else {
+        proxy->counters.errors[failure->type]++;
+        log_warn(proxy->upstreams->log, "refused client %s: %s",
+                 address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}), failure->cause);
+    }
+    answer(client, head, target, failure, error_type_name(failure->type));
+}
+
+void reply_as_last_hop(struct client *client, const struct head *head, const struct target *target)
+{
+    struct failure notice;
+    failure_set(&notice, ERROR_NONE, "answered here, as Max-Forwards is 0");
+    answer(client, head, target, &notice, "proxy_internal_response");
+}
+
+void reply_write_established(struct client *client)
+{
+    buf_append(&client->output, SLICE("HTTP/1.1 200 Connection established\r\n\r\n"));
+}
