@@ -12,7 +12,7 @@ struct command {
 
 /* clang-format off */
 static const struct command commands[] = {
-    /* run */
+    {"run", cli_run, "Run the proxy; the same as giving no command"},
 
     {"check", cli_check, "Validate the configuration, or show what a URL would get"},
 

@@ -11,6 +11,7 @@ cli_sources = files(
   'probe_client.c',
   'probe_report.c',
   'reload.c',
+  'run.c',
   'stats.c',
   'stats_table.c',
   'terminal.c',

@@ -44,7 +44,8 @@ static void admit(struct entrance *entrance, int fd, union address *peer)
     struct failure refusal;
     refusal.type = ERROR_NONE;
     if (!config_allows_client(config, peer))
-        failure_set(&refusal, ERROR_HTTP_REQUEST_DENIED, "this client may not use the proxy (allow)");
+        failure_set(&refusal, ERROR_HTTP_REQUEST_DENIED,
+                    "this client may not use the proxy (allow)");
     else if (proxy->counters.clients >= config->limits.max_clients)
         failure_set(&refusal, ERROR_CONNECTION_LIMIT_REACHED,
                     "too many clients are connected (limits.max_clients)");
@@ -53,7 +54,8 @@ static void admit(struct entrance *entrance, int fd, union address *peer)
     client_start(entrance, fd, peer, refusal.type ? &refusal : NULL);
 }
 
-/* While paused, clients wait in the backlog, and it tries again when one leaves or after a while. */
+/* While paused, clients wait in the backlog, and it tries again when one leaves or after a while.
+ */
 static void set_paused(struct entrance *entrance, bool paused)
 {
     struct proxy *proxy = entrance->proxy;
@@ -63,9 +65,10 @@ static void set_paused(struct entrance *entrance, bool paused)
         return;
     entrance->paused = paused;
     if (paused) {
-        log_warn(proxy->upstreams->log,
-                 "out of file descriptors with %u clients; new ones wait (LimitNOFILE, or ulimit -n)",
-                 proxy->counters.clients);
+        log_warn(
+            proxy->upstreams->log,
+            "out of file descriptors with %u clients; new ones wait (LimitNOFILE, or ulimit -n)",
+            proxy->counters.clients);
         proxy->paused++;
         event_del(entrance->event);
     } else {
@@ -83,10 +86,12 @@ enum acceptance {
 static enum acceptance accept_one(struct entrance *entrance)
 {
     struct proxy *proxy = entrance->proxy;
-    if (proxy->counters.clients >= proxy->cap && proxy->cap < proxy_config(proxy)->limits.max_clients)
+    if (proxy->counters.clients >= proxy->cap &&
+        proxy->cap < proxy_config(proxy)->limits.max_clients)
         return NO_DESCRIPTOR;
     union address peer = {0};
-    int fd = accept4(entrance->fd, &peer.any, &(socklen_t){sizeof(peer)}, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd =
+        accept4(entrance->fd, &peer.any, &(socklen_t){sizeof(peer)}, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
         admit(entrance, fd, &peer);
         return ACCEPTED;
@@ -178,7 +183,8 @@ static void free_if_unused(struct entrance *entrance)
 void entrance_close(struct entrance *entrance, bool serve_backlog)
 {
     struct proxy *proxy = entrance->proxy;
-    for (unsigned accepted = 0; serve_backlog && accepted < SOMAXCONN && accept_one(entrance) == ACCEPTED;)
+    for (unsigned accepted = 0;
+         serve_backlog && accepted < SOMAXCONN && accept_one(entrance) == ACCEPTED;)
         accepted++;
     set_paused(entrance, false);
     event_free(entrance->event);

@@ -75,7 +75,8 @@ void exchange_start(struct client *client, const struct head *head, const struct
         .is_head = slice_equal(head->method, SLICE("HEAD")),
         .is_safe = method_is_safe(head->method),
         .keep_alive = head->keep_alive,
-        .way_in = hides_tls(client, target) ? xstrndup(target->way_in.ptr, target->way_in.len) : NULL,
+        .way_in =
+            hides_tls(client, target) ? xstrndup(target->way_in.ptr, target->way_in.len) : NULL,
     };
     route_hold(target->route);
     access_begin(&exchange->access, client, head, target);
@@ -155,7 +156,8 @@ static enum progress report(struct exchange *exchange, const struct failure *fai
     }
     exchange->access.status = failure->status;
     exchange->access.bytes_out = 0;
-    bool keep_alive = exchange->keep_alive && body_is_done(&exchange->upload) && client_may_stay(client);
+    bool keep_alive =
+        exchange->keep_alive && body_is_done(&exchange->upload) && client_may_stay(client);
     reply_write_failure(client, exchange->route, failure,
                         (struct reply_style){keep_alive, exchange->is_head});
     return end(exchange, keep_alive ? END_KEEP_ALIVE : END_CLOSE);
@@ -210,7 +212,8 @@ static enum progress relay_upload(struct exchange *exchange)
 
 /* The response, from the call to the client */
 
-/* An upstream that has accepted may still be reading. After a refusal, a little is worth sending. */
+/* An upstream that has accepted may still be reading. After a refusal, a little is worth sending.
+ */
 static bool is_upload_worth_finishing(const struct exchange *exchange, const struct head *head)
 {
     const struct body *upload = &exchange->upload;

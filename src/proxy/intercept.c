@@ -5,7 +5,8 @@
 void intercept_start(struct client *client, const struct head *head, const struct target *target)
 {
     struct problem problem;
-    client->pending_tls = ca_accept(proxy_config(client_proxy(client))->ca, target->asked.host, &problem);
+    client->pending_tls =
+        ca_accept(proxy_config(client_proxy(client))->ca, target->asked.host, &problem);
     if (!client->pending_tls) {
         struct failure failure;
         failure_set(&failure, ERROR_PROXY_CONFIGURATION_ERROR, "cannot intercept: %.200s (ca)",

@@ -13,7 +13,7 @@ struct proxy {
     LIST_HEAD(, entrance) entrances; /* the open ones */
     unsigned turned_away;            /* clients that are only being told no */
     unsigned cap;                    /* what the descriptors allow */
-    unsigned paused; /* entrances that are waiting for a descriptor */
+    unsigned paused;                 /* entrances that are waiting for a descriptor */
     struct task *drained;            /* set while shutting down */
 
     struct recycler spare_clients, spare_exchanges;

@@ -50,7 +50,8 @@ static bool read_target(const struct head *head, struct target *target, struct f
         return false;
     if (head->target.ptr[0] == '/' ||
         (slice_equal(head->target, SLICE("*")) && slice_equal(head->method, SLICE("OPTIONS")))) {
-        target->path = slice_first(head->target, head->target.ptr[0] == '*' ? 0 : slice_find(head->target, '#'));
+        target->path = slice_first(head->target,
+                                   head->target.ptr[0] == '*' ? 0 : slice_find(head->target, '#'));
         return true;
     }
     struct url url;
@@ -97,8 +98,9 @@ static bool aim_by_entrance(const struct entrance *entrance, struct target *targ
 static bool aim_by_connect(const struct endpoint *intercepted, struct target *target,
                            struct failure *failure)
 {
-    if (target->way_in.len > 0 && (strcmp(target->asked.host, intercepted->host) != 0 ||
-                                   (target->asked.port && target->asked.port != intercepted->port))) {
+    if (target->way_in.len > 0 &&
+        (strcmp(target->asked.host, intercepted->host) != 0 ||
+         (target->asked.port && target->asked.port != intercepted->port))) {
         failure_set(failure, ERROR_HTTP_REQUEST_ERROR,
                     "the request names another host than its CONNECT did (intercept)");
         failure->status = 421;
@@ -126,7 +128,8 @@ static bool aim_connect(const struct client *client, const struct head *head, st
                         struct failure *failure)
 {
     if (client->intercepted || client->entrance->rule_name)
-        return denied(failure, "this connection leads to one host, and takes no CONNECT (listen, intercept)");
+        return denied(
+            failure, "this connection leads to one host, and takes no CONNECT (listen, intercept)");
     const char *fault = endpoint_parse(&target->asked, head->target);
     if (fault || target->asked.port == 0)
         return malformed(failure, fault ? fault : "CONNECT needs HOST:PORT");

@@ -12,8 +12,8 @@ struct target {
     struct slice path;
     struct slice host;   /* for the upstream; empty for the route's own name */
     struct slice way_in; /* the authority by which the app came */
-    bool absolute; /* it came with a whole URL */
-    bool public_only; /* see struct call_plan */
+    bool absolute;       /* it came with a whole URL */
+    bool public_only;    /* see struct call_plan */
     struct route *route;
 };
 

@@ -83,7 +83,8 @@ static bool open_upstream(struct tunnel *tunnel)
     enum open_phase phase = opener_step(opener);
     if (phase == OPEN_FAILED) {
         route_note_failure(tunnel->route, &opener->failure);
-        reply_write_failure(tunnel->client, tunnel->route, &opener->failure, (struct reply_style){0});
+        reply_write_failure(tunnel->client, tunnel->route, &opener->failure,
+                            (struct reply_style){0});
         tunnel->access.status = opener->failure.status;
         tunnel->access.error = opener->failure.type;
         end(tunnel, END_LINGER);
@@ -130,7 +131,8 @@ static bool relay(struct tunnel *tunnel)
     if (writes != client->stream.writes + tunnel->upstream.writes)
         client->since = task_now(&client->task);
     if (up == IO_EOF)
-        tunnel->client_closed = peer_is_gone(client->stream.fd) || local_peer_has_closed(client->stream.fd);
+        tunnel->client_closed =
+            peer_is_gone(client->stream.fd) || local_peer_has_closed(client->stream.fd);
 
     duration_t patience = route_settings(tunnel->route)->tunnel_timeout;
     if (tunnel->client_closed && tunnel->up == FLOW_ENDED)

@@ -204,7 +204,7 @@ static void use_lease(struct call *call)
 
 bool call_has_room(const struct call *call)
 {
-    return transfer_has_room(&call->transfer);
+    return call->state != CALL_OVER && transfer_has_room(&call->transfer);
 }
 
 void call_add_body(struct call *call, const struct body_piece *piece, bool last)

@@ -72,7 +72,8 @@ enum parse_result call_splice(struct call *, struct pipe *);
 bool call_response_read(const struct call *);
 const struct failure *call_failure(const struct call *);
 
-/* The bytes known to stand between here and a reusable connection; UINT64_MAX if reading on won't help. */
+/* The bytes known to stand between here and a reusable connection; UINT64_MAX if reading on won't
+ * help. */
 uint64_t call_unread_cost(const struct call *);
 
 /* After a 101: takes the connection out of the pool, with the bytes that followed the head. */

@@ -29,7 +29,7 @@ static void read_pieces(struct body *body, struct slice bytes, struct decoded *o
 static struct decoded decode(struct slice input, size_t largest_step)
 {
     struct body body;
-    body_start(&body, &(struct head){.framing = FRAMING_CHUNKED});
+    body_start(&body, FRAMING_CHUNKED, 0);
     struct decoded out = {0};
     struct feed feed = feed_start(input, largest_step);
     for (struct slice bytes; !out.fault && !out.done && feed_next(&feed, out.consumed, &bytes);)
