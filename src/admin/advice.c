@@ -252,7 +252,7 @@ static const struct {
                     "min_idle: 1\n    idle_timeout: "},
     [CLOSE_MAX_REQUESTS] = {"by keepwarm, after max_requests",
                             "Let a connection serve more requests:", "max_requests: off"},
-    [CLOSE_EVICTED] = {"by keepwarm, to stay within max_total"},
+    [CLOSE_EVICTED] = {.who = "by keepwarm, to stay within max_total"},
     [CLOSE_KEEP_ALIVE_HINT] = {"because of the upstream's Keep-Alive header",
                                "Raise the upstream's keep-alive timeout and request limit. Failing "
                                "that, have the next connection opened ahead of need:",

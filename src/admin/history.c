@@ -39,7 +39,7 @@ static struct tally tally_of(const struct route *route)
         .requests = counters->requests,
         .reused = counters->reused,
         .opened = counters->opened,
-        .growth = route->pool.size,
+        .growth = route->pool.peak_size,
         .stale = counters->stale,
         .retries = counters->retries,
         .tunnels = counters->opaque_tunnels,
@@ -98,10 +98,13 @@ static struct record *add_record(struct history *history, const struct route *ro
 
 static void drop_records_older_than(struct history *history, mono_t time)
 {
-    struct record *record, *next;
-    HASH_ITER (hh, history->records, record, next) {
-        if (record->seen < time) {
-            HASH_DEL(history->records, record);
+    struct record *record = history->records;
+    HASH_CLEAR(hh, history->records);
+    for (struct record *next; record; record = next) {
+        next = record->hh.next;
+        if (record->seen >= time) {
+            HASH_ADD(hh, history->records, route_id, sizeof(record->route_id), record);
+        } else {
             free(record->marks);
             free(record);
         }
@@ -123,7 +126,8 @@ static void take_sample(struct history *history, bool afresh)
             memcmp(&mark.tally, &record->marks[record->count - 1].tally, sizeof(mark.tally)) != 0)
             add_mark(record, mark);
     }
-    drop_records_older_than(history, history->sampled);
+    if (HASH_COUNT(history->records) > HASH_COUNT(history->upstreams->routes))
+        drop_records_older_than(history, history->sampled);
 }
 
 static void run(struct task *task)

@@ -162,7 +162,8 @@ static struct table make_table(const struct labels *labels, const struct overvie
     struct table table = {xcalloc(labels->count + 1, sizeof(struct row)), labels->count};
     for (size_t i = 0; i < labels->count; i++)
         fill_row(&table.rows[i], labels->routes[i].route, overview->now);
-    if (labels->unlabelled || memcmp(&labels->other, &(struct counters){0}, sizeof(labels->other)))
+    if (labels->unlabelled > 0 ||
+        memcmp(&labels->other, &(struct counters){0}, sizeof(labels->other)) != 0)
         fill_other_row(&table.rows[table.count++], labels, overview->upstreams);
     return table;
 }
@@ -223,25 +224,23 @@ static void write_closes(struct buf *out, struct table table)
     }
 }
 
-/* rate() misses the step that starts a series, so the common types start at 0. */
-static void write_error_types(struct buf *out, const char *name, const struct row *row,
-                              const uint64_t errors[ERROR_TYPES])
+/* rate() misses the step that starts a series, so these start at 0. */
+static bool is_common(enum error_type type)
 {
-    for (enum error_type type = ERROR_NONE + 1; type < ERROR_TYPES; type++) {
-        bool common =
-            type == ERROR_CONNECTION_LIMIT_REACHED ||
-            (row && (type == ERROR_CONNECTION_REFUSED || type == ERROR_CONNECTION_TERMINATED));
-        if (common || errors[type] > 0)
-            sample(out, name, row, "type", error_type_name(type), errors[type]);
-    }
+    return type == ERROR_CONNECTION_LIMIT_REACHED || type == ERROR_CONNECTION_REFUSED ||
+           type == ERROR_CONNECTION_TERMINATED;
 }
 
 static void write_errors(struct buf *out, struct table table)
 {
     const char *name = "errors_total";
     declare(out, "counter", name, "Requests that failed, by RFC 9209 error type.");
-    for (const struct row *row = table.rows; row < table.rows + table.count; row++)
-        write_error_types(out, name, row, row->counters.errors);
+    for (const struct row *row = table.rows; row < table.rows + table.count; row++) {
+        for (enum error_type type = ERROR_NONE + 1; type < ERROR_TYPES; type++) {
+            if (is_common(type) || row->counters.errors[type] > 0)
+                sample(out, name, row, "type", error_type_name(type), row->counters.errors[type]);
+        }
+    }
 }
 
 static void write_learned_timeouts(struct buf *out, struct table table)
@@ -301,7 +300,8 @@ static void write_daemon_counts(struct buf *out, const struct overview *overview
 
     name = "refused_total";
     declare(out, "counter", name, "Requests refused before they had a route, by error type.");
-    write_error_types(out, name, NULL, overview->proxy->errors);
+    for (enum error_type type = ERROR_NONE + 1; type < ERROR_TYPES; type++)
+        sample(out, name, NULL, "type", error_type_name(type), overview->proxy->errors[type]);
 
     name = "reloads_total";
     declare(out, "counter", name, "Reloads, by result.");

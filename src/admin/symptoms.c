@@ -53,7 +53,7 @@ static void find_saturation(struct symptoms *symptoms)
                                 symptoms->gauges.leased >= pool->limits.max_per_route);
     /* With no room to queue, requests are refused before either limit counts them. */
     if (minute->rejected > 0 && !by_total && !by_route) {
-        by_route = pool->size >= pool->limits.max_per_route;
+        by_route = pool->peak_size >= pool->limits.max_per_route;
         by_total = !by_route && shared->size >= shared->max_total;
     }
     symptoms->found[FINDING_TOTAL_SATURATED] = by_total;
