@@ -1,0 +1,81 @@
+# Prometheus alert rules for keepwarm. List this file under `rule_files`, and name the scrape job
+# `keepwarm`. For most alerts, `keepwarm doctor` on the instance gives the evidence and the fix.
+groups:
+  - name: keepwarm
+    rules:
+      - alert: KeepwarmDown
+        expr: up{job="keepwarm"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "keepwarm on {{ $labels.instance }} does not answer"
+
+      - alert: KeepwarmUpstreamFailing
+        expr: |
+          sum without (type) (rate(keepwarm_errors_total{
+            type!~"connection_limit_reached|http_request_denied|http_request_error|destination_ip_prohibited"}[5m]))
+          / (rate(keepwarm_requests_total[5m]) + rate(keepwarm_tunnels_total[5m])) > 0.05
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.route }} fail"
+
+      - alert: KeepwarmPoolRefusing
+        expr: rate(keepwarm_errors_total{type="connection_limit_reached"}[2m]) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Requests to {{ $labels.route }} get 503 for want of a connection"
+
+      - alert: KeepwarmPoolQueueing
+        expr: avg_over_time(keepwarm_pool_pending[2m]) >= 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Requests to {{ $labels.route }} keep waiting for a connection"
+
+      - alert: KeepwarmLowReuse
+        expr: |
+          rate(keepwarm_connections_reused_total{route!="other"}[10m])
+            / rate(keepwarm_requests_total[10m]) < 0.5
+          and rate(keepwarm_connections_opened_total[10m]) > 0.1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of requests to {{ $labels.route }} reuse a connection"
+
+      - alert: KeepwarmStaleConnections
+        expr: increase(keepwarm_connections_stale_total[10m]) > 5
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Reused connections to {{ $labels.route }} keep dying under requests"
+
+      - alert: KeepwarmNearMaxClients
+        expr: keepwarm_clients / keepwarm_max_clients > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "keepwarm on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of max_clients"
+
+      - alert: KeepwarmReloadRefused
+        expr: keepwarm_last_reload_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "keepwarm on {{ $labels.instance }} refused its file, and would not restart with it"
+
+      - alert: KeepwarmLogLinesDropped
+        expr: increase(keepwarm_log_lines_dropped_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "keepwarm on {{ $labels.instance }} is dropping {{ $labels.log }} log lines"

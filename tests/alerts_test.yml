@@ -1,0 +1,172 @@
+# For `promtool test rules`. Each alert is silent at first, and then fires for the sick series alone.
+rule_files: [../conf/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a daemon that stays down, not one that restarts
+    interval: 1m
+    input_series:
+      - series: 'up{job="keepwarm", instance="web1"}'
+        values: 1 0x30
+      - series: 'up{job="keepwarm", instance="web2"}'
+        values: 1x18 0 1x11
+      - series: 'up{job="other", instance="web3"}'
+        values: 0x30
+    alert_rule_test:
+      - {alertname: KeepwarmDown, eval_time: 1m}
+      - alertname: KeepwarmDown
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {job: keepwarm, instance: web1, severity: critical}
+            exp_annotations:
+              summary: keepwarm on web1 does not answer
+
+  - name: upstream failures, not denials
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_errors_total{instance="web1", route="https://api:443", rule="api", type="connection_refused"}'
+        values: 0+25x30
+      - series: 'keepwarm_requests_total{instance="web1", route="https://api:443", rule="api"}'
+        values: 0+100x30
+      - series: 'keepwarm_tunnels_total{instance="web1", route="https://api:443", rule="api"}'
+        values: 0x30
+      - series: 'keepwarm_errors_total{instance="web1", route="https://fine:443", rule="fine", type="http_request_denied"}'
+        values: 0+50x30
+      - series: 'keepwarm_errors_total{instance="web1", route="https://fine:443", rule="fine", type="connection_refused"}'
+        values: 0+1x30
+      - series: 'keepwarm_requests_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 0+100x30
+      - series: 'keepwarm_tunnels_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 0x30
+    alert_rule_test:
+      - {alertname: KeepwarmUpstreamFailing, eval_time: 4m}
+      - alertname: KeepwarmUpstreamFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: critical}
+            exp_annotations:
+              summary: 25% of requests to https://api:443 fail
+
+  - name: lasting refusals, not one burst
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_errors_total{instance="web1", route="https://api:443", rule="api", type="connection_limit_reached"}'
+        values: 0+5x30
+      - series: 'keepwarm_errors_total{instance="web1", route="https://fine:443", rule="fine", type="connection_limit_reached"}'
+        values: 0x18 40x12
+    alert_rule_test:
+      - {alertname: KeepwarmPoolRefusing, eval_time: 2m}
+      - alertname: KeepwarmPoolRefusing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, type: connection_limit_reached, severity: critical}
+            exp_annotations:
+              summary: Requests to https://api:443 get 503 for want of a connection
+
+  - name: a standing queue, not a passing one
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_pool_pending{instance="web1", route="https://api:443", rule="api"}'
+        values: 4x30
+      - series: 'keepwarm_pool_pending{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 0x18 50 0x11
+    alert_rule_test:
+      - {alertname: KeepwarmPoolQueueing, eval_time: 4m}
+      - alertname: KeepwarmPoolQueueing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: warning}
+            exp_annotations:
+              summary: Requests to https://api:443 keep waiting for a connection
+
+  - name: a busy route that reopens, not a quiet one
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_connections_reused_total{instance="web1", route="https://api:443", rule="api"}'
+        values: 0+25x30
+      - series: 'keepwarm_connections_opened_total{instance="web1", route="https://api:443", rule="api"}'
+        values: 0+75x30
+      - series: 'keepwarm_requests_total{instance="web1", route="https://api:443", rule="api"}'
+        values: 0+100x30
+      - series: 'keepwarm_connections_reused_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 0x30
+      - series: 'keepwarm_connections_opened_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 0+1x30
+      - series: 'keepwarm_requests_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 0+1x30
+    alert_rule_test:
+      - {alertname: KeepwarmLowReuse, eval_time: 10m}
+      - alertname: KeepwarmLowReuse
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: warning}
+            exp_annotations:
+              summary: Only 25% of requests to https://api:443 reuse a connection
+
+  - name: stale connections that go on, not one restart
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_connections_stale_total{instance="web1", route="https://api:443", rule="api"}'
+        values: 0+3x30
+      - series: 'keepwarm_connections_stale_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 0x11 30x19
+    alert_rule_test:
+      - {alertname: KeepwarmStaleConnections, eval_time: 10m}
+      - alertname: KeepwarmStaleConnections
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: warning}
+            exp_annotations:
+              summary: Reused connections to https://api:443 keep dying under requests
+
+  - name: clients near the limit
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_clients{instance="web1"}'
+        values: 95x30
+      - series: 'keepwarm_max_clients{instance="web1"}'
+        values: 100x30
+      - series: 'keepwarm_clients{instance="web2"}'
+        values: 50x30
+      - series: 'keepwarm_max_clients{instance="web2"}'
+        values: 100x30
+    alert_rule_test:
+      - {alertname: KeepwarmNearMaxClients, eval_time: 4m}
+      - alertname: KeepwarmNearMaxClients
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, severity: warning}
+            exp_annotations:
+              summary: keepwarm on web1 is at 95% of max_clients
+
+  - name: a bad file that is left in place
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_last_reload_successful{instance="web1"}'
+        values: 0x30
+      - series: 'keepwarm_last_reload_successful{instance="web2"}'
+        values: 0x2 1x28
+    alert_rule_test:
+      - {alertname: KeepwarmReloadRefused, eval_time: 4m}
+      - alertname: KeepwarmReloadRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, severity: warning}
+            exp_annotations:
+              summary: keepwarm on web1 refused its file, and would not restart with it
+
+  - name: lines dropped lately, not long ago
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_log_lines_dropped_total{instance="web1", log="access"}'
+        values: 0x15 7x15
+      - series: 'keepwarm_log_lines_dropped_total{instance="web2", log="access"}'
+        values: 900x30
+    alert_rule_test:
+      - {alertname: KeepwarmLogLinesDropped, eval_time: 10m}
+      - alertname: KeepwarmLogLinesDropped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, log: access, severity: warning}
+            exp_annotations:
+              summary: keepwarm on web1 is dropping access log lines
