@@ -74,7 +74,8 @@ def test_origin_that_does_not_reuse_is_not_waited_for(origin, step, verdict):
     report = probe(origin.url)
     assert re.fullmatch(verdict, line(report, "Reuse"))
     assert line(report, "Idle") == "not tested"
-    assert rule(report) == {"match": origin.authority}
+    assert "idle_timeout" not in rule(report)
+    assert rule(report).get("max_requests") == (1 if "without notice" in verdict else None)
 
 
 def test_unannounced_request_limit_is_not_taken_for_a_timeout(origin):

@@ -69,6 +69,8 @@ static int run_command(const char *name, int argc, char **argv)
         if (is(name, command->name))
             return command->run(argc, argv);
     }
+    if (strpbrk(name, "./"))
+        return usage_error(&usage, "unknown command '%s'; for a file, write -c %s", name, name);
     return usage_error(&usage, "unknown command '%s'", name);
 }
 

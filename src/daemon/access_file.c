@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FLAGS (O_APPEND | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
@@ -14,10 +15,10 @@ bool access_file_open(const char *name, int *fd, struct problem *problem)
         *fd = name ? STDERR_FILENO : -1;
         return true;
     }
-    *fd = open(name, O_WRONLY | FLAGS, MODE);
-    /* A FIFO that has no reader yet opens only for both directions. */
-    if (*fd < 0 && errno == ENXIO)
-        *fd = open(name, O_RDWR | FLAGS, MODE);
+    /* Open for reading too, a FIFO needs no reader yet, and keeps lines while one restarts. */
+    struct stat file;
+    bool both_ways = stat(name, &file) == 0 && S_ISFIFO(file.st_mode) && access(name, R_OK) == 0;
+    *fd = open(name, (both_ways ? O_RDWR : O_WRONLY) | FLAGS, MODE);
     return *fd >= 0 || fail(problem, "cannot open the access log %s: %s", name, strerror(errno));
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "daemon/access_file.h"
@@ -102,8 +103,10 @@ static bool load_and_adopt(struct daemon *daemon, struct problem *problem)
 static bool reload(void *context, struct problem *problem)
 {
     struct daemon *daemon = context;
-    if (daemon->draining)
+    if (daemon->draining) {
+        log_warn(&daemon->log, "reload refused: keepwarm is shutting down");
         return fail(problem, "keepwarm is shutting down");
+    }
     notify_reloading(&daemon->notifier);
     bool accepted = load_and_adopt(daemon, problem);
     if (accepted)
@@ -140,15 +143,15 @@ static void begin_drain(struct daemon *daemon)
     admin_set_draining(daemon->admin);
     upstreams_stop_warming(daemon->upstreams);
     listeners_close_entrances(&daemon->listeners);
-    log_info(&daemon->log, "draining %u clients; a second signal exits at once",
-             clients_left(daemon));
+    log_info(&daemon->log, "draining; a second signal exits at once");
     proxy_drain(daemon->proxy, &daemon->task);
 }
 
 static void end_drain(struct daemon *daemon, const char *cause)
 {
-    if (clients_left(daemon) > 0)
-        log_warn(&daemon->log, "%s: cutting off %u clients", cause, clients_left(daemon));
+    unsigned left = clients_left(daemon);
+    if (left > 0)
+        log_warn(&daemon->log, "%s: cutting off %u client%s", cause, left, left > 1 ? "s" : "");
     loop_stop(&daemon->loop);
 }
 
@@ -186,6 +189,9 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
     const struct admin_host host = {daemon->upstreams, daemon->proxy, reload, daemon};
     daemon->admin = admin_new(&host);
     listeners_init(&daemon->listeners, &host, daemon->admin);
+    const char *control = getenv("KEEPWARM_CONTROL");
+    if (control && !listeners_open_control(&daemon->listeners, control, problem))
+        return false;
     if (!adopt(daemon, config, problem))
         return false;
     log_info(&daemon->log, "keepwarm " KEEPWARM_VERSION " is ready, with %s", origin_of(config));

@@ -274,6 +274,19 @@ void listeners_apply(struct listeners *listeners, const struct config *config,
     mark_inherited_in_use(listeners);
 }
 
+bool listeners_open_control(struct listeners *listeners, const char *path, struct problem *problem)
+{
+    struct listen_address address;
+    if (!listen_address_of_path(&address, path, problem))
+        return false;
+    int fd = listener_open(&address, &(struct socket_access){S_IRUSR | S_IWUSR, NO_GROUP}, problem);
+    if (fd < 0)
+        return false;
+    admin_listen_control(listeners->admin, fd);
+    listeners->control_path = path;
+    return true;
+}
+
 void listeners_close_entrances(struct listeners *listeners)
 {
     FOR_EACH_LISTENER (open, &listeners->open) {
@@ -294,5 +307,7 @@ void listeners_destroy(struct listeners *listeners)
     FOR_EACH_LISTENER (open, &listeners->open)
         stop_serving(listeners, open);
     free(listeners->open.items);
+    if (listeners->control_path)
+        unlink(listeners->control_path);
     inherited_destroy(&listeners->inherited);
 }

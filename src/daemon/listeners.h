@@ -21,16 +21,20 @@ struct listeners {
     struct inherited inherited;
     struct listener_set open;
     struct socket_access access; /* that the open socket files have */
+    const char *control_path;
 };
 
 void listeners_init(struct listeners *, const struct admin_host *, struct admin *);
-/* Closes whatever is still open. Zeroed listeners are ignored. */
+/* Closes whatever is still open. */
 void listeners_destroy(struct listeners *);
 
 /* If it succeeds, listeners_apply() must follow, with the same config. */
 bool listeners_plan(struct listeners *, const struct config *, struct listener_set *plan,
                     struct problem *);
 void listeners_apply(struct listeners *, const struct config *, struct listener_set *plan);
+
+/* A further admin socket, for this user alone, that no plan touches. Keeps `path`. */
+bool listeners_open_control(struct listeners *, const char *path, struct problem *);
 
 /* For shutdown: closes all but the admin endpoint's. */
 void listeners_close_entrances(struct listeners *);

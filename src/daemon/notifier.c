@@ -26,8 +26,8 @@ static bool update_status(struct notifier *notifier)
     upstreams_counters(notifier->upstreams, &total);
     char status[STATUS_SIZE] = "";
     (void)snprintf(status, sizeof(status),
-                   "%s%u clients; %u leased, %u available, %u pending; %" PRIu64
-                   " requests, %" PRIu64 " opened, %" PRIu64 " reused",
+                   "%sClients %u; leased %u, available %u, pending %u; requests %" PRIu64
+                   ", opened %" PRIu64 ", reused %" PRIu64,
                    notifier->remark, proxy_counters(notifier->proxy)->clients, pool.leased,
                    pool.available, pool.pending, total.requests, total.opened, total.reused);
     bool changed = strcmp(status, notifier->status) != 0;

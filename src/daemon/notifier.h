@@ -1,8 +1,6 @@
 /* What the daemon tells systemd: its state, its counters, and that it is alive. Else silent. */
 #pragma once
 
-#include <openssl/ssl.h>
-
 #include "proxy/proxy.h"
 
 #define STATUS_SIZE 256

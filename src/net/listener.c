@@ -10,8 +10,10 @@
 /* The kernel lowers this to net.core.somaxconn. */
 #define BACKLOG 65535
 
-static bool parse_path(struct listen_address *address, const char *path, struct problem *problem)
+bool listen_address_of_path(struct listen_address *address, const char *path,
+                            struct problem *problem)
 {
+    memset(address, 0, sizeof(*address));
     if (!*path)
         return fail(problem, "\"" UNIX_PREFIX "\" needs a path after it");
     if (strlen(path) >= UNIX_PATH_SIZE)
@@ -47,7 +49,7 @@ bool listen_address_parse(struct listen_address *address, const char *text, stru
 {
     memset(address, 0, sizeof(*address));
     if (slice_starts_nocase(slice_of(text), SLICE(UNIX_PREFIX)))
-        return parse_path(address, text + strlen(UNIX_PREFIX), problem);
+        return listen_address_of_path(address, text + strlen(UNIX_PREFIX), problem);
     uint64_t port;
     if (!slice_to_number(slice_of(text), &port))
         return parse_host_and_port(address, text, problem);

@@ -30,6 +30,7 @@ static inline bool listen_address_is_unix(const struct listen_address *address)
 
 /* HOST:PORT (an address, or localhost), [IPv6]:PORT, PORT (on loopback) or unix:PATH. */
 bool listen_address_parse(struct listen_address *, const char *text, struct problem *);
+bool listen_address_of_path(struct listen_address *, const char *path, struct problem *);
 const char *listen_address_format(const struct listen_address *, char text[LISTEN_TEXT_SIZE]);
 bool listen_address_equal(const struct listen_address *, const struct listen_address *);
 
