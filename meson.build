@@ -20,11 +20,11 @@ libraries = [
 ]
 cc.has_header('uthash.h', required: true)
 
+system_config = get_option('prefix') / get_option('sysconfdir') / 'keepwarm/keepwarm.yaml'
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DKEEPWARM_VERSION="@0@"'.format(meson.project_version()),
-  '-DKEEPWARM_SYSTEM_CONFIG="@0@"'.format(
-    get_option('prefix') / get_option('sysconfdir') / 'keepwarm/keepwarm.yaml'),
+  '-DKEEPWARM_SYSTEM_CONFIG="@0@"'.format(system_config),
   '-DHAVE_SYSTEMD=@0@'.format(systemd.found().to_int()),
   cc.get_supported_arguments('-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wvla',
                              '-Wmissing-prototypes', '-fstack-protector-strong',
@@ -43,3 +43,22 @@ endif
 if get_option('tests') or get_option('fuzz')
   subdir('tests/fuzz')
 endif
+
+# The unit and the man pages give the package's paths. This puts in those of the installation.
+relocate = [
+  find_program('sed'),
+  '-e', 's|/usr/bin/keepwarm|@0@|'.format(get_option('prefix') / get_option('bindir') / 'keepwarm'),
+  '-e', 's|/etc/keepwarm/keepwarm.yaml|@0@|'.format(system_config),
+  '@INPUT@',
+]
+subdir('man')
+if systemd.found()
+  subdir('systemd')
+endif
+install_data('completion/keepwarm.bash', rename: 'keepwarm',
+             install_dir: get_option('datadir') / 'bash-completion/completions')
+install_data('conf/keepwarm.yaml', 'conf/sidecar.yaml',
+             install_dir: get_option('datadir') / 'doc/keepwarm/examples')
+# install_data() would overwrite a file that the operator has edited.
+meson.add_install_script('sh', '-c', '[ -e "$DESTDIR$2" ] || install -Dvm 644 "$1" "$DESTDIR$2"',
+                         'sh', files('conf/keepwarm.yaml'), system_config)

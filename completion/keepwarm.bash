@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Completion for keepwarm(1). Commands and options come from its own --help.
+
+_keepwarm_offer() {
+    mapfile -t COMPREPLY < <(compgen -W "$1" -- "$cur")
+}
+
+_keepwarm() {
+    local cur prev words cword split
+    _init_completion -s -n : || return
+
+    local commands command='' operands=0 i
+    commands=$("$1" --help | sed -n 's/^  \([a-z]\+\)  .*/\1/p')
+    for ((i = 1; i < cword; i++)); do
+        if [[ $command == exec && ${words[i]} == -- ]]; then
+            for ((i = 1; i < COMP_CWORD; i++)); do
+                [[ ${COMP_WORDS[i]} == -- ]] && break
+            done
+            _command_offset $((i + 1))
+            return
+        elif [[ -z $command && $'\n'$commands$'\n' == *$'\n'"${words[i]}"$'\n'* ]]; then
+            command=${words[i]}
+        elif [[ ${words[i]} == init ]]; then
+            operands=1
+        fi
+    done
+
+    case $prev in
+        -c | --config) _filedir 'y?(a)ml' ;;
+        --ca-file) _filedir ;;
+        --dir) _filedir -d ;;
+        --log-level) _keepwarm_offer 'error warn info debug' ;;
+        --format) _keepwarm_offer 'shell systemd' ;;
+        --admin | --listen | --days | --max-wait) ;;
+        *)
+            if [[ $split == true ]]; then
+                return
+            elif [[ $cur == -* ]]; then
+                _keepwarm_offer "$("$1" "${command:-run}" --help |
+                    sed -n 's/^ \+\(-., \)\?\(--[a-z-]\+\).*/\2/p')"
+            elif [[ -z $command ]]; then
+                _keepwarm_offer "$commands"
+            elif [[ $command == ca ]] && ((operands == 0)); then
+                _keepwarm_offer init
+            elif [[ $command == exec ]]; then
+                _keepwarm_offer --
+            fi
+            ;;
+    esac
+}
+
+complete -F _keepwarm keepwarm

@@ -1,0 +1,76 @@
+"""The man pages, completion and sidecar manifest keep up with the program."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from support import BINARY, ROOT, run_cli
+
+COMPLETE = """
+source /usr/share/bash-completion/bash_completion
+source "$1"
+shift
+COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)) COMP_LINE=$*
+COMP_POINT=${#COMP_LINE}
+_keepwarm "$1"
+printf '%s\\n' "${COMPREPLY[@]}"
+"""
+
+
+def manual(name):
+    result = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n",
+                             ROOT / "man" / name], capture_output=True, text=True, check=True)
+    assert result.stderr == ""
+    return result.stdout
+
+
+def test_every_command_and_option_is_in_the_manual():
+    page = manual("keepwarm.1")
+    for command in re.findall(r"^  (\w+)  ", run_cli("--help").stdout, re.MULTILINE):
+        assert re.search(rf"^ +{command}\b", page, re.MULTILINE), command
+        for option in re.findall(r"^ +(?:-., )?(--\S+)", run_cli(command, "-h").stdout, re.M):
+            assert option in page, f"{command} {option}"
+
+
+def test_every_setting_is_in_the_manual():
+    def keys(settings, prefix=""):
+        for key, value in settings.items():
+            if isinstance(value, dict) and value:
+                yield from keys(value, "" if key == "defaults" else f"{key}.")
+            else:
+                yield prefix + key
+
+    page = manual("keepwarm.yaml.5")
+    every = set(keys(json.loads(run_cli("check", "--json", "-c", "/dev/null").stdout)))
+    assert len(every) > 40
+    assert {key for key in every if not re.search(rf"(^ {{7}}|, ){key}\b", page, re.M)} == set()
+
+
+@pytest.mark.parametrize("typed, offered", [
+    ("st", "stats"),
+    ("--lo", "--log-level"),
+    ("--log-level w", "warn"),
+    ("-c file.yaml ch", "check"),
+    ("stats --w", "--watch"),
+    ("ca ", "init"),
+    ("ca init --d", "--dir --days"),
+    ("check -c a", "a.yaml"),
+    ("exec -- mktem", "mktemp"),
+])
+def test_completion(tmp_path, typed, offered):
+    (tmp_path / "a.yaml").touch()
+    (tmp_path / "a.txt").touch()
+    result = subprocess.run(["bash", "-c", COMPLETE, "bash", ROOT / "completion/keepwarm.bash",
+                             BINARY, *typed.split(" ")],
+                            cwd=tmp_path, capture_output=True, text=True)
+    assert set(result.stdout.split()) == set(offered.split())
+
+
+def test_sidecar_manifest_holds_a_valid_configuration(tmp_path):
+    config_map, _ = yaml.safe_load_all((ROOT / "conf/sidecar.yaml").read_text())
+    (tmp_path / "keepwarm.yaml").write_text(config_map["data"]["keepwarm.yaml"])
+    result = run_cli("check", "-c", tmp_path / "keepwarm.yaml")
+    assert (result.returncode, result.stderr) == (0, "")
