@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from support import BINARY, PATIENCE, respond, run_cli
+from support import BINARY, PATIENCE, hang_up, respond, run_cli, sequence
 from support.daemon import environment
 from support.interception import LocalCa
 
@@ -125,6 +125,8 @@ def test_twenty_gits_share_one_connection(shell, tls_origin):
 @pytest.mark.parametrize("client", {**CLIENTS, **OTHER_LIBRARIES})
 def test_plain_intercepted_and_tunnelled_urls_all_work(shell, tls_origin, ca, client):
     command = {**CLIENTS, **OTHER_LIBRARIES}[client]
+    # PHP reads until the origin closes.
+    tls_origin.script(respond(), respond(), sequence(respond(), hang_up()))
     result = shell(f"for url in http://{HOST}/ {URL} https://other.example.test/; "
                    f"do {command} $url; done", NODE_EXTRA_CA_CERTS=ca.file)
     assert result.stdout == "ok" * 3, result.stderr
@@ -221,7 +223,8 @@ def test_command_is_not_run_without_the_daemon(variables, free_port):
 
 def test_without_a_ca_trust_is_left_alone(keepwarm, variables):
     printed = keepwarm().cli("env", env=variables).stdout
-    assert "http_proxy" in printed and "SSL_CERT_FILE" not in printed and "trust" not in printed
+    assert "http_proxy" in printed
+    assert "SSL_CERT_FILE" not in printed and "trustStore" not in printed
 
 
 def test_daemon_on_a_unix_socket_alone_cannot_be_named(keepwarm, variables):

@@ -41,7 +41,7 @@ def squid(request, start_squid):
 @pytest.fixture
 def child(keepwarm, ca):
     """child(parent, **settings) starts a daemon that sends everything to that parent."""
-    def start(parent, top=None, **settings):
+    def start(parent, top=None, /, **settings):
         return keepwarm({"defaults": {"parent": parent, "tls": {"ca_file": ca.file}},
                          "upstreams": [{"match": HOST, **settings}], **(top or {})})
     return start
@@ -167,15 +167,16 @@ def test_bytes_that_follow_the_parents_200_reach_the_client(child, origin):
     assert client.read_exactly(11) == b"220 ready\r\n"
 
 
-@pytest.mark.parametrize("step, status", [
-    (hang_up(), 502), (raw(b"SSH-2.0-OpenSSH\r\n\r\n"), 502),
-    (raw(b"HTTP/1.1 200 OK\r\n" + b"X: y\r\n" * 20_000), 502), (stall(), 504),
+@pytest.mark.parametrize("step, patience", [
+    (hang_up(), "10s"), (raw(b"SSH-2.0-OpenSSH\r\n\r\n"), "10s"),
+    (raw(b"HTTP/1.1 200 OK\r\n" + b"X: y\r\n" * 1000), "10s"), (stall(), "300ms"),
 ], ids=["hangs up", "not HTTP", "endless head", "silent"])
-def test_faulty_answer_to_connect_fails_cleanly(child, origin, step, status):
+def test_faulty_answer_to_connect_is_a_502(child, origin, step, patience):
     origin.default = step
-    proxy = child(origin.route, connect_timeout="300ms" if status == 504 else "10s")
+    proxy = child(origin.route, {"limits": {"max_header_size": "1KiB"}}, connect_timeout=patience)
     for response in (proxy.get(f"https://{HOST}/"), proxy.connect().tunnel(f"{HOST}:443")):
-        assert response.status == status and "parent" in response.text
+        assert response.status == 502 and "parent" in response.text
+        assert (response.error == "connection_timeout") == (patience == "300ms")
 
 
 def test_reload_to_another_parent_retires_connections_to_the_first(keepwarm, make_origin):

@@ -38,7 +38,8 @@ bool rule_fixed_destination(const struct rule *rule, size_t index, struct destin
         return false;
     if (asked.port == 0)
         asked.port = default_port(rule->settings.intercept);
-    rule_destination(rule, rule->settings.intercept, &asked, destination);
+    bool https = rule->settings.intercept && asked.port != default_port(false);
+    rule_destination(rule, https, &asked, destination);
     return true;
 }
 
