@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #define ATTEMPT_DELAY (250 * MILLISECOND)
@@ -121,11 +122,20 @@ static bool any_in_flight(const struct dialer *dialer)
     return false;
 }
 
+/* c-ares reports the lack of one as a server that can't be reached. */
+static bool has_spare_descriptor(void)
+{
+    int fd = eventfd(0, EFD_CLOEXEC);
+    return fd >= 0 && close(fd) == 0;
+}
+
 static enum dial_result resolve(struct dialer *dialer, struct failure *failure)
 {
     enum lookup_result result = host_lookup(&dialer->dns, failure);
-    if (result != LOOKUP_FOUND)
-        return result == LOOKUP_WAITING ? DIAL_WAITING : DIAL_FAILED;
+    if (result == LOOKUP_WAITING)
+        return DIAL_WAITING;
+    if (result == LOOKUP_FAILED)
+        return has_spare_descriptor() ? DIAL_FAILED : DIAL_NO_DESCRIPTOR;
     if (dialer->public_only && host_has_address_where(dialer->dns.host, address_is_host_only)) {
         fail_as_host_only(failure);
         return DIAL_FAILED;

@@ -36,6 +36,7 @@ struct pool_conn {
     duration_t hinted_age; /* the idle age that the upstream's hint allows */
     unsigned jitter;       /* thousandths of the ttl that it gives up */
     bool dedicated;        /* dialled for one lease, and for no other */
+    bool in_doubt;         /* set by the caller: once idle, it is validated whatever its age */
     bool spare;            /* being dialled for min_idle, so any request may take its slot */
     bool expiring;         /* idle, and too close to its end to count towards min_idle */
     struct lease *dialed_for;

@@ -246,7 +246,8 @@ static struct pool_conn *grant_ready_conns(struct pool *pool, struct pool_route 
         if (!conn_check_age(pool, conn) ||
             (idle && lease->cautious && !conn_check_suspicion(pool, conn)))
             continue;
-        if (idle && pool->now - conn->idle_since >= route->limits.validate_after_inactivity)
+        if (idle && (conn->in_doubt ||
+                     pool->now - conn->idle_since >= route->limits.validate_after_inactivity))
             return waiters_beyond(route, route->in_state[CONN_VALIDATING]) > 0 ? conn : NULL;
         lease_grant(pool, lease, conn, true);
     }

@@ -7,6 +7,7 @@
 #include "proxy/tunnel.h"
 
 #define HEAD_READ (16 * KIB)
+#define MOST_STRAY_BREAKS 64
 #define STEPS_PER_TURN 32
 #define TLS_HANDSHAKE_RECORD 0x16
 #define MOST_LINGERING_REFUSALS 16
@@ -123,7 +124,8 @@ static bool read_request(struct client *client)
     struct buf *input = &client->input;
     pin_check(&client->pin);
     if (buf_len(input) > 0) {
-        buf_consume(input, leading_line_breaks(buf_slice(input)));
+        size_t stray = leading_line_breaks(buf_slice(input));
+        buf_consume(input, stray <= MOST_STRAY_BREAKS ? stray : 0);
         if (buf_len(input) == 0 || take_head(client))
             return true;
     }

@@ -5,6 +5,9 @@
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
+static const char not_a_general_proxy[] =
+    "this port leads to one host, and is no general proxy (listen)";
+
 /* These return false, so that a refusal is one statement. */
 
 static bool malformed(struct failure *failure, const char *fault)
@@ -88,7 +91,7 @@ static bool aim_by_entrance(const struct entrance *entrance, struct target *targ
     const struct destination *destination = &entrance->destination;
     if (target->absolute && strcmp(target->asked.host, destination->endpoint.host) != 0 &&
         target->asked.port != address_port(&entrance->address))
-        return denied(failure, "this port leads to one host, and is no general proxy (listen)");
+        return denied(failure, not_a_general_proxy);
     target->rule = config_rule_named(proxy_config(entrance->proxy), entrance->rule_name);
     target->https = destination->https;
     target->asked = destination->endpoint;
@@ -127,9 +130,10 @@ static bool aim_request(const struct client *client, const struct head *head, st
 static bool aim_connect(const struct client *client, const struct head *head, struct target *target,
                         struct failure *failure)
 {
-    if (client->intercepted || client->entrance->rule_name)
-        return denied(
-            failure, "this connection leads to one host, and takes no CONNECT (listen, intercept)");
+    if (client->intercepted)
+        return malformed(failure, "CONNECT inside an intercepted CONNECT");
+    if (client->entrance->rule_name)
+        return denied(failure, not_a_general_proxy);
     const char *fault = endpoint_parse(&target->asked, head->target);
     if (fault || target->asked.port == 0)
         return malformed(failure, fault ? fault : "CONNECT needs HOST:PORT");

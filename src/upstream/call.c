@@ -278,6 +278,9 @@ static bool recover(struct call *call)
         if (!multiplexed)
             connection_dropped(attempt->conn, call->lease.conn_idled, attempt->spoiled);
     }
+    /* An idle sibling has probably died too. Streams that were lost together share a new one. */
+    bool fresh =
+        attempt->loss == LOSS_CONNECTION_DIED && (!multiplexed || call->lease.conn_idled > 0);
     bool again = replay_decide(call);
     let_go(call);
     if (!again)
@@ -285,8 +288,7 @@ static bool recover(struct call *call)
     route->counters.retries++;
     call->record.retried = true;
     call->transfer.failure.type = ERROR_NONE;
-    /* An idle sibling has probably died too. With HTTP/2 one new connection serves them all. */
-    ask_pool(call, !multiplexed, true);
+    ask_pool(call, fresh, true);
     return true;
 }
 

@@ -77,6 +77,8 @@ static size_t translate_head(struct h2_stream *stream, nghttp2_nv *pairs)
         else if (!field_is_hop_by_hop(id))
             pairs[count++] = pair(name, value);
     }
+    if (transfer->wants_trailers)
+        pairs[count++] = pair(SLICE("te"), SLICE("trailers"));
     body_start(&stream->request_body, transfer->framing, length);
     return count;
 }

@@ -126,7 +126,9 @@ static enum close_reason reuse_obstacle(struct transfer *transfer)
         return attempt->spoiled;
     if (!transfer_response_read(transfer))
         return CLOSE_CLIENT_ABORTED;
-    if (!attempt->keep_alive || !transfer_request_sent(transfer) || conn->single_use)
+    if (!attempt->keep_alive || !transfer_request_sent(transfer))
+        return CLOSE_CONNECTION_CLOSE;
+    if (conn->single_use && !conn->pool.retiring)
         return CLOSE_CONNECTION_CLOSE;
     /* Bytes past the response would be taken for the start of the next one. */
     if (buf_len(&transfer->response) > 0)

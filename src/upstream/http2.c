@@ -67,6 +67,9 @@ static void end_session(struct h2_session *h2, enum error_type type, const char 
                     "the HTTP/2 connection ended", cause);
     }
     retire(h2, type == ERROR_CONNECTION_TERMINATED ? CLOSE_UPSTREAM_CLOSED : CLOSE_ERROR);
+    /* Slow clients may hold their streams for a long while yet. */
+    if (is_established(h2))
+        stream_close(&h2->conn->stream);
 }
 
 /* What the peer sends */
@@ -136,6 +139,7 @@ static void on_pong(struct h2_session *h2)
 {
     struct connection *conn = h2->conn;
     h2->ping_expires = 0;
+    conn->pool.in_doubt = false;
     if (conn->pool.state == CONN_VALIDATING)
         pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
     upstreams_wake(conn->route->upstreams);
@@ -383,8 +387,10 @@ static enum close_reason end(struct transfer *transfer)
     if (!stream->closed)
         task_wake(&conn->task);
     /* The silence may be the whole connection's. */
-    if (transfer->attempt.spoiled == CLOSE_TIMEOUT)
+    if (transfer->attempt.spoiled == CLOSE_TIMEOUT) {
+        conn->pool.in_doubt = true;
         h2_session_ping(conn->h2);
+    }
     h2_stream_close(stream);
     recycler_give(&conn->h2->streams, stream, sizeof(*stream));
     transfer->attempt.h2 = NULL;

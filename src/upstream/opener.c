@@ -96,6 +96,7 @@ static enum open_phase dial(struct opener *opener)
                         "keepwarm is out of file descriptors (LimitNOFILE, or ulimit -n)");
             return OPEN_FAILED;
         }
+        opener->failure.type = ERROR_NONE;
         task_wake(opener->dialer.owner);
         break;
     case DIAL_WAITING:
@@ -160,14 +161,13 @@ static enum open_phase handshake(struct opener *opener)
 
 static enum open_phase time_out(struct opener *opener)
 {
-    if (opener->phase == OPEN_DIALING)
+    if (opener->phase == OPEN_DIALING) {
         dialer_time_out(&opener->dialer, &opener->failure);
-    else
-        failure_set(&opener->failure, ERROR_CONNECTION_TIMEOUT,
-                    "%s took too long (connect_timeout)",
-                    opener->phase == OPEN_HANDSHAKING ? "the TLS handshake" : "CONNECT");
-    return opener->dials_parent && opener->phase != OPEN_HANDSHAKING ? blame_parent(opener)
-                                                                     : OPEN_FAILED;
+        return opener->dials_parent ? blame_parent(opener) : OPEN_FAILED;
+    }
+    failure_set(&opener->failure, ERROR_CONNECTION_TIMEOUT, "%s took too long (connect_timeout)",
+                opener->phase == OPEN_HANDSHAKING ? "the TLS handshake" : "the parent proxy");
+    return OPEN_FAILED;
 }
 
 enum open_phase opener_step(struct opener *opener)

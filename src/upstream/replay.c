@@ -9,7 +9,8 @@ bool request_is_repeatable(const struct head *request, enum retry_policy policy)
         return method_is_idempotent(request->method);
     case RETRY_KEYED:
         return method_is_idempotent(request->method) ||
-               head_value(request, FIELD_IDEMPOTENCY_KEY).len > 0;
+               (head_value(request, FIELD_IDEMPOTENCY_KEY).len > 0 &&
+                !head_lists(request, FIELD_CONNECTION, SLICE("Idempotency-Key")));
     case RETRY_ALWAYS:
         break;
     }
