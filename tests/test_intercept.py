@@ -4,15 +4,18 @@ import contextlib
 import json
 import random
 import ssl
+import subprocess
 
 import pytest
 
 from support import Gate, both_protocols, echo, format_request, respond, truncate, wait_until
+from support.daemon import environment
 from support.interception import LocalCa
 from support.wire import Truncated
 
 HOST = "api.example.test"
 ROUTE = f"https://{HOST}:443"
+REJECTION = f"rejected the certificate for {HOST}"
 
 
 @pytest.fixture(scope="module")
@@ -147,11 +150,26 @@ def test_tls_1_2_client_is_served(proxy, enter, local_ca):
     assert get(enter(proxy, context=context)).text == "ok"
 
 
+def test_costly_key_share_is_traded_for_a_cheap_one(proxy):
+    shown = subprocess.run(["openssl", "s_client", "-proxy", f"127.0.0.1:{proxy.port}", "-connect",
+                            f"{HOST}:443", "-groups", "P-384:X25519"],
+                           stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+    assert "Temp Key: X25519" in shown
+
+
 def test_rejected_certificate_is_logged(proxy, enter, ca):
+    assert get(enter(proxy)).status == 200
+    assert REJECTION not in proxy.log()
     with pytest.raises(ssl.SSLCertVerificationError):
         enter(proxy, context=ca.client_context())
-    wait_until(lambda: [line for line in proxy.log().splitlines()
-                        if "rejected" in line and "certificate" in line and HOST in line])
+    wait_until(lambda: REJECTION in proxy.log())
+
+
+def test_certificate_rejected_after_the_handshake_is_logged(proxy):
+    wget = subprocess.run(["wget", "-q", "--tries=1", "-O-", f"https://{HOST}/"],
+                          env=environment({"https_proxy": proxy.url}))
+    assert wget.returncode == 5  # its code for a failed verification
+    wait_until(lambda: REJECTION in proxy.log())
 
 
 def test_untrusted_upstream_is_a_502_that_names_the_cause(keepwarm, config, enter, tls_origin):

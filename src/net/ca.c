@@ -113,8 +113,8 @@ static SSL_CTX *server_context_new(X509 *ca_certificate)
 {
     SSL_CTX *server = must_exist(SSL_CTX_new(TLS_server_method()));
     SSL_CTX_set_min_proto_version(server, TLS1_2_VERSION);
-    /* Set here because a system's own list may start with a curve that costs ten times as much. */
-    (void)SSL_CTX_set1_groups_list(server, "X25519:P-256:P-384");
+    /* Asking a client for another key share costs far less than taking up its P-384. */
+    (void)SSL_CTX_set1_groups_list(server, "X25519:P-256");
     /* The clients are short-lived processes, which have nowhere to keep a session. */
     SSL_CTX_set_session_cache_mode(server, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(server, 0);
