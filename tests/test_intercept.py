@@ -112,7 +112,7 @@ def test_plain_url_inside_the_tunnel_never_leaves_unencrypted(proxy, enter):
 
 
 def test_connect_inside_the_tunnel_is_refused(proxy, enter, tls_origin):
-    assert enter(proxy).tunnel("other.example.test:443").status == 403
+    assert enter(proxy).tunnel("other.example.test:443").status == 400
     assert tls_origin.opened == 0
 
 

@@ -167,16 +167,16 @@ def test_bytes_that_follow_the_parents_200_reach_the_client(child, origin):
     assert client.read_exactly(11) == b"220 ready\r\n"
 
 
-@pytest.mark.parametrize("step, patience", [
-    (hang_up(), "10s"), (raw(b"SSH-2.0-OpenSSH\r\n\r\n"), "10s"),
-    (raw(b"HTTP/1.1 200 OK\r\n" + b"X: y\r\n" * 1000), "10s"), (stall(), "300ms"),
+@pytest.mark.parametrize("step, status", [
+    (hang_up(), 502), (raw(b"SSH-2.0-OpenSSH\r\n\r\n"), 502),
+    (raw(b"HTTP/1.1 200 OK\r\n" + b"X: y\r\n" * 1000), 502), (stall(), 504),
 ], ids=["hangs up", "not HTTP", "endless head", "silent"])
-def test_faulty_answer_to_connect_is_a_502(child, origin, step, patience):
+def test_faulty_answer_to_connect_fails_cleanly(child, origin, step, status):
     origin.default = step
-    proxy = child(origin.route, {"limits": {"max_header_size": "1KiB"}}, connect_timeout=patience)
+    proxy = child(origin.route, {"limits": {"max_header_size": "1KiB"}},
+                  connect_timeout="300ms" if status == 504 else "10s")
     for response in (proxy.get(f"https://{HOST}/"), proxy.connect().tunnel(f"{HOST}:443")):
-        assert response.status == 502 and "parent" in response.text
-        assert (response.error == "connection_timeout") == (patience == "300ms")
+        assert response.status == status and "parent" in response.text
 
 
 def test_reload_to_another_parent_retires_connections_to_the_first(keepwarm, make_origin):

@@ -134,6 +134,8 @@ static bool read_request(struct client *client)
                         : stream_fill(&client->stream, input, HEAD_READ);
     if (len == IO_AGAIN)
         return begun ? await_rest_of_head(client) : await_request(client);
+    if (len <= 0 && client->intercepted && !client->served && !begun)
+        intercept_explain_departure(client, len);
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
     else if (!begun && leading_line_breaks(buf_slice(input)) < (size_t)len)

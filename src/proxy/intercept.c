@@ -20,8 +20,8 @@ void intercept_start(struct client *client, const struct head *head, const struc
     client_enter(client, CLIENT_STARTING_TLS);
 }
 
-/* Some clients send an alert when they reject a certificate, and others just hang up. */
-static void explain_failure(const struct client *client, ssize_t how)
+/* On rejecting a certificate some send an alert, some hang up, and GnuTLS shakes hands first. */
+void intercept_explain_departure(const struct client *client, ssize_t how)
 {
     const struct stream *stream = &client->stream;
     struct log *log = client_proxy(client)->upstreams->log;
@@ -33,9 +33,9 @@ static void explain_failure(const struct client *client, ssize_t how)
         log_warn(log, "client %s did not start TLS for %s: %s (intercept)", who, host, cause);
     else
         log_warn(log,
-                 "client %s rejected the certificate for %s (%s); it must trust ca.cert_file, as "
+                 "client %s %srejected the certificate for %s (%s); it must trust ca.cert_file, as "
                  "`keepwarm exec` arranges",
-                 who, host, cause);
+                 who, how == IO_EOF ? "probably " : "", host, cause);
 }
 
 bool intercept_step(struct client *client)
@@ -53,7 +53,7 @@ bool intercept_step(struct client *client)
         !task_due(&client->task, client->since + client_limits(client)->client_head_timeout))
         return false;
     if (result == IO_EOF || result == IO_ERROR)
-        explain_failure(client, result);
+        intercept_explain_departure(client, result);
     SSL_free(client->pending_tls);
     client_enter(client, result > 0 ? CLIENT_READING : CLIENT_DONE);
     return true;
