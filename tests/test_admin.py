@@ -100,6 +100,7 @@ def test_drain_of_one_route_leaves_the_others(make_origin, proxy):
 
 
 def test_config_shows_the_settings_in_force(proxy):
+    assert proxy.admin_json("/config")["defaults"]["max_per_route"] == 128
     assert proxy.reload({"defaults": {"maxPerRoute": 7}}).status == 200
     refusal = proxy.reload({"defaults": {"max_per_rout": 9}})
     assert refusal.status == 400 and refusal.text.startswith(f"{proxy.config_file}:")

@@ -29,7 +29,7 @@ def check_empty(browser):
     shows(browser, "#status", "Live")
     shows(browser, ".finding code", "no_traffic")
     [page] = browser.texts("body")
-    assert "No routes yet" in page
+    assert "No routes yet" in page and "keepwarm env" in browser.texts(".command")
     assert not any(word in page for word in ("NaN", "undefined", "null", "Infinity"))
 
 

@@ -16,6 +16,8 @@ struct admin {
     struct overview overview;
     struct history *history;
     struct labels labels;
+    char
+        *config_text; /* kept until a reload: many rules are slow to print, and `exec` asks often */
     mono_t started;
 };
 
@@ -89,7 +91,10 @@ static void get_health(const struct visit *visit)
 
 static void get_config(const struct visit *visit)
 {
-    reply_json(visit->request, config_to_json(visit->admin->host.upstreams->config));
+    struct admin *admin = visit->admin;
+    if (!admin->config_text)
+        admin->config_text = json_to_text(config_to_json(admin->host.upstreams->config));
+    reply_copy(visit->request, JSON_TYPE, slice_of(admin->config_text));
 }
 
 static void get_ca(const struct visit *visit)
@@ -239,6 +244,7 @@ void admin_free(struct admin *admin)
     server_free(admin->control);
     history_free(admin->history);
     labels_clear(&admin->labels);
+    free(admin->config_text);
     free(admin);
 }
 
@@ -257,8 +263,11 @@ void admin_note_reload(struct admin *admin, bool applied)
     admin->overview.last_reload_refused = !applied;
     admin->overview.reloads_applied += applied;
     admin->overview.reloads_refused += !applied;
-    if (applied)
-        history_restart(admin->history);
+    if (!applied)
+        return;
+    history_restart(admin->history);
+    free(admin->config_text);
+    admin->config_text = NULL;
 }
 
 void admin_set_draining(struct admin *admin)

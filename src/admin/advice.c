@@ -39,7 +39,7 @@ static void begin_rule(struct buf *advice, const struct route *route)
     bool has_rule = route->rule->match_count > 0;
     endpoint_format(has_rule ? route->rule->matches : &asked, "", match);
     buf_printf(advice, "\n\nupstreams:\n  - match: \"%s\"%s\n", match,
-               has_rule ? "  # the rule that you have" : "");
+               has_rule ? "  # your existing rule" : "");
 }
 
 static void advise(struct words *words, const struct route *route, const char *prose,
@@ -154,12 +154,13 @@ static void describe_total_saturated(struct words *words, const struct symptoms 
                fmax((double)max * HEADROOM, max + upstreams_gauges(upstreams).pending));
 }
 
-/* The average hides a burst, which shows in how long requests wait for each one that they hold. */
+/* A burst too short for the rate to show still makes requests wait longer than they hold. */
 static double pool_size_needed(const struct symptoms *symptoms, double average)
 {
     const struct tally *minute = &symptoms->recent.minute;
     double max = symptoms->route->pool.limits.max_per_route;
     double burst = minute->lease_ms ? max * (1 + (double)minute->wait_ms / minute->lease_ms) : 0;
+    burst = fmin(burst, max + minute->queued_at_route_max);
     double now = symptoms->gauges.leased + symptoms->gauges.pending;
     return ceil(fmax(fmax(HEADROOM * average, 1.5 * max), fmax(burst, now)));
 }
@@ -168,13 +169,14 @@ static void describe_route_saturated(struct words *words, const struct symptoms 
 {
     const struct route *route = symptoms->route;
     const struct tally *minute = &symptoms->recent.minute;
-    double rate = minute->requests / to_seconds(MAX(symptoms->recent.span, SECOND));
+    double rate = symptoms->recent.peak_rate;
     duration_t hold = mean(minute->lease_ms, minute->leases);
     buf_printf(&words->evidence, "Held back by max_per_route (%u).",
                route->pool.limits.max_per_route);
     describe_queue(&words->evidence, symptoms, minute->queued_at_route_max);
     if (minute->leases > 0)
-        buf_printf(&words->evidence, " %.1f requests a second each hold a connection for %s.", rate,
+        buf_printf(&words->evidence,
+                   " At the peak, %.1f requests a second each held a connection for %s.", rate,
                    brief(hold).text);
 
     double size = pool_size_needed(symptoms, rate * to_seconds(hold));

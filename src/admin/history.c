@@ -1,5 +1,6 @@
 #include "admin/history.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #define INTERVAL (5 * SECOND)
@@ -138,6 +139,11 @@ static void run(struct task *task)
     task_wake_at(task, history->sampled + INTERVAL);
 }
 
+static double rate_since(const struct mark *mark, const struct tally *later, duration_t elapsed)
+{
+    return (later->requests - mark->tally.requests) / to_seconds(elapsed);
+}
+
 struct recent history_recent(const struct history *history, const struct route *route, mono_t now)
 {
     static const struct mark beginning;
@@ -151,8 +157,10 @@ struct recent history_recent(const struct history *history, const struct route *
         mark--;
     struct recent recent = {
         .minute = difference(present, &mark->tally),
-        .span = now - (mark < newest ? mark[1].at - INTERVAL : history->sampled),
+        .peak_rate = rate_since(newest, &present, MAX(now - history->sampled, SECOND)),
     };
+    for (; mark < newest; mark++)
+        recent.peak_rate = fmax(recent.peak_rate, rate_since(mark, &mark[1].tally, INTERVAL));
     if (calls(&recent.minute) == 0)
         return recent;
     for (mark = newest;; mark--) {

@@ -22,7 +22,7 @@ struct tally {
 
 struct recent {
     struct tally minute; /* the last minute */
-    duration_t span;     /* the part of that minute since the route became active */
+    double peak_rate;    /* requests a second, in its busiest few seconds */
     /*
      * The shortest stretch up to now that holds enough calls to judge a ratio by: seconds on a busy
      * route, so that a cure shows soon, and many minutes on a quiet one. Empty after a quiet

@@ -7,6 +7,7 @@
 
 #define PREFIX "keepwarm_"
 #define INFINITE UINT64_MAX
+#define USUAL_ROW_SIZE (12 * KIB)
 
 /* One value of the route label: a route, or the sum of those past the cap. */
 struct row {
@@ -328,6 +329,7 @@ void metrics_render(struct buf *out, const struct overview *overview, struct lab
                     const struct history *history)
 {
     labels_update(labels, overview->upstreams);
+    buf_reserve(out, labels->count * USUAL_ROW_SIZE); /* growing would cost more than writing */
     write_state(out, overview, labels);
     write_daemon_counts(out, overview);
     write_findings(out, overview, history);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define JSON_TYPE "application/json"
 #define CONTENT_POLICY                                                                      \
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src " \
     "'self'; "                                                                              \
@@ -54,13 +53,20 @@ void reply_json_text(struct evhttp_request *request, struct buf *body)
     reply_buf(request, JSON_TYPE, body);
 }
 
+char *json_to_text(json_t *json)
+{
+    char *dump = must_exist(json_dumps(json, JSON_INDENT(2)));
+    char *text = xasprintf("%s\n", dump);
+    free(dump);
+    json_decref(json);
+    return text;
+}
+
 void reply_json(struct evhttp_request *request, json_t *body)
 {
-    char *text = must_exist(json_dumps(body, JSON_INDENT(2)));
-    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", text);
+    char *text = json_to_text(body);
+    reply_copy(request, JSON_TYPE, slice_of(text));
     free(text);
-    json_decref(body);
-    send_reply(request, STATUS_OK, JSON_TYPE);
 }
 
 void reply_copy(struct evhttp_request *request, const char *content_type, struct slice body)

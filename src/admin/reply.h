@@ -6,6 +6,8 @@
 
 #include "base/buf.h"
 
+#define JSON_TYPE "application/json"
+
 enum {
     STATUS_OK = 200,
     STATUS_BAD_REQUEST = 400,
@@ -25,5 +27,8 @@ void reply_copy(struct evhttp_request *, const char *content_type, struct slice 
 
 /* One line of plain text. */
 void reply_line(struct evhttp_request *, int status, const char *line);
+
+/* Takes the JSON, and returns it as the text of a reply, to free(). */
+char *json_to_text(json_t *);
 
 void reply_add_header(struct evhttp_request *, const char *name, const char *value);

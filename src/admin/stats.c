@@ -2,6 +2,8 @@
 
 #include "admin/json_writer.h"
 
+#define USUAL_ROW_SIZE (2 * KIB)
+
 static void put_gauges(struct buf *out, struct pool_gauges gauges, unsigned max)
 {
     put_number(out, "leased", gauges.leased);
@@ -95,6 +97,7 @@ static void put_daemon(struct buf *out, const struct overview *overview)
 
 void stats_render(struct buf *out, const struct overview *overview, const char *only)
 {
+    buf_reserve(out, (only ? 1 : HASH_COUNT(overview->upstreams->routes)) * USUAL_ROW_SIZE);
     put_open(out, NULL, '{');
     put_daemon(out, overview);
     put_total(out, overview->upstreams);

@@ -7,6 +7,7 @@ const HISTORY_SECONDS = 300;
 const RECENT_SECONDS = 10; // what rates and mean times cover
 const PATIENCE_MS = 5000;
 const PAGE_SIZE = 12;
+const FIRST_FINDINGS = 3;
 const MAX_BARS = 4;
 
 const TITLES = {
@@ -28,6 +29,7 @@ const state = {
   total: [],         // samples, oldest first
   routes: new Map(), // the same for each route
   shown: PAGE_SIZE,
+  allFindings: false,
   paused: false,
   offline: false,
   pointer: null,     // the chart under it, and how far across
@@ -95,6 +97,10 @@ function showList(parent, template, items, key, show) {
   while (parent.children.length > items.length) parent.lastElementChild.remove();
 }
 
+function showShare(node, shown, all) {
+  setText(node, shown < all ? `${count(shown)} of ${count(all)}` : "");
+}
+
 function showStatus() {
   const [text, tone] = state.offline ? ["Unreachable", "bad"]
     : state.paused ? ["Paused", ""]
@@ -120,15 +126,15 @@ function showNotices() {
 function showTotals({total, routes, version, uptime_seconds, clients, refused}) {
   const secondsSaved = sum(routes.map(({reused, connect}) =>
     reused * connect.seconds / Math.max(connect.count, 1)));
-  setText(byId("about"),
-          `${version} · up ${duration(Math.max(uptime_seconds, 1))} · ${counted(clients, "client")}`);
+  const uptime = uptime_seconds < 2 ? `${uptime_seconds} s` : duration(uptime_seconds);
+  setText(byId("about"), `${version} · up ${uptime} · ${counted(clients, "client")}`);
   fill(byId("totals"), {
     rate: rate(requestRate(state.total)),
     requests: `${count(total.requests)} since the start`,
     reuse: percent(total.reused, total.requests),
     opened: `${counted(total.opened, "connection")} opened`,
     saved: count(total.reused),
-    timeSaved: secondsSaved > 0 ? `about ${duration(secondsSaved)} of connecting` : "one for each reuse",
+    timeSaved: secondsSaved > 0 ? `about ${duration(secondsSaved)} of connecting` : "none yet",
     size: count(total.leased + total.available),
     max: total.max === null ? "" : `of ${count(total.max)}`,
     gauges: `${count(total.leased)} leased · ${count(total.pending)} pending`,
@@ -136,6 +142,14 @@ function showTotals({total, routes, version, uptime_seconds, clients, refused}) 
     retries: `${count(total.retries)} replayed · ${count(sum(refused))} refused`,
   });
   drawRate(document.querySelector(".spark"), state.total);
+}
+
+// What stands between backticks is something to type.
+function showAdvice(node, advice) {
+  showList(node, "phrase", [...advice.split("`").entries()], ([i]) => `${i}`, (span, [i, text]) => {
+    span.classList.toggle("command", i % 2 === 1);
+    fill(span, {text});
+  });
 }
 
 function showFinding(node, finding) {
@@ -146,17 +160,21 @@ function showFinding(node, finding) {
     code: finding.code,
     route: finding.route ?? "",
     evidence: finding.evidence,
-    advice,
     yaml,
   });
+  showAdvice(node.querySelector(".advice"), advice);
 }
 
 function showFindings({findings, omitted}) {
   byId("healthy").hidden = findings.length > 0;
-  setText(byId("findings-note"), omitted > 0 ? `${count(omitted)} more are not shown` : "");
-  showList(byId("findings"), "finding", findings, finding => `${finding.code} ${keyOf(finding)}`,
+  const shown = state.allFindings ? findings : findings.slice(0, FIRST_FINDINGS);
+  const all = findings.length + omitted;
+  showList(byId("findings"), "finding", shown, finding => `${finding.code} ${keyOf(finding)}`,
            showFinding);
-  document.title = findings.length > 0 ? `(${findings.length + omitted}) keepwarm` : "keepwarm";
+  showShare(byId("findings-note"), shown.length, all);
+  byId("all-findings").hidden = findings.length <= FIRST_FINDINGS;
+  setText(byId("all-findings"), state.allFindings ? "Show fewer" : "Show more");
+  document.title = all > 0 ? `(${all}) keepwarm` : "keepwarm";
 }
 
 function showBars(list, counts) {
@@ -223,8 +241,7 @@ function showRoutes({routes}) {
   const matching = sortedRoutes(routes.filter(row => keyOf(row).toLowerCase().includes(wanted)));
   const shown = matching.slice(0, state.shown);
   showList(byId("routes"), "route", shown, keyOf, showRoute);
-  setText(byId("routes-note"), shown.length < routes.length
-    ? `${count(shown.length)} of ${count(routes.length)}` : "");
+  showShare(byId("routes-note"), shown.length, routes.length);
   byId("filter").hidden = routes.length === 0;
   byId("more").hidden = shown.length === matching.length;
   byId("no-routes").hidden = shown.length > 0;
@@ -281,6 +298,7 @@ function onAction(id, type, change) {
 }
 
 onAction("pause", "click", () => { state.paused = !state.paused; });
+onAction("all-findings", "click", () => { state.allFindings = !state.allFindings; });
 onAction("more", "click", () => { state.shown += 2 * PAGE_SIZE; });
 onAction("filter", "input", () => { state.shown = PAGE_SIZE; });
 byId("routes").addEventListener("pointermove", point);

@@ -18,9 +18,9 @@ function roundUp(value) {
 function points(samples, top, value) {
   const {x} = timeAxis(samples);
   // A lone sample gets some width, so that there is something to see from the start.
-  const first = `${x(samples[0]) - (samples.length > 1 ? 0 : 2)},${100 - 100 * value(samples[0]) / top}`;
-  return [first, ...samples.map(sample =>
-    `${x(sample).toFixed(2)},${(100 - 100 * value(sample) / top).toFixed(2)}`)];
+  const drawn = samples.length > 1 ? samples : [{...samples[0], at: samples[0].at - 1}, samples[0]];
+  return drawn.map(sample =>
+    `${x(sample).toFixed(2)},${(100 - 100 * value(sample) / top).toFixed(2)}`);
 }
 
 const line = (samples, top, value) => `M${points(samples, top, value).join("L")}`;

@@ -23,7 +23,7 @@ export const percent = (part, whole) =>
 export function duration(seconds) {
   if (!Number.isFinite(seconds)) return NOTHING;
   const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
-  const [size, unit] = units.find(([size]) => seconds >= size) ?? [0.001, "ms"];
+  const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [0.001, "ms"];
   const amount = seconds / size;
   return `${Number(amount.toFixed(amount < 10 ? 1 : 0))} ${unit}`;
 }
