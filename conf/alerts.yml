@@ -15,12 +15,12 @@ groups:
         expr: |
           sum without (type) (rate(keepwarm_errors_total{
             type!~"connection_limit_reached|http_request_denied|http_request_error|destination_ip_prohibited"}[5m]))
-          / (rate(keepwarm_requests_total[5m]) + rate(keepwarm_tunnels_total[5m])) > 0.05
+          > 0.05 * (rate(keepwarm_requests_total[5m]) + rate(keepwarm_tunnels_total[5m]))
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.route }} fail"
+          summary: "Over 5% of requests to {{ $labels.route }} fail"
 
       - alert: KeepwarmPoolRefusing
         expr: rate(keepwarm_errors_total{type="connection_limit_reached"}[2m]) > 0

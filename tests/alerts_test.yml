@@ -45,7 +45,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: critical}
             exp_annotations:
-              summary: 25% of requests to https://api:443 fail
+              summary: Over 5% of requests to https://api:443 fail
 
   - name: lasting refusals, not one burst
     interval: 1m

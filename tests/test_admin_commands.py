@@ -49,6 +49,12 @@ def test_stats_as_json_is_what_the_endpoint_gives(origin, proxy):
     assert json.loads(printed)["routes"] == proxy.stats()["routes"]
 
 
+def test_the_address_may_be_a_url_but_not_the_proxys_port(proxy):
+    assert run_cli("stats", "--admin", f"http://{proxy.admin_address}/").returncode == 0
+    assert run_cli("reload", "--admin", proxy.port).returncode == 1
+    assert "proxy_loop_detected" in proxy.log()
+
+
 def test_control_characters_never_reach_the_terminal(origin):
     row = {"route": "http://a:1\x1b[2J", "rule": "b\x9b2J\n"}
     origin.default = raw(b"HTTP/1.0 200 OK\r\nContent-Length: 200\r\n\r\n"
@@ -69,13 +75,14 @@ def test_watch_redraws_a_terminal_and_fits_it(make_origin, proxy, cleanup):
         proxy.get(make_origin())
     screen, terminal = pty.openpty()
     cleanup.callback(os.close, screen), cleanup.callback(os.close, terminal)
-    termios.tcsetwinsize(terminal, (8, 120))
+    termios.tcsetwinsize(terminal, (8, 80))
     output = b""
     with watching(proxy, stdout=terminal):
         while output.count(b"not shown: 3\r\n") < 2:
             output += os.read(screen, 4096)
     frame = output.split(b"\x1b[H\x1b[J")[2]
     assert frame.count(b"\n") == 7 and b"0 requests/s" in frame
+    assert b"RULE" not in frame and max(map(len, frame.splitlines())) <= 80
 
 
 def test_reload_waits_and_reports_the_files_error(proxy):

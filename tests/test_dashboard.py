@@ -15,7 +15,8 @@ FITS = "document.documentElement.scrollWidth <= innerWidth"
 
 
 @pytest.fixture
-def browser(cleanup, tmp_path, free_port):
+def browser(two_hosts, cleanup, tmp_path, free_port):
+    """On a private network: whatever its flags, Chromium probes for a route to the Internet."""
     return cleanup.enter_context(contextlib.closing(Browser(tmp_path / "chromium", free_port())))
 
 
@@ -80,7 +81,7 @@ def check_themes(browser):
     assert brightness["dark"] < 60 and brightness["light"] > 200
 
 
-def test_dashboard(origin, keepwarm, browser):
+def test_dashboard(two_hosts, origin, keepwarm, browser):
     proxy = keepwarm({"upstreams": [
         {"match": origin.authority, "name": HOSTILE_NAME, "max_per_route": 2}]})
     home = f"http://{proxy.admin_address}/"

@@ -29,7 +29,8 @@ def apply(proxy, finding, config=None):
     assert response.status == 200, response
 
 
-def repeat(proxy, target, times=12):
+def repeat(proxy, target, times=10):
+    """Ten is what a ratio is judged by, so no sample of the counters can split them."""
     statuses = {proxy.get(target).status for _ in range(times)}
     proxy.settle()
     return statuses
@@ -81,7 +82,7 @@ def test_no_reuse_goes_soon_after_the_upstream_is_fixed(origin, proxy):
     origin.default = CLOSE
     repeat(proxy, origin)
     finding = only_finding(proxy, "no_reuse", origin)
-    assert "12 were closed by the upstream, with Connection: close" in finding["evidence"]
+    assert "10 were closed by the upstream, with Connection: close" in finding["evidence"]
     assert Metrics(proxy).value("findings", code="no_reuse") == 1
 
     origin.default = respond()
@@ -206,6 +207,12 @@ def test_upstream_failing_goes_when_the_upstream_returns(make_origin, free_port,
     assert findings(proxy) == []
 
 
+def test_upstream_failing_behind_connect(free_port, proxy):
+    authority = f"127.0.0.1:{free_port()}"
+    assert {proxy.connect().tunnel(authority).status for _ in range(3)} == {502}
+    only_finding(proxy, "upstream_failing", f"https://{authority}")
+
+
 def test_upstream_failing_on_an_untrusted_certificate(tls_origin, proxy):
     repeat(proxy, tls_origin, 3)
     finding = only_finding(proxy, "upstream_failing", tls_origin)
@@ -225,7 +232,7 @@ def test_the_command_prints_each_finding_and_exits_1(origin, proxy):
     repeat(proxy, origin)
     result = run_cli("doctor", "-c", proxy.config_file)
     assert result.returncode == 1
-    assert result.stdout.startswith(f"no_reuse: {origin.route} (rule defaults)\n  The last 12 ")
+    assert result.stdout.startswith(f"no_reuse: {origin.route} (rule defaults)\n  The last 10 ")
     assert f'\n\n    upstreams:\n      - match: "{origin.authority}"\n' in result.stdout
     result = proxy.cli("doctor", "--json")
     assert (result.returncode, json.loads(result.stdout)) == (1, proxy.admin_json("/doctor"))

@@ -204,7 +204,7 @@ static void describe_long_leases(struct words *words, const struct symptoms *sym
         "holder. If these calls are meant to last, raise lease_timeout and max_per_route. "
         "Otherwise end them sooner:",
         "response_timeout: ");
-    struct duration_text limit = brief(MAX(leases->threshold, SECOND));
+    struct duration_text limit = brief(MAX(leases->threshold, 30 * SECOND));
     buf_printf(&words->advice, "%s\nlimits:\n  client_stall_timeout: %s", limit.text, limit.text);
 }
 

@@ -5,13 +5,22 @@
 /* When every route fails, a few say it as well as a thousand. */
 #define MAX_FINDINGS_PER_CODE 20
 
+/* A CONNECT that failed, or a request that was denied, shows only as an error. */
+static bool shows_traffic(const struct counters *counters)
+{
+    uint64_t calls = counters->requests + counters->tunnels;
+    for (enum error_type type = 0; type < ERROR_TYPES; type++)
+        calls += counters->errors[type];
+    return calls > 0;
+}
+
 static bool has_had_no_traffic(const struct upstreams *upstreams)
 {
     FOR_EACH_ROUTE (route, upstreams) {
-        if (route->counters.requests + route->counters.tunnels > 0)
+        if (shows_traffic(&route->counters))
             return false;
     }
-    return upstreams->forgotten.requests + upstreams->forgotten.tunnels == 0;
+    return !shows_traffic(&upstreams->forgotten);
 }
 
 /* Takes the words. `route` may be NULL. */

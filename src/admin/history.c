@@ -69,7 +69,7 @@ static struct tally difference(struct tally later, const struct tally *earlier)
 
 static uint32_t calls(const struct tally *tally)
 {
-    return MAX(tally->requests + tally->tunnels, tally->failed_dials);
+    return MAX(tally->requests + tally->tunnels, MAX(tally->failures, tally->failed_dials));
 }
 
 static void add_mark(struct record *record, struct mark mark)

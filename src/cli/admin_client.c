@@ -15,6 +15,10 @@
 bool admin_locate(struct listen_address *address, const char *admin, const char *config_path,
                   struct problem *problem)
 {
+    struct url url;
+    char authority[ENDPOINT_TEXT_SIZE];
+    if (admin && url_parse(&url, slice_of(admin)) == NULL && !url.https) /* from a browser's bar */
+        admin = endpoint_format(&url.endpoint, "", authority);
     if (admin)
         return listen_address_parse(address, admin, problem);
     return config_load_admin(config_path ? config_path : config_default_path(), address, problem);
@@ -36,11 +40,18 @@ static bool set_patience(int fd, int seconds)
            setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) == 0;
 }
 
-/* HTTP/1.0, so that the reply is unchunked and ends with the connection. */
-static bool send_request(int fd, const char *method, const char *target)
+/*
+ * HTTP/1.0, so that the reply is unchunked and ends with the connection. Host is the address
+ * itself, so that the proxy's port, given by mistake, passes the request on to nobody.
+ */
+static bool send_request(int fd, const struct listen_address *address, bool post,
+                         const char *target)
 {
-    char *request =
-        xasprintf("%s %s HTTP/1.0\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n", method, target);
+    char host[ADDRESS_TEXT_SIZE] = "localhost";
+    if (address->ip.any.sa_family != AF_UNIX)
+        address_format(&address->ip, host);
+    char *request = xasprintf("%s %s HTTP/1.0\r\nHost: %s\r\nContent-Length: 0\r\n\r\n",
+                              post ? "POST" : "GET", target, host);
     bool sent = send(fd, request, strlen(request), MSG_NOSIGNAL) == (ssize_t)strlen(request);
     free(request);
     return sent;
@@ -105,7 +116,7 @@ static bool ask(const struct listen_address *address, bool post, const char *tar
     if (fd < 0)
         return explain(errno, address, problem);
     bool heard = set_patience(fd, post ? POST_PATIENCE_SECONDS : PATIENCE_SECONDS) &&
-                 connect_to(fd, address) && send_request(fd, post ? "POST" : "GET", target) &&
+                 connect_to(fd, address) && send_request(fd, address, post, target) &&
                  read_to_end(fd, &reply->body);
     int error = heard ? EPROTO : errno;
     close(fd);

@@ -33,17 +33,18 @@ static double request_rate(struct watch *watch, const json_t *stats)
            to_seconds(watch->sampled - before.sampled);
 }
 
-/* One less than it has, for the cursor. */
-static size_t screen_lines(void)
+/* What fits the terminal, with a line left for the cursor; no limits for a pipe or a file. */
+static struct table_options fit_to_screen(double request_rate)
 {
     struct winsize size = {0};
-    return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row ? size.ws_row - 1U
-                                                                       : SIZE_MAX;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row == 0)
+        return (struct table_options){request_rate, SIZE_MAX, SIZE_MAX};
+    return (struct table_options){request_rate, size.ws_row - 1U, size.ws_col};
 }
 
 static void print_frame(struct watch *watch, const json_t *stats)
 {
-    struct table_options options = {request_rate(watch, stats), screen_lines()};
+    struct table_options options = fit_to_screen(request_rate(watch, stats));
     if (watch->json) {
         print_json(stats, JSON_COMPACT);
         return;
@@ -94,7 +95,7 @@ static int show_stats(const struct listen_address *address, bool json)
     if (json)
         print_json(stats, JSON_INDENT(2));
     else
-        print_stats_table(stats, (struct table_options){-1, SIZE_MAX});
+        print_stats_table(stats, (struct table_options){-1, SIZE_MAX, fit_to_screen(-1).max_width});
     json_decref(stats);
     return EXIT_FINE;
 }

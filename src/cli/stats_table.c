@@ -55,23 +55,25 @@ static const struct column {
     const char *key;
     cell_writer *write;
     bool is_text;
-    bool optional; /* shown once its total is not 0 */
+    bool optional;      /* shown once its total is not 0 */
+    unsigned sacrifice; /* its turn to go on a narrow screen; 0 stays */
 } columns[] = {
     {"ROUTE", "route", write_route, .is_text = true},
-    {"RULE", "rule", append_printable, .is_text = true},
+    {"RULE", "rule", append_printable, .is_text = true, .sacrifice = 1},
     {"LEASED", "leased", .write = write_number},
     {"AVAILABLE", "available", .write = write_number},
     {"PENDING", "pending", .write = write_number},
     {"MAX", "max", .write = write_number},
-    {"STREAMS", "streams", write_number, .optional = true},
-    {"REQUESTS", "requests", .write = write_number},
-    {"OPENED", "opened", .write = write_number},
+    {"STREAMS", "streams", write_number, .optional = true, .sacrifice = 4},
+    {"REQUESTS", "requests", write_number, .sacrifice = 6},
+    {"OPENED", "opened", write_number, .sacrifice = 3},
     {"REUSE", "reused", .write = write_share},
-    {"RETRIES", "retries", write_number, .optional = true},
-    {"TUNNELS", "tunnels", write_number, .optional = true},
+    {"RETRIES", "retries", write_number, .optional = true, .sacrifice = 2},
+    {"TUNNELS", "tunnels", write_number, .optional = true, .sacrifice = 5},
     {"ERRORS", "errors", .write = write_sum},
 };
 
+#define GAP 2
 #define COLUMNS COUNT_OF(columns)
 
 /* A NULL row is the titles. Returns its width, in characters. */
@@ -95,15 +97,31 @@ static void print_row(const json_t *row, const size_t widths[COLUMNS])
         if (widths[i] == 0)
             continue;
         int padding = (int)(widths[i] - write_cell(&cell, &columns[i], row));
-        printf("%*s%.*s%*s", (i ? 2 : 0) + (columns[i].is_text ? 0 : padding), "",
+        printf("%*s%.*s%*s", (i ? GAP : 0) + (columns[i].is_text ? 0 : padding), "",
                SLICE_ARGS(buf_slice(&cell)), columns[i].is_text ? padding : 0, "");
     }
     putchar('\n');
     buf_clear(&cell);
 }
 
+static size_t line_width(const size_t widths[COLUMNS])
+{
+    size_t width = 0;
+    for (size_t i = 0; i < COLUMNS; i++)
+        width += widths[i] ? GAP + widths[i] : 0;
+    return width - GAP;
+}
+
+static void drop_columns_to_fit(size_t widths[COLUMNS], size_t max_width)
+{
+    for (unsigned turn = 1; turn < COLUMNS && line_width(widths) > max_width; turn++) {
+        for (size_t i = 0; i < COLUMNS; i++)
+            widths[i] = columns[i].sacrifice == turn ? 0 : widths[i];
+    }
+}
+
 /* The last row is the total. */
-static void print_rows(const json_t *const *rows, size_t count)
+static void print_rows(const json_t *const *rows, size_t count, size_t max_width)
 {
     size_t widths[COLUMNS] = {0};
     struct buf cell = {0};
@@ -116,6 +134,7 @@ static void print_rows(const json_t *const *rows, size_t count)
         }
     }
     buf_clear(&cell);
+    drop_columns_to_fit(widths, max_width);
     for (size_t row = 0; row < count; row++)
         print_row(rows[row], widths);
 }
@@ -163,7 +182,7 @@ void print_stats_table(const json_t *stats, struct table_options options)
     rows[1 + shown] = json_object_get(stats, "total");
 
     print_heading(stats, options.request_rate);
-    print_rows(rows, shown + 2);
+    print_rows(rows, shown + 2, options.max_width);
     if (count == 0)
         puts("No routes yet. Each upstream appears here with its first request.");
     else if (shown < count)
