@@ -143,6 +143,13 @@ def test_methods_and_unknown_pages(proxy):
     assert client.request("GET", "/healthz").text == "ok\n"
 
 
+def test_pipelined_requests_and_a_half_close_are_answered(proxy):
+    client = proxy.connect(proxy.admin_port).send(b"GET /metrics HTTP/1.1\r\n\r\n" * 3)
+    assert [client.response().status for _ in range(3)] == [200] * 3
+    client.send_request("GET", "/stats", version="1.0").half_close()
+    assert json.loads(client.response().text)["routes"] == []
+
+
 def test_an_app_pointed_at_the_admin_address_is_told_so(proxy):
     for response in (proxy.connect(proxy.admin_port).get("http://api.example.test/stats"),
                      proxy.connect(proxy.admin_port).tunnel("api.example.test:443")):

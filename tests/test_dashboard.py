@@ -67,10 +67,21 @@ def check_hostile_names(browser, proxy):
 
 
 def check_filter(browser):
-    for wanted, rules in ("WWW", ["defaults"]), ("onerror", [HOSTILE_NAME]), ("nothing", []):
+    for wanted, rules in [("WWW", ["defaults"]), ("onerror", [HOSTILE_NAME]), ("nothing", []),
+                          ("", [HOSTILE_NAME, "defaults"])]:
         browser.evaluate(f"""{{ const box = document.getElementById("filter");
             box.value = {json.dumps(wanted)}; box.dispatchEvent(new Event("input")); }}""")
         shows(browser, ".route [data-field=rule]", *rules)
+
+
+def check_long_lists(browser, proxy):
+    for host in [f"http://unknown{n}.test/" for n in range(12)] * 3:
+        proxy.get(host)
+    shows(browser, "#routes-note", "12 of 14")
+    assert len(browser.texts(".route")) == 12 and len(browser.texts(".finding")) == 3
+    browser.evaluate("document.querySelectorAll('.more').forEach(button => button.click())")
+    assert len(browser.texts(".route")) == 14
+    wait_until(lambda: browser.texts(".finding code").count("upstream_failing") == 12)
 
 
 def check_themes(browser):
@@ -90,6 +101,7 @@ def test_dashboard(two_hosts, origin, keepwarm, browser):
     check_live_pool(browser, proxy, origin)
     check_hostile_names(browser, proxy)
     check_filter(browser)
+    check_long_lists(browser, proxy)
     check_themes(browser)
     assert proxy.stop() == 0
     shows(browser, "#status", "Unreachable")

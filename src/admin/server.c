@@ -22,6 +22,7 @@ struct visitor {
     struct evhttp_connection *connection; /* NULL until the end of the turn that accepted it */
     struct evbuffer_cb_entry *input_watch;
     mono_t deadline;
+    bool dismissed;
     struct task task;
     TAILQ_ENTRY(visitor) link;
 };
@@ -70,7 +71,7 @@ static void await_request(struct visitor *visitor)
 
 static void dismiss(struct visitor *visitor)
 {
-    visitor->deadline = 0;
+    visitor->dismissed = true;
     task_wake(&visitor->task);
 }
 
@@ -90,7 +91,7 @@ static void run_visitor(struct task *task)
     struct visitor *visitor = CONTAINER_OF(task, struct visitor, task);
     if (!visitor->connection && !find_connection(visitor))
         visitor_free(visitor);
-    else if (task_due(task, visitor->deadline))
+    else if (visitor->dismissed || task_due(task, visitor->deadline))
         evhttp_connection_free(visitor->connection);
 }
 
@@ -107,7 +108,7 @@ static void make_room(struct server *server)
     if (server->visitor_count < MAX_VISITORS)
         return;
     struct visitor *oldest = TAILQ_FIRST(&server->visitors);
-    while (oldest && oldest->deadline == 0)
+    while (oldest && oldest->dismissed)
         oldest = TAILQ_NEXT(oldest, link);
     if (oldest)
         dismiss(oldest);
