@@ -86,6 +86,10 @@ def test_reloads_are_counted(proxy):
     assert metrics.value("last_reload_successful") == 0
 
 
+def test_max_clients_is_the_limit_in_force(keepwarm):
+    assert 0 < Metrics(keepwarm(prefix=["prlimit", "--nofile=300"])).value("max_clients") < 300
+
+
 def test_prometheus_scrapes_it(origin, keepwarm, free_port, tmp_path, cleanup):
     proxy = keepwarm({"upstreams": [{"match": origin.authority, "name": HOSTILE_NAME}]})
     for _ in range(3):

@@ -200,6 +200,7 @@ static void serve_page(struct admin *admin, struct evhttp_request *request, cons
                    "the only query here is one like ?route=https://api.example.com:443");
         return;
     }
+    admin->overview.max_clients = proxy_max_clients(admin->host.proxy);
     admin->overview.now = clock_now();
     admin->overview.uptime = admin->overview.now - admin->started;
     page->serve(

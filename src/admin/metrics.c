@@ -286,7 +286,8 @@ static void write_state(struct buf *out, const struct overview *overview,
     write_gauge(out, "last_reload_successful", "0 if the last reload was refused.",
                 !overview->last_reload_refused);
     write_gauge(out, "clients", "Client connections open.", overview->proxy->clients);
-    write_gauge(out, "max_clients", "limits.max_clients.", limit_value(limits->max_clients));
+    write_gauge(out, "max_clients", "limits.max_clients, or what descriptors allow.",
+                limit_value(overview->max_clients));
     write_gauge(out, "max_connections", "limits.max_total.", limit_value(limits->max_total));
     write_gauge(out, "routes", "Routes known.", labels->count + labels->unlabelled);
     write_gauge(out, "routes_unlabelled", "Routes summed under route=\"other\".",

@@ -6,6 +6,7 @@
 struct overview {
     const struct upstreams *upstreams;
     const struct proxy_counters *proxy;
+    unsigned max_clients; /* in force */
     mono_t now;
     duration_t uptime;
     bool draining;

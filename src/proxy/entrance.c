@@ -131,6 +131,11 @@ void proxy_cap_clients(struct proxy *proxy, unsigned most)
     resume_all(proxy);
 }
 
+unsigned proxy_max_clients(const struct proxy *proxy)
+{
+    return MIN(proxy->cap, proxy_config(proxy)->limits.max_clients);
+}
+
 /* Accepted sockets inherit all of this. */
 static void tune_tcp(struct entrance *entrance)
 {

@@ -19,6 +19,7 @@ void proxy_free(struct proxy *);
 
 /* Lowers limits.max_clients to what the descriptor limit allows; UNLIMITED lifts that. */
 void proxy_cap_clients(struct proxy *, unsigned most);
+unsigned proxy_max_clients(const struct proxy *);
 
 /*
  * Accepts on a non-blocking listening socket, which it owns from now on, and tunes it for the job.
