@@ -9,7 +9,7 @@ import pytest
 
 from support import (PATIENCE, Gate, Truncated, both_protocols, echo, in_background, raw, respond,
                      respond_chunked, sequence, truncate, wait_until)
-from support.flow import MIB, Flood, upload
+from support.flow import MIB, NO_QUARANTINE, Flood, upload
 from support.wire import chunk
 
 CHUNKED = {"Transfer-Encoding": "chunked"}
@@ -205,7 +205,8 @@ def test_upload_cut_short_is_never_completed_for_the_origin(origin, proxy):
 
 
 @both_protocols
-def test_slow_reader_holds_back_the_origin(origin, proxy):
+def test_slow_reader_holds_back_the_origin(origin, keepwarm):
+    proxy = keepwarm(env=NO_QUARANTINE)
     flood = Flood(48 * MIB)
     origin.script(respond(), flood)
     proxy.get(origin)
@@ -213,12 +214,13 @@ def test_slow_reader_holds_back_the_origin(origin, proxy):
 
     client = proxy.connect().send_request("GET", origin)
     assert flood.wait_until_blocked() < flood.size / 2
-    assert proxy.resident_bytes() - before < 8 * MIB
+    assert proxy.resident_bytes() - before < 4 * MIB
     assert sum(map(len, client.body_pieces(client.response_head()))) == flood.size
 
 
 @both_protocols
-def test_slow_origin_holds_back_the_upload(origin, proxy):
+def test_slow_origin_holds_back_the_upload(origin, keepwarm):
+    proxy = keepwarm(env=NO_QUARANTINE)
     gate, flood = Gate(), Flood(48 * MIB)
 
     def count(exchange):
@@ -232,7 +234,7 @@ def test_slow_origin_holds_back_the_upload(origin, proxy):
 
     response = in_background(upload, proxy.connect(), origin, flood)
     assert flood.wait_until_blocked() < flood.size / 2
-    assert proxy.resident_bytes() - before < 8 * MIB
+    assert proxy.resident_bytes() - before < 4 * MIB
     gate.open()
     assert response.result(PATIENCE).text == str(flood.size)
 

@@ -74,7 +74,7 @@ def test_short_remainder_is_read_to_save_the_connection(origin, proxy):
     client = proxy.start_request("GET", origin)
     client.response_head()
     client.reset()
-    wait_until(lambda: proxy.stats()["clients"] == 0 or proxy.closed(origin))
+    assert proxy.closed(origin) == {}  # by the time it answers this, it has seen the reset
     gate.open()
     proxy.wait_for(leased=0)
     assert proxy.get(origin).text == "ok"

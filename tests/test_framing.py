@@ -6,6 +6,7 @@ Each table runs against one daemon, and a failure lists every row that went wron
 import pytest
 
 from support import Gate, raw, respond, sequence, stays, wait_until
+from support.flow import MIB, NO_QUARANTINE
 
 HEAD = "POST {url} HTTP/1.1\r\nHost: {host}\r\n"
 CHUNKED = "Transfer-Encoding: chunked\r\n\r\n"
@@ -249,14 +250,14 @@ def test_count_of_fields_is_limited_both_ways(origin, proxy):
     assert proxy.get(origin).status == 502
 
 
-def test_endless_interim_responses_are_cut_off(origin, keepwarm):
+def test_endless_interim_responses_to_a_stalled_client_do_not_pile_up(origin, keepwarm):
     def babble(exchange):
         for _ in range(100_000):
             exchange.connection.send("HTTP/1.1 103 Early Hints\r\n\r\n" * 100)
 
     origin.script(babble)
-    proxy = keepwarm({"limits": {"client_stall_timeout": "300ms"}})
+    proxy = keepwarm({"limits": {"client_stall_timeout": "300ms"}}, env=NO_QUARANTINE)
     before = proxy.resident_bytes()
     proxy.start_request("GET", origin)
     wait_until(lambda: origin.opened and origin.open_now == 0)
-    assert proxy.resident_bytes() - before < 8 << 20
+    assert proxy.resident_bytes() - before < 4 * MIB

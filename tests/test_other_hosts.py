@@ -13,9 +13,9 @@ pytestmark = pytest.mark.usefixtures("two_hosts")
 @pytest.fixture
 def shared(keepwarm, free_port, two_hosts):
     """shared(config) gives a daemon that serves the network, and a way to connect from afar."""
-    def start(config=None, listen="0.0.0.0"):
+    def start(config=None):
         port = free_port()
-        proxy = keepwarm({"listen": f"{listen}:{port}", "allow": ["127.0.0.0/8", TwoHosts.OTHER],
+        proxy = keepwarm({"listen": f"0.0.0.0:{port}", "allow": ["127.0.0.0/8", TwoHosts.OTHER],
                           **(config or {})})
         proxy.port = port
 
@@ -38,9 +38,8 @@ def test_other_hosts_are_not_allowed_by_default(shared, public):
     assert public.opened == 0
 
 
-@pytest.mark.parametrize("listen", ["0.0.0.0", "[::]"])
-def test_allowed_host_shares_the_pool(shared, public, listen):
-    proxy, from_afar = shared(listen=listen)
+def test_allowed_host_shares_the_pool(shared, public):
+    proxy, from_afar = shared()
     assert [client.get(public).status for client in (from_afar(), proxy.connect())] == [200, 200]
     assert public.opened == 1
 

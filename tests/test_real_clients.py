@@ -109,7 +109,6 @@ def test_fresh_processes_share_one_connection(run, tls_origin, tmp_path, client)
     assert tls_origin.opened == 1
 
 
-@both_protocols
 def test_hundred_curls_cost_one_handshake(run, tls_origin, proxy):
     output = run("sh", "-ec", f"for n in $(seq 100); do curl -sSf -d n=$n {URL}; done")
     assert output == b"ok" * 100

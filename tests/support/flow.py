@@ -7,6 +7,9 @@ from .waiting import wait_until
 MIB = 1 << 20
 BLOCK = bytes(64 << 10)
 
+# For a daemon whose memory is measured: ASan otherwise keeps what has been freed.
+NO_QUARANTINE = {"ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"}
+
 
 class Flood:
     """`size` bytes, and how many of them have been `sent`. As a step, it responds with them."""
