@@ -123,6 +123,21 @@ def test_client_may_send_its_body_without_the_go_ahead(origin, proxy):
     assert client.send("data").response().text == "data"
 
 
+@both_protocols
+def test_upload_that_is_accepted_early_is_still_delivered(origin, proxy):
+    def accept_then_read(exchange):
+        exchange.send_head(202, {"Content-Length": 0})
+        exchange.end()
+        exchange.read_body()
+
+    origin.script(accept_then_read)
+    client = proxy.start_request("POST", origin, headers={"Content-Length": len(NOISE)})
+    assert client.response().status == 202
+    assert client.send(NOISE).get(origin).text == "ok"
+    wait_until(lambda: origin.requests[0].complete)
+    assert (origin.requests[0].body, origin.opened) == (NOISE, 1)
+
+
 def refuse_early(exchange):
     exchange.send_head(413, {"Content-Length": 7})
     exchange.send_body(b"too big")

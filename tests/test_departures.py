@@ -125,6 +125,20 @@ def test_fire_and_forget_post_keeps_its_place_in_the_queue(blocked):
     assert targets(origin) == ["/holder", "/event"]
 
 
+@both_protocols
+@pytest.mark.parametrize("headers", [{}, {"Expect": "100-continue"}], ids=["plain", "expect"])
+def test_fire_and_forget_post_may_be_larger_than_the_buffers(origin, proxy, headers):
+    def go_ahead(exchange):
+        if headers:
+            exchange.send_head(100)
+
+    origin.script(sequence(go_ahead, respond()))
+    with proxy.paused():
+        proxy.start_request("POST", origin, headers=headers, body=bytes(90_000)).close()
+    wait_until(lambda: origin.requests and origin.requests[0].complete)
+    assert len(origin.requests[0].body) == 90_000
+
+
 def test_fire_and_forget_post_waits_no_longer_than_the_lease_timeout(blocked):
     origin, proxy, gate = blocked(lease_timeout="500ms")
     proxy.start_request("POST", origin, body=b"paid").close()

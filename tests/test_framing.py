@@ -220,6 +220,14 @@ def test_stray_bytes_end_their_connection(origin, proxy, case):
     assert origin.opened == 3
 
 
+@pytest.mark.parametrize("method, expected", [("GET", 200), ("POST", 502)])
+def test_stray_chunk_that_crosses_the_next_request_is_no_answer(origin, proxy, method, expected):
+    origin.script(raw(OK + CHUNKED), raw("0\r\n\r\n"))
+    assert proxy.request("HEAD", origin).status == 200
+    assert proxy.request(method, origin).status == expected
+    assert [request.method for request in origin.requests].count("POST") <= 1
+
+
 @pytest.mark.parametrize("framing", ["Content-Length: 5\r\n\r\n", CHUNKED])
 def test_204_that_promises_a_body_is_not_trusted_with_another_request(origin, proxy, framing):
     origin.script(raw("HTTP/1.1 204 No Content\r\n" + framing))

@@ -78,6 +78,15 @@ def test_login_survives_a_request_to_another_origin(origin, make_origin, proxy):
     assert alice.get(origin).text == "alice"
 
 
+def test_one_client_may_log_in_to_two_origins_in_turn(origin, make_origin, proxy):
+    other, client = make_origin(), proxy.connect()
+    other.default = windows_server
+    for server in (origin, other, origin):
+        say(client, server, "hello")
+        assert say(client, server, "alice").text == "alice"
+    assert [proxy.get(server).status for server in (origin, other)] == [401, 401]
+
+
 def test_client_can_log_in_again_after_the_origin_hangs_up(origin, proxy):
     alice = log_in(proxy, origin, "alice")
     origin.hang_up_all()
