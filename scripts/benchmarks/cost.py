@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .figures import Figure, Row, against_better_peer, at_most, own_limit
 from .lab import MIB, BenchError, Lab, Process, program
@@ -17,6 +17,8 @@ CPU_TABLE = "Proxy CPU per request, µs"
 RATE_TABLE = "Requests per second, limited by the load generator"
 MEMORY_TABLE = "Memory"
 SYSCALL_TABLE = "System calls per request"
+# One of these serves however many requests are ready, so under load they all but vanish.
+PER_BATCH = ("epoll_wait", "epoll_pwait", "accept4 failing")
 
 
 @dataclass(frozen=True)
@@ -26,20 +28,10 @@ class Traffic:
     load: Load
 
 
-def keep_alive_traffic(origin: Origin) -> Traffic:
-    setup = Setup(origin.port)
-    return Traffic("64 keep-alive clients, 1 KiB", setup, Load(setup.url("/small"), 64))
-
-
-def one_shot_traffic(origin: Origin) -> Traffic:
-    setup = Setup(origin.port)
-    return Traffic("32 one-shot clients, 1 KiB", setup,
-                   Load(setup.url("/small"), 32, one_shot=True))
-
-
 def keep_alive(lab: Lab, origin: Origin) -> Iterator[Row]:
-    traffic = keep_alive_traffic(origin)
-    proxies = start_proxies(lab, traffic.setup)
+    setup = Setup(origin.port)
+    traffic = Traffic("64 keep-alive clients, 1 KiB", setup, Load(setup.url("/small"), 64))
+    proxies = start_proxies(lab, setup)
     yield from _compare(lab, origin, proxies, traffic, 0.95)
     resident = {name: Figure([proxy.resident_bytes(peak=True) / MIB])
                 for name, proxy in proxies.items()}
@@ -48,14 +40,16 @@ def keep_alive(lab: Lab, origin: Origin) -> Iterator[Row]:
 
 
 def one_shot(lab: Lab, origin: Origin) -> Iterator[Row]:
-    traffic = one_shot_traffic(origin)
-    yield from _compare(lab, origin, start_proxies(lab, traffic.setup), traffic, 0.80)
+    yield from _one_shot(lab, origin, "32 one-shot clients, 1 KiB", Setup(origin.port))
 
 
 def one_shot_tls(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.tls_port, "tls")
-    load = replace(one_shot_traffic(origin).load, url=setup.url("/small"))
-    traffic = Traffic("32 one-shot clients, TLS origin", setup, load)
+    yield from _one_shot(lab, origin, "32 one-shot clients, TLS origin", setup)
+
+
+def _one_shot(lab: Lab, origin: Origin, label: str, setup: Setup) -> Iterator[Row]:
+    traffic = Traffic(label, setup, Load(setup.url("/small"), 32, one_shot=True))
     yield from _compare(lab, origin, start_proxies(lab, setup), traffic, 0.80)
 
 
@@ -90,19 +84,20 @@ def _compare(lab: Lab, origin: Origin, proxies: dict[str, Process], traffic: Tra
 
 
 def system_calls(lab: Lab, origin: Origin) -> Iterator[Row]:
-    for traffic, limit in (keep_alive_traffic(origin), 4), (one_shot_traffic(origin), 6):
-        calls, errors = _trace(lab, keepwarm(lab, traffic.setup), traffic.load)
+    """With one client: under strace a crowd would queue, and take the path for slow requests."""
+    setup = Setup(origin.port)
+    for label, closes, limit in ("Keep-alive", False, 4), ("One-shot", True, 6):
+        calls, errors = _trace(lab, keepwarm(lab, setup), Load(setup.url("/small"), 1, closes))
         common = ", ".join(f"{name} {count:.2f}" for name, count in calls.items() if count >= 0.005)
-        # One wait serves however many requests are ready, so it says more about the load.
-        own = sum(count for name, count in calls.items() if not name.startswith("epoll_wait"))
+        own = sum(count for name, count in calls.items() if name not in PER_BATCH)
         total = Figure([round(own, 1)], errors)
-        yield Row(SYSCALL_TABLE, traffic.label, {"Calls": common}, at_most(total, limit))
+        yield Row(SYSCALL_TABLE, label, {"Calls": common}, at_most(total, limit))
 
 
 def _trace(lab: Lab, proxy: Process, load: Load) -> tuple[dict[str, float], int]:
     """Each system call's count per request, and the number of failed requests."""
     summary = lab.folder / "strace.txt"
-    command = [program("strace"), "--summary-only", "--summary-columns=name,calls",
+    command = [program("strace"), "--summary-only", "--summary-columns=name,calls,errors",
                "--summary-sort-by=calls", f"--output={summary}", f"--attach={proxy.pid}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
         try:
@@ -113,5 +108,9 @@ def _trace(lab: Lab, proxy: Process, load: Load) -> tuple[dict[str, float], int]
         finally:
             strace.send_signal(signal.SIGINT)
             strace.communicate()
-    rows = (line.split() for line in summary.read_text().splitlines()[2:-2])
-    return {name: int(count) / outcome.requests for name, count in rows}, outcome.errors
+    calls = {}
+    for name, count, *blank_or_failed in map(str.split, summary.read_text().splitlines()[2:-2]):
+        failed = sum(map(int, blank_or_failed))
+        calls[name] = (int(count) - failed) / outcome.requests
+        calls[f"{name} failing"] = failed / outcome.requests
+    return calls, outcome.errors

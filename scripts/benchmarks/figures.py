@@ -49,7 +49,7 @@ class Row:
 
 
 def number(value: float) -> str:
-    """At least three significant digits, and no exponent."""
+    """About three significant digits, and no exponent."""
     if value == int(value) or abs(value) >= 100:
         return f"{value:,.0f}"
     return f"{value:.{min(3, 2 - math.floor(math.log10(abs(value))))}f}"
