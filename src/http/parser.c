@@ -2,11 +2,15 @@
 
 #define MAX_CONNECTION_OPTIONS 64
 
-/* The bytes of a token (RFC 9110, 5.6.2), as one bit each. */
+/* RFC 9110, 5.6.2. */
 static bool is_token_byte(char byte)
 {
-    static const uint64_t bits[4] = {0x03ff6cfa00000000, 0x57ffffffc7fffffe};
-    return bits[(uint8_t)byte >> 6] >> (byte & 63) & 1;
+    static const bool table[256] = {
+        ['0' ... '9'] = 1,  ['A' ... 'Z'] = 1, ['a' ... 'z'] = 1, ['!'] = 1,
+        ['#' ... '\''] = 1, ['*'] = 1,         ['+'] = 1,         ['-'] = 1,
+        ['.'] = 1,          ['^' ... '`'] = 1, ['|'] = 1,         ['~'] = 1,
+    };
+    return table[(uint8_t)byte];
 }
 
 static size_t token_length(struct slice text)

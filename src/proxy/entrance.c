@@ -143,6 +143,8 @@ static void tune_tcp(struct entrance *entrance)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     /* The request has then come by the time of the accept, which saves a turn of the loop. */
     setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){1}, sizeof(int));
+    /* The response can carry the request's acknowledgement, and save a packet. */
+    setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
     /* Loopback has no congestion to control, and BBR's pacing costs CPU. */
     if (address_is_loopback(&entrance->address))
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
