@@ -3,7 +3,7 @@ project('keepwarm', 'c',
         license: 'MIT',
         meson_version: '>= 0.61',
         default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized',
-                          'b_pie=true'])
+                          'b_pie=true', 'b_lto=true'])
 
 cc = meson.get_compiler('c')
 systemd = dependency('libsystemd', required: get_option('systemd'))

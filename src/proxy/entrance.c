@@ -8,7 +8,7 @@
 #include "proxy/client.h"
 #include "proxy/internal.h"
 
-#define ACCEPTS_PER_TURN 64
+#define RUNS_PER_ACCEPT 16
 #define PAUSE (100 * MILLISECOND)
 
 static void publish_own_addresses(struct proxy *proxy)
@@ -113,7 +113,9 @@ static void run(struct task *task)
 {
     struct entrance *entrance = CONTAINER_OF(task, struct entrance, task);
     enum acceptance result = ACCEPTED;
-    for (unsigned tries = 0; tries < ACCEPTS_PER_TURN && result == ACCEPTED; tries++)
+    /* An accept that finds nobody costs more than another turn does, unless turns are long. */
+    unsigned quota = 1 + task->loop->last_turn_runs / RUNS_PER_ACCEPT;
+    for (unsigned tries = 0; tries < quota && result == ACCEPTED; tries++)
         result = accept_one(entrance);
     set_paused(entrance, result == NO_DESCRIPTOR);
 }

@@ -54,6 +54,9 @@ bool intercept_step(struct client *client)
         return false;
     if (result == IO_EOF || result == IO_ERROR)
         intercept_explain_departure(client, result);
+    /* Its request may be waiting, behind Nagle's algorithm, for its Finished to be acknowledged. */
+    if (result > 0)
+        stream_acknowledge(&client->stream);
     SSL_free(client->pending_tls);
     client_enter(client, result > 0 ? CLIENT_READING : CLIENT_DONE);
     return true;
