@@ -3,12 +3,14 @@
 #include <event2/keyvalq_struct.h>
 #include <stdlib.h>
 
-#include "admin/assets.h"
 #include "admin/guard.h"
 #include "admin/metrics.h"
 #include "admin/reply.h"
 #include "admin/server.h"
 #include "admin/stats.h"
+#include "base/asset.h"
+
+extern const struct asset dashboard_files[];
 
 struct admin {
     struct admin_host host;
@@ -59,7 +61,7 @@ static void get_doctor(const struct visit *visit)
 static const struct asset *find_asset(const char *path)
 {
     const char *name = strcmp(path, "/") == 0 ? "index.html" : path + (*path == '/');
-    for (const struct asset *asset = assets; asset->name; asset++) {
+    for (const struct asset *asset = dashboard_files; asset->name; asset++) {
         if (strcmp(asset->name, name) == 0)
             return asset;
     }

@@ -16,7 +16,7 @@ sources += custom_target(
   'dashboard',
   input: ['dashboard/index.html', 'dashboard/style.css', 'dashboard/icon.svg', 'dashboard/app.js',
           'dashboard/chart.js', 'dashboard/format.js'],
-  output: 'assets.c',
-  command: [find_program('embed.sh'), '@INPUT@'],
+  output: 'dashboard_files.c',
+  command: [embed, 'dashboard_files', '@INPUT@'],
   capture: true,
 )

@@ -34,6 +34,7 @@ struct route *route_find(const struct upstreams *upstreams, const struct rule *r
     struct route_key key;
     size_t len = make_key(&key, rule, destination);
     struct route *route;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `len` bytes are set */
     HASH_FIND(hh, upstreams->routes, &key, len, route);
     return route;
 }

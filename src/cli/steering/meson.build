@@ -4,6 +4,5 @@ cli_sources += files(
   'trust.c',
   'workspace.c',
 )
-cli_sources += custom_target(
-  'preload.cjs.bytes', input: 'preload.cjs', output: 'preload.cjs.bytes', capture: true,
-  command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'])
+cli_sources += custom_target('node_preload', input: 'preload.cjs', output: 'node_preload.c',
+                             command: [embed, 'node_preload', '@INPUT@'], capture: true)

@@ -6,12 +6,11 @@
 #include <openssl/sha.h>
 #include <stdlib.h>
 
+#include "base/asset.h"
 #include "base/file.h"
 #include "cli/admin_client.h"
 
-static const unsigned char node_preload[] = {
-#include "cli/steering/preload.cjs.bytes"
-};
+extern const struct asset node_preload[];
 
 const char *inherited(const char *name)
 {
@@ -44,8 +43,7 @@ const char *steering_save(struct steering *steering, const char *name, struct sl
 /* Node 20 has no setting for a proxy, so it loads a script that gives it one. */
 static void steer_node(struct steering *steering)
 {
-    struct slice script = {(const char *)node_preload, sizeof(node_preload)};
-    const char *path = steering_save(steering, "keepwarm.cjs", script, 0644);
+    const char *path = steering_save(steering, "keepwarm.cjs", node_preload->content, 0644);
     const char *own = inherited("NODE_OPTIONS");
     steer(steering, "NODE_OPTIONS",
           strstr(own, path)

@@ -1,9 +1,10 @@
 #!/bin/sh
-# Prints the C source of `assets` (see assets.h) for the files given.
+# embed.sh NAME FILE...: prints the C source of NAME, a list of assets (see asset.h).
 set -eu
 
-echo '#include "admin/assets.h"'
-echo 'const struct asset assets[] = {'
+echo '#include "base/asset.h"'
+echo "const struct asset $1[] = {"
+shift
 for file; do
     printf '{"%s", {\n' "${file##*/}"
     od -An -v -to1 "$file" | sed 's/ /\\/g; s/.*/"&"/'
