@@ -5,6 +5,15 @@ _keepwarm_offer() {
     mapfile -t COMPREPLY < <(compgen -W "$1" -- "$cur")
 }
 
+# Completes the command that `exec` is to run. Bash splits COMP_WORDS at colons too.
+_keepwarm_after_dashes() {
+    local at=1
+    while [[ ${COMP_WORDS[at]} != -- ]]; do
+        ((at++))
+    done
+    _command_offset $((at + 1))
+}
+
 _keepwarm() {
     local cur prev words cword split
     _init_completion -s -n : || return
@@ -13,10 +22,7 @@ _keepwarm() {
     commands=$("$1" --help | sed -n 's/^  \([a-z]\+\)  .*/\1/p')
     for ((i = 1; i < cword; i++)); do
         if [[ $command == exec && ${words[i]} == -- ]]; then
-            for ((i = 1; i < COMP_CWORD; i++)); do
-                [[ ${COMP_WORDS[i]} == -- ]] && break
-            done
-            _command_offset $((i + 1))
+            _keepwarm_after_dashes
             return
         elif [[ -z $command && $'\n'$commands$'\n' == *$'\n'"${words[i]}"$'\n'* ]]; then
             command=${words[i]}

@@ -89,7 +89,8 @@ def test_failed_start_is_never_called_ready(manager, origin):
 def test_watchdog_is_fed_even_with_no_descriptor_left(keepwarm, manager, origin):
     proxy = keepwarm(env={**manager.env, "WATCHDOG_USEC": "200000"})
     limits = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (proxy.descriptors() + 2, limits[1]))
+    nearly_full = (proxy.descriptors() + 2, limits[1])
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, nearly_full)
     for _ in range(8):
         proxy.connect().send(b"GET ")
     wait_until(lambda: "descriptors" in proxy.log() and manager.next())
