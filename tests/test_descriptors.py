@@ -89,3 +89,13 @@ def test_crowd_beyond_a_low_hard_limit_is_served_in_the_end(origin, keepwarm):
         with client:
             statuses.append(client.response().status)
     assert statuses == [200] * 200
+
+
+def test_warming_waits_for_a_descriptor_without_spinning(origin, keepwarm):
+    proxy = keepwarm({"upstreams": [{"match": origin.authority, "min_idle": 1}]})
+    proxy.wait_for(available=1)
+    with no_spare_descriptors(proxy):
+        client = proxy.connect().send("GET ")  # takes the warm connection's descriptor
+        cpu = proxy.cpu_seconds()
+        assert stays(lambda: proxy.cpu_seconds() - cpu < 0.2, seconds=0.8)
+    assert client.send(f"{origin.url} HTTP/1.0\r\n\r\n").response().status == 200

@@ -2,10 +2,11 @@
 
 import pytest
 from h2.errors import ErrorCodes
-from hyperframe.frame import DataFrame, PingFrame
+from hyperframe.frame import DataFrame, GoAwayFrame, PingFrame, SettingsFrame
 
 from support import Gate, Truncated, echo, respond, respond_chunked, sequence, stall, wait_until
 from support.flow import MIB
+from support.http2 import Http2Session
 
 
 @pytest.fixture
@@ -244,3 +245,42 @@ def test_server_that_never_sends_its_settings_times_out(origin, relay, keepwarm)
         "match": "*", "connect_to": relay(origin.port, delay=5).authority,
         "connect_timeout": "100ms", "response_timeout": "100ms"}]})
     assert proxy.get(origin).status == 504
+
+
+def test_padding_does_not_use_up_the_window(origin, proxy):
+    piece, count = bytes(256), 2500
+
+    def padded(exchange):
+        exchange.send_head(200)
+        for _ in range(count):
+            exchange.send_padded(piece, padding=255)
+        exchange.end()
+
+    origin.script(padded)
+    assert proxy.get(origin).body == piece * count
+
+
+def test_connection_that_refuses_everything_is_left_for_a_new_one(origin, proxy):
+    origin.default = lambda exchange: (
+        REFUSALS["refused"] if exchange.connection is origin.connections[0] else echo())(exchange)
+    assert proxy.post(origin, "paid").text == "paid"
+
+
+def test_goaway_right_behind_the_greeting_costs_only_a_dial(origin, proxy, monkeypatch):
+    def greet_and_go_away(session):
+        monkeypatch.undo()
+        session.send_raw(SettingsFrame().serialize() + GoAwayFrame().serialize())
+        session.deaf = True
+
+    monkeypatch.setattr(Http2Session, "_greet", greet_and_go_away)
+    assert proxy.post(origin).status == 200
+    assert (len(origin.requests), origin.opened) == (1, 2)
+
+
+def test_waiters_share_the_replacement_for_a_silent_connection(origin, keepwarm):
+    proxy = keepwarm({"defaults": {"validate_after_inactivity": 0, "validate_timeout": "1s"}})
+    proxy.get(origin)
+    origin.connections[0].http2.deaf = True
+    clients = [proxy.start_request("POST", origin, body=b"data") for _ in range(5)]
+    assert {client.response().status for client in clients} == {200}
+    assert proxy.route(origin)["opened"] == 2

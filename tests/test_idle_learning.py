@@ -4,7 +4,7 @@ import contextlib
 import time
 
 import pytest
-from support import Gate, hang_up, respond, sequence, wait_until
+from support import Gate, both_protocols, hang_up, respond, sequence, wait_until
 from support.impatient import ImpatientOrigin
 
 
@@ -59,6 +59,16 @@ def test_resets_teach_as_well_as_closes(impatient, proxy):
     proxy.wait_for(leased=0, available=0)
     assert learned(proxy, origin)
     assert proxy.post(origin).status == 200
+
+
+@both_protocols
+def test_closes_that_cross_a_request_teach_too(origin, proxy):
+    origin.script(respond(), *[hang_up(), respond()] * 3)
+    assert proxy.get(origin).status == 200
+    for _ in range(3):
+        time.sleep(0.3)
+        assert proxy.get(origin).status == 200
+    assert learned(proxy, origin)
 
 
 def test_the_estimate_rises_when_the_origin_grows_patient(impatient, proxy):

@@ -46,6 +46,12 @@ def test_waiters_learn_of_a_dead_upstream_together(black_hole, keepwarm):
     assert outcomes(send_many(proxy, black_hole, 100)) == {(504, "connection_timeout")}
 
 
+def test_a_small_pool_needs_no_more_time_to_learn_of_it(black_hole, keepwarm):
+    proxy = keepwarm({"defaults": {"max_per_route": 1, "connect_timeout": "1s",
+                                   "lease_timeout": "2500ms"}})
+    assert outcomes(send_many(proxy, black_hole, 10)) == {(504, "connection_timeout")}
+
+
 def test_every_waiter_is_told_the_real_cause(tls_origin, keepwarm):
     proxy = keepwarm({"defaults": {"max_per_route": 2}})  # it doesn't trust the origin's CA
     assert outcomes(send_many(proxy, tls_origin, 30)) == {(502, "tls_certificate_error")}
@@ -60,6 +66,23 @@ def test_the_first_request_after_an_outage_succeeds(make_origin, free_port, keep
 
     make_origin(port=port)
     assert proxy.post(url).status == 200
+
+
+def test_a_dial_left_hanging_by_an_outage_does_not_fail_the_next_request(tls_origin, ca, keepwarm):
+    back, hanging = threading.Event(), []
+
+    def hang_while_down(*_):
+        if not back.is_set():
+            hanging.append(True)
+            tls_origin.ending.wait(60)
+
+    tls_origin.tls.sni_callback = hang_while_down
+    proxy = keepwarm({"upstreams": [{"match": tls_origin.authority, "scheme": "https",
+                                     "min_idle": 1, "connect_timeout": "1s",
+                                     "tls": {"ca_file": ca.file}}]})
+    wait_until(lambda: len(hanging) >= 2)
+    back.set()
+    assert proxy.post(tls_origin).status == 200
 
 
 def test_a_live_connection_stays_in_use_when_dials_fail(origin, proxy):

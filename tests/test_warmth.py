@@ -1,8 +1,10 @@
 """min_idle keeps connections ready, and TTL jitter keeps them from expiring together."""
 
+import contextlib
 import time
 
 from support import Gate, both_protocols, respond, stays, wait_until
+from support.server import Server
 
 
 def warming(origin, count, **settings):
@@ -92,6 +94,38 @@ def test_warming_does_not_spin_on_an_origin_that_accepts_and_hangs_up(origin, ke
         origin.hang_up_all()
         time.sleep(0.005)
     assert origin.opened <= 8 * (time.monotonic() - start)
+
+
+def test_warming_does_not_spin_on_an_origin_that_speaks_first(cleanup, keepwarm):
+    def turn_away(sock):
+        with sock:
+            sock.send(b"HTTP/1.1 503 Busy\r\n\r\n")
+
+    server = cleanup.enter_context(contextlib.closing(Server(turn_away)))
+    start = time.monotonic()
+    proxy = keepwarm({"upstreams": [{"match": f"127.0.0.1:{server.port}", "min_idle": 1}]})
+    assert stays(lambda: proxy.total()["opened"] <= 2 + 4 * (time.monotonic() - start), seconds=0.5)
+
+
+def test_a_rule_that_upgrades_port_80_is_warm_from_the_start(tls_origin, ca, keepwarm):
+    proxy = keepwarm({"upstreams": [{
+        "match": "api.example.test:80", "scheme": "https", "connect_to": tls_origin.authority,
+        "min_idle": 1, "tls": {"ca_file": ca.file}}]})
+    proxy.wait_for(available=1)
+    assert proxy.get("http://api.example.test/").status == 200
+    assert proxy.route("https://api.example.test:443")["reused"] == 1
+
+
+def test_a_late_response_does_not_warm_a_host_that_a_reload_denied(origin, keepwarm):
+    gate = Gate()
+    origin.script(gate.then(respond()))
+    proxy = keepwarm()
+    client = proxy.start_request("GET", origin)
+    gate.wait_for()
+    assert proxy.reload({"defaults": {"deny": True, "min_idle": 1}}).status == 200
+    gate.open()
+    assert client.response().status == 200
+    assert stays(lambda: origin.opened == 1)
 
 
 def test_connections_of_one_age_expire_apart(origin, keepwarm):

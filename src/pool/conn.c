@@ -210,7 +210,7 @@ void pool_conn_hint(struct pool_conn *conn, duration_t timeout)
     conn->hinted_age = idle_safe_age(timeout, 0);
 }
 
-static void back_off_warming(struct pool *pool, struct pool_route *route)
+void route_back_off_warming(struct pool *pool, struct pool_route *route)
 {
     if (pool->now < route->warm_after)
         return;
@@ -225,7 +225,7 @@ void pool_conn_dropped(struct pool *pool, mono_t now, struct pool_conn *conn, du
     duration_t believed = route->estimate.timeout;
     pool->now = now;
     if (conn->requests == 0 && now - conn->born < DIED_YOUNG)
-        back_off_warming(pool, route);
+        route_back_off_warming(pool, route);
     if (conn->state == CONN_WATCHED) {
         idle_estimate_witnessed(&route->estimate, now, age);
         reason = CLOSE_LEARNED_IDLE;
@@ -295,13 +295,12 @@ void pool_conn_failed(struct pool *pool, mono_t now, struct pool_conn *conn)
     bool dedicated = conn->dedicated;
     pool->now = now;
     route->failed_dials++;
-    back_off_warming(pool, route);
+    route_back_off_warming(pool, route);
     idle_estimate_outage(&route->estimate, now);
     if (conn->dialed_for)
         lease_reject(pool, conn->dialed_for, REJECT_DIAL_FAILED);
     pool_conn_retire(pool, conn, CLOSE_ERROR);
-    if (!dedicated)
-        route_reject_for_dial(pool, route, now - conn->born);
+    route_reject_for_dial(pool, route, now - conn->born, dedicated);
 }
 
 /* Leases */
@@ -316,6 +315,12 @@ void conn_take_lease(struct pool *pool, struct pool_conn *conn)
     settle(pool, conn);
 }
 
+static bool needs_slot_for_fresh(const struct pool *pool, const struct pool_route *route)
+{
+    return route->fresh_waiting > 0 &&
+           (route->size >= route->limits.max_per_route || pool->size >= pool->max_total);
+}
+
 static bool must_make_room(struct pool *pool, struct pool_conn *conn)
 {
     struct pool_route *route = conn->route;
@@ -323,7 +328,8 @@ static bool must_make_room(struct pool *pool, struct pool_conn *conn)
     if (conn->leases == 0)
         return over_limit || route_should_yield(pool, route);
     /* Under steady traffic a shared connection is never free, so one at a time is wound down. */
-    if (pool->yielding || !(over_limit || !TAILQ_EMPTY(&pool->shut_out)))
+    bool slot_wanted = !TAILQ_EMPTY(&pool->shut_out) || needs_slot_for_fresh(pool, route);
+    if (pool->yielding || !(over_limit || slot_wanted))
         return false;
     pool->yielding = conn;
     return true;
@@ -368,10 +374,12 @@ void pool_conn_validated(struct pool *pool, mono_t now, struct pool_conn *conn, 
 void pool_conn_unresponsive(struct pool *pool, struct pool_conn *conn)
 {
     struct pool_route *route = conn->route;
+    /* Waiters who would have shared it share its replacement, and wait on no other sibling. */
+    bool shared = conn->capacity > 1;
     pool_conn_retire(pool, conn, CLOSE_VALIDATION_FAILED);
-    for (struct pool_conn *older;
-         (older = TAILQ_FIRST(&route->idle)) && older->idle_since <= conn->idle_since;)
-        pool_conn_retire(pool, older, CLOSE_VALIDATION_FAILED);
-    if (!TAILQ_EMPTY(&route->waiters))
+    for (struct pool_conn *sibling; (sibling = TAILQ_FIRST(&route->idle)) &&
+                                    (shared || sibling->idle_since <= conn->idle_since);)
+        pool_conn_retire(pool, sibling, CLOSE_VALIDATION_FAILED);
+    if (!shared && !TAILQ_EMPTY(&route->waiters))
         lease_need_fresh(TAILQ_FIRST(&route->waiters));
 }

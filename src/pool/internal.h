@@ -10,10 +10,12 @@ void route_touch(struct pool *, struct pool_route *);
 bool route_next_action(struct pool *, struct pool_route *, struct pool_action *);
 /* Leaves the list of routes that max_total holds back. */
 void route_unblock(struct pool_route *);
-/* Whether a route with waiters should give a freed connection's slot to another. */
+/* Whether the route should give a freed connection's slot to another. */
 bool route_should_yield(struct pool *, const struct pool_route *);
+/* Puts off dialling for min_idle, for longer each time. */
+void route_back_off_warming(struct pool *, struct pool_route *);
 /* After a failed dial that took `duration`. */
-void route_reject_for_dial(struct pool *, struct pool_route *, duration_t duration);
+void route_reject_for_dial(struct pool *, struct pool_route *, duration_t duration, bool dedicated);
 
 void lease_grant(struct pool *, struct lease *, struct pool_conn *, bool reused);
 void lease_reject(struct pool *, struct lease *, enum rejection);

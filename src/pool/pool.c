@@ -60,6 +60,7 @@ void pool_route_set_limits(struct pool *pool, struct pool_route *route,
                            const struct pool_limits *limits)
 {
     route->limits = *limits;
+    route->warm_backoff = route->warm_after = 0; /* the new settings may be the cure */
     if (!limits->learn_idle_timeout)
         route->estimate = (struct idle_estimate){0};
     for (struct pool_conn *next, *conn = TAILQ_FIRST(&route->conns); conn; conn = next) {
@@ -75,9 +76,12 @@ void pool_route_set_limits(struct pool *pool, struct pool_route *route,
 bool pool_evict_idle(struct pool *pool)
 {
     struct pool_conn *conn = pool_evictable(pool);
-    if (conn)
-        conn_evict(pool, conn);
-    return conn != NULL;
+    if (!conn)
+        return false;
+    /* Or min_idle would take back at once what it has just given up. */
+    route_back_off_warming(pool, conn->route);
+    conn_evict(pool, conn);
+    return true;
 }
 
 static void ring_alarms(struct pool *pool)

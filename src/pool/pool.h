@@ -158,7 +158,7 @@ void pool_destroy(struct pool *);
 bool pool_next(struct pool *, mono_t now, struct pool_action *);
 mono_t pool_deadline(const struct pool *);
 
-/* Closes the longest-idle connection of any route. False if none is idle. */
+/* Closes a dial for min_idle, or else the longest-idle connection. False if there is neither. */
 bool pool_evict_idle(struct pool *);
 
 void pool_route_init(struct pool_route *, const struct pool_limits *);
@@ -185,7 +185,7 @@ void pool_conn_hint(struct pool_conn *, duration_t timeout);
 void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_round_trip);
 /* A round trip got no answer: it and those idle for longer close, and its waiter gets a new one. */
 void pool_conn_unresponsive(struct pool *, struct pool_conn *);
-/* The upstream closed or reset it, after it had been idle for `age`. Learns from that. */
+/* The upstream ended it after it had idled for `age`. Learns from that, unless CLOSE_ERROR. */
 void pool_conn_dropped(struct pool *, mono_t now, struct pool_conn *, duration_t age,
                        enum close_reason);
 /* Closes it now, or with its last lease. The first reason given stands. */

@@ -4,6 +4,7 @@
 #include "pool/internal.h"
 
 #define OUTAGE_AFTER_FAILURES 3
+#define SLOW_FAILURE (100 * MILLISECOND)
 #define LONG_WAIT SECOND
 /* A lease shorter than this is back before its replacement would be. */
 #define TOP_UP_DELAY (100 * MILLISECOND)
@@ -73,11 +74,24 @@ static void join_queue(struct lease *lease, bool again)
     route->waiting++;
 }
 
+/* Dials left hanging from an outage would fail a request that came after its end. */
+static void abandon_hanging_dials(struct pool *pool, struct pool_route *route)
+{
+    for (struct pool_conn *next, *conn = TAILQ_FIRST(&route->conns); conn; conn = next) {
+        next = TAILQ_NEXT(conn, route_link);
+        if (conn->state == CONN_DIALING && !conn->dedicated)
+            pool_conn_retire(pool, conn, CLOSE_ERROR);
+    }
+    route->failed_dials = 0;
+}
+
 void pool_request(struct pool *pool, mono_t now, struct lease *lease, struct pool_route *route,
                   struct lease_options options)
 {
     assert(lease->state == LEASE_NONE);
     pool->now = now;
+    if (route->failed_dials > 0 && route->waiting == 0 && route->in_state[CONN_DIALING] > 0)
+        abandon_hanging_dials(pool, route);
     *lease = (struct lease){.route = route,
                             .since = options.again && !options.fresh ? lease->since : now,
                             .cautious = options.cautious};
@@ -178,12 +192,12 @@ static mono_t waiting_since(const struct pool_route *route)
 
 bool route_should_yield(struct pool *pool, const struct pool_route *route)
 {
-    if (route->waiting == 0 || pool->size < pool->max_total)
+    if (pool->size < pool->max_total)
         return false;
     if (!TAILQ_EMPTY(&pool->shut_out))
         return true;
     struct pool_route *other = TAILQ_FIRST(&pool->held_back);
-    if (!other)
+    if (!other || route->waiting == 0)
         return false;
     /* Each move costs a handshake, so equal shares stay put unless one of them is stuck. */
     mono_t since = waiting_since(other);
@@ -294,15 +308,34 @@ static mono_t time_out_waiters(struct pool *pool, struct pool_route *route)
     return MIN(next, next_other);
 }
 
-void route_reject_for_dial(struct pool *pool, struct pool_route *route, duration_t duration)
+/* Quick failures can be counted out. Slow ones get a single round of as many dials as may run. */
+static bool is_outage(const struct pool *pool, const struct pool_route *route, duration_t duration)
+{
+    const struct pool_limits *limits = &route->limits;
+    unsigned at_once = MIN(MIN(limits->max_connecting, limits->max_per_route), pool->max_total);
+    return route->failed_dials >= OUTAGE_AFTER_FAILURES ||
+           (duration >= SLOW_FAILURE && route->failed_dials >= at_once);
+}
+
+/* A dial mostly older than a request says little of the upstream since it came. */
+static void reject_oldest(struct pool *pool, struct lease_list *waiters, uint64_t count,
+                          duration_t duration)
+{
+    for (; count > 0 && pool->now - TAILQ_FIRST(waiters)->since >= duration / 2; count--)
+        lease_reject(pool, TAILQ_FIRST(waiters), REJECT_DIAL_FAILED);
+}
+
+void route_reject_for_dial(struct pool *pool, struct pool_route *route, duration_t duration,
+                           bool dedicated)
 {
     /* In an outage one failure answers for all, or each would wait out a timeout in turn. */
-    bool outage = route->failed_dials >= MIN(OUTAGE_AFTER_FAILURES, route->limits.max_connecting);
-    uint64_t doomed =
-        outage ? route->waiting : MIN(uncovered_waiters(route), served_per_conn(route));
-    /* A dial mostly older than a request says little of the upstream since it came. */
-    for (; doomed > 0 && pool->now - TAILQ_FIRST(&route->waiters)->since >= duration / 2; doomed--)
-        lease_reject(pool, TAILQ_FIRST(&route->waiters), REJECT_DIAL_FAILED);
+    if (is_outage(pool, route, duration)) {
+        reject_oldest(pool, &route->fresh_waiters, route->fresh_waiting, duration);
+        reject_oldest(pool, &route->waiters, route->waiting, duration);
+    } else if (!dedicated) {
+        reject_oldest(pool, &route->waiters, MIN(uncovered_waiters(route), served_per_conn(route)),
+                      duration);
+    }
 }
 
 /* When to dial for min_idle: now, later or NEVER. */

@@ -278,6 +278,9 @@ static bool recover(struct call *call)
         if (!multiplexed)
             connection_dropped(attempt->conn, call->lease.conn_idled, attempt->spoiled);
     }
+    /* A connection that keeps refusing gets no further chance. */
+    if (attempt->loss == LOSS_REFUSED && call->refusals == MAX_REFUSALS - 1)
+        connection_retire(attempt->conn, CLOSE_GOAWAY);
     /* An idle sibling has probably died too. Streams that were lost together share a new one. */
     bool fresh =
         attempt->loss == LOSS_CONNECTION_DIED && (!multiplexed || call->lease.conn_idled > 0);

@@ -75,15 +75,10 @@ static void establish(struct connection *conn, unsigned capacity)
     pool_conn_ready(connection_pool(conn), now, &conn->pool, capacity);
 }
 
-/* An HTTP/2 connection is ready once the peer has said how many streams it takes. */
-static void start_http2(struct connection *conn)
+/* Fails the opener if the peer's settings will not come. */
+static void check_http2_start(struct connection *conn)
 {
     struct failure *failure = &conn->opener->failure;
-    if (!conn->h2) {
-        conn->transport = &http2_transport;
-        conn->h2 = h2_session_new(conn);
-    }
-    h2_session_run(conn->h2);
     if (conn->dead && conn->stream.tls &&
         stream_error_type(&conn->stream) == ERROR_TLS_ALERT_RECEIVED)
         failure_set(failure, ERROR_TLS_ALERT_RECEIVED,
@@ -91,12 +86,29 @@ static void start_http2(struct connection *conn)
     else if (conn->dead)
         failure_set(failure, ERROR_HTTP_PROTOCOL_ERROR,
                     "the upstream did not start an HTTP/2 session (http_version)");
-    else if (h2_session_capacity(conn->h2) > 0)
-        establish(conn, h2_session_capacity(conn->h2));
     else if (task_due(&conn->task, conn->opener->deadline))
         failure_set(
             failure, ERROR_CONNECTION_TIMEOUT,
             "the upstream allowed no HTTP/2 stream in time (connect_timeout, http_version)");
+}
+
+/* An HTTP/2 connection is ready once the peer has said how many streams it takes. */
+static void start_http2(struct connection *conn)
+{
+    if (!conn->h2) {
+        conn->transport = &http2_transport;
+        conn->h2 = h2_session_new(conn);
+    }
+    h2_session_run(conn->h2);
+    unsigned capacity = h2_session_capacity(conn->h2);
+    if (capacity == 0) {
+        check_http2_start(conn);
+        return;
+    }
+    establish(conn, capacity);
+    /* GOAWAY right behind the greeting sends the waiters on, as it would a moment later. */
+    if (conn->dead)
+        connection_dropped(conn, 0, CLOSE_GOAWAY);
 }
 
 static void start_protocol(struct connection *conn)
@@ -114,7 +126,10 @@ static void start_protocol(struct connection *conn)
 
 static void go_on_opening(struct connection *conn)
 {
-    if (opener_step(conn->opener) == OPEN_DONE)
+    enum open_phase phase = opener_step(conn->opener);
+    if (conn->pool.state == CONN_CLOSING)
+        return; /* it was itself what gave way for want of a descriptor */
+    if (phase == OPEN_DONE)
         start_protocol(conn);
     if (conn->opener && conn->opener->failure.type)
         fail_to_open(conn, &conn->opener->failure);

@@ -93,6 +93,18 @@ static void give_final_head(struct h2_stream *stream, struct buf *out)
     stream->head_given = true;
 }
 
+/* Gives back all of the window that no byte still held accounts for, as padding uses it too. */
+static void reopen_window(struct h2_stream *stream)
+{
+    int32_t used =
+        nghttp2_session_get_stream_effective_recv_data_length(stream->session, stream->id);
+    int32_t freed = used - (int32_t)buf_len(&stream->data);
+    if (freed < (int32_t)WINDOW_UPDATE_STEP)
+        return;
+    nghttp2_submit_window_update(stream->session, NGHTTP2_FLAG_NONE, stream->id, freed);
+    task_wake(&stream->transfer->attempt.conn->task);
+}
+
 static void give_data(struct h2_stream *stream, struct buf *out, size_t room)
 {
     struct slice data = slice_first(buf_slice(&stream->data), room);
@@ -104,13 +116,8 @@ static void give_data(struct h2_stream *stream, struct buf *out, size_t room)
     body_write(out, stream->framing, data);
     buf_consume(&stream->data, data.len);
     stream->length -= (int64_t)data.len;
-    stream->unannounced += data.len;
-    if (stream->unannounced >= WINDOW_UPDATE_STEP && !stream->ended && !stream->closed) {
-        nghttp2_submit_window_update(stream->session, NGHTTP2_FLAG_NONE, stream->id,
-                                     (int32_t)stream->unannounced);
-        stream->unannounced = 0;
-        task_wake(&stream->transfer->attempt.conn->task);
-    }
+    if (!stream->ended && !stream->closed)
+        reopen_window(stream);
 }
 
 ssize_t h2_stream_receive(struct h2_stream *stream, size_t room)

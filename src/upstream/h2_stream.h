@@ -28,7 +28,6 @@ struct h2_stream {
 
     bool head_given, end_given;
     enum framing framing;
-    size_t unannounced; /* data that has been passed on since the last WINDOW_UPDATE */
 
     struct failure failure; /* the transfer's, once it has read all that came before */
     enum loss loss;

@@ -29,10 +29,11 @@ static enum close_reason disturbance(struct stream *stream)
 bool http1_check_quiet(struct connection *conn, enum close_reason if_closed)
 {
     enum close_reason reason = disturbance(&conn->stream);
-    if (reason == CLOSE_UPSTREAM_CLOSED)
-        connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since, if_closed);
-    else if (reason)
+    if (reason == CLOSE_TIMEOUT)
         connection_retire(conn, reason);
+    else if (reason)
+        connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since,
+                           reason == CLOSE_ERROR ? reason : if_closed);
     conn->dead = conn->dead || reason;
     return !conn->dead;
 }

@@ -20,6 +20,7 @@ struct h2_session {
     bool has_served;     /* the peer has taken at least one request */
     bool mid_response;   /* the last frame read left one unfinished */
     mono_t recheck_at;   /* 0 once the socket is known to be empty */
+    duration_t idled;    /* before the requests now on it; 0 once the peer has taken any */
     mono_t ping_expires; /* 0 while no PING is out */
 };
 
@@ -50,8 +51,10 @@ static void retire(struct h2_session *h2, enum close_reason reason)
     struct connection *conn = h2->conn;
     if (!is_established(h2))
         conn->dead = true;
-    else if (conn->pool.leases == 0 && reason != CLOSE_ERROR)
+    else if (conn->pool.leases == 0)
         connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since, reason);
+    else if (h2->idled)
+        connection_dropped(conn, h2->idled, reason);
     else
         connection_retire(conn, reason);
 }
@@ -115,7 +118,7 @@ static void on_settings(struct h2_session *h2)
     if (!is_established(h2) || conn->pool.retiring)
         return;
     if (capacity == 0) {
-        connection_retire(conn, CLOSE_GOAWAY);
+        retire(h2, CLOSE_GOAWAY);
         return;
     }
     conn->route->pool.dial_capacity = capacity;
@@ -133,6 +136,8 @@ static void on_goaway(struct h2_session *h2, const nghttp2_goaway *goaway)
             fail_stream(stream, served && stream->id > 1 ? LOSS_OUTRUN : LOSS_REFUSED,
                         ERROR_CONNECTION_TERMINATED, "the upstream refused the request by GOAWAY",
                         nghttp2_http2_strerror(goaway->error_code));
+        else
+            h2->idled = 0;
     }
     retire(h2, CLOSE_GOAWAY);
 }
@@ -151,6 +156,7 @@ static void on_message_frame(struct h2_session *h2, const nghttp2_frame *frame)
 {
     struct h2_stream *stream = stream_of(h2, frame->hd.stream_id);
     h2->has_served = true;
+    h2->idled = 0;
     h2->mid_response = !(frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
     if (!stream || stream->failure.type)
         return;
@@ -372,6 +378,8 @@ static bool begin(struct transfer *transfer)
         connection_retire(conn, CLOSE_GOAWAY);
         return false;
     }
+    if (TAILQ_EMPTY(&conn->transfers))
+        h2->idled = task_now(&conn->task) - conn->pool.idle_since;
     transfer->attempt.h2 = stream;
     task_wake(&conn->task);
     return true;

@@ -180,5 +180,8 @@ enum open_phase opener_step(struct opener *opener)
         opener->phase = handshake(opener);
     if (opener->phase < OPEN_DONE && task_due(opener->dialer.owner, opener->deadline))
         opener->phase = time_out(opener);
+    /* An address that connects and then fails is no better than one that refuses. */
+    if (opener->phase == OPEN_FAILED && opener->plan.tls && opener->connected)
+        host_report_dial(opener->dialer.dns.host, &opener->address, false);
     return opener->phase;
 }

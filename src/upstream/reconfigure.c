@@ -99,6 +99,7 @@ static void find_new_rule(struct route *route)
         adopt(route, named);
     else
         route_file(route, route->rule);
+    route->abandoned = true;
     route_keep_warm(route, false);
     route_drain(route);
 }
@@ -107,10 +108,14 @@ static void warm_named_hosts(struct upstreams *upstreams, const struct rule *rul
 {
     for (size_t i = 0; i < rule->match_count; i++) {
         struct destination fixed;
-        if (!rule_fixed_destination(rule, i, &fixed) ||
-            (rule->listen.count == 0 && config_match(upstreams->config, &fixed.endpoint) != rule))
+        if (!rule_fixed_destination(rule, i, &fixed))
             continue;
-        struct route *route = route_acquire(upstreams, rule, fixed.https, &fixed.endpoint);
+        /* A match on port 80 may lead to 443, which is not what an app would ask for. */
+        const struct endpoint *asked = rule->matches[i].port ? &rule->matches[i] : &fixed.endpoint;
+        if (rule->listen.count == 0 && config_match(upstreams->config, asked) != rule)
+            continue;
+        bool https = fixed.https && asked->port == fixed.endpoint.port;
+        struct route *route = route_acquire(upstreams, rule, https, asked);
         if (route->permanent)
             route_release(route);
         route->permanent = true;

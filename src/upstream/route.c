@@ -143,6 +143,7 @@ struct route *route_acquire(struct upstreams *upstreams, const struct rule *rule
     struct route *route = route_find(upstreams, rule, &destination);
     if (!route)
         route = route_new(upstreams, rule, &destination);
+    route->abandoned = false;
     route->asked_https = https;
     route->asked_port = asked->port;
     route->last_used = upstreams->loop->now;
@@ -193,7 +194,7 @@ void route_note_response(struct route *route, duration_t elapsed)
         MIN(elapsed, route->fastest_response + route->fastest_response / 64 + 1);
     route->pool.round_trip =
         MAX(route->tcp_round_trip, MIN(route->fastest_response, LONGEST_ASSUMED_ROUND_TRIP));
-    route_keep_warm(route, route->config == route->upstreams->config);
+    route_keep_warm(route, !route->abandoned);
 }
 
 void route_note_failure(struct route *route, const struct failure *failure)

@@ -48,6 +48,7 @@ struct route {
     bool asked_https; /* with `asked_port`: what the app asked for, to match again on reload */
     uint16_t asked_port;
     bool permanent;   /* a rule names it, and keeps it warm from the start */
+    bool abandoned;   /* by a reload: no request has been led here since */
     unsigned holders; /* calls, tunnels and connections */
     mono_t last_used;
     duration_t tcp_round_trip;

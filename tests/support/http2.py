@@ -184,6 +184,10 @@ class Http2Exchange(BaseExchange):
                 machine.send_data(self.stream_id, bytes(rest[:size]))
             rest = rest[size:]
 
+    def send_padded(self, data, padding):
+        with self._sending(once=lambda: self._window() > len(data) + padding) as machine:
+            machine.send_data(self.stream_id, data, pad_length=padding)
+
     def end(self, trailers=()):
         if trailers:
             self.send_fields(_in_lower_case(trailers), end=True)
