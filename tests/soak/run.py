@@ -26,6 +26,7 @@ from .plan import ROUTES
 CLIENTS_PER_PROCESS = 16
 HOSTILE_TIMEOUTS = {"response_timeout": "250ms", "connect_timeout": "1s", "lease_timeout": "2s",
                     "validate_timeout": "100ms"}
+LISTENERS = 2
 MIB = 1 << 20
 
 
@@ -72,6 +73,7 @@ class Soak:
 
     def _exercise(self, daemon, ca):
         self.sanitized = "libasan" in pathlib.Path(f"/proc/{daemon.process.pid}/maps").read_text()
+        wait_until(lambda: daemon.sockets() == LISTENERS)  # it has let go of the health check
         descriptors = daemon.descriptors()
         cores = sorted(os.sched_getaffinity(0))[:2]
         files = ca.issue(*(route.host for route in ROUTES)), [ca.file, daemon.admin("/ca.pem").text]

@@ -190,6 +190,10 @@ class Daemon:
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
+    def sockets(self):
+        descriptors = pathlib.Path(f"/proc/{self.process.pid}/fd").iterdir()
+        return sum(descriptor.is_socket() for descriptor in descriptors)
+
     def resident_bytes(self):
         pages = pathlib.Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
