@@ -20,6 +20,14 @@ URL = f"https://{HOST}/"
 
 SOURCES = {
     "streams.php": "<?php readfile($argv[1]);",
+    "each.php": "<?php foreach (array_slice($argv, 1) as $url) "
+                "echo @file_get_contents($url) ?: 'failed', ' ';",
+    "sockets.php": """<?php
+        $socket = stream_socket_client($argv[2]);
+        $method = STREAM_CRYPTO_METHOD_TLS_CLIENT;
+        echo stream_socket_enable_crypto($socket, true, $method) ? "starttls " : "failed ";
+        readfile($argv[1]);
+        echo stream_socket_client("tls://$argv[2]") ? " tls" : " failed";""",
     "curl.php": "<?php curl_exec(curl_init($argv[1]));",
     "Get.java": """
         import java.net.*;
@@ -141,6 +149,33 @@ def test_no_proxy_is_kept(shell, origin, command):
     result = shell(f"{command} {origin.url}", no_proxy=".example.org, 10.0.0.0/8,127.0.0.1")
     assert (result.stdout, len(origin.requests)) == ("ok", 1), result.stderr
     assert "no request arrived" in closing_line(result) and "no_proxy" in closing_line(result)
+
+
+def then_close(*args, **options):
+    return sequence(respond(*args, **options), hang_up())
+
+
+def test_php_verifies_each_host_by_its_own_name(shell, tls_origin):
+    tls_origin.default = then_close()
+    uncertified = "https://example.invalid/"
+    result = shell(f"php each.php {URL} https://other.example.test/ {uncertified} {URL}")
+    assert result.stdout == "ok ok failed ok "
+    assert "other.example.test" in {request.connection.server_name
+                                    for request in tls_origin.requests}
+
+
+def test_php_follows_redirects_between_hosts(shell, tls_origin):
+    def redirect(location):
+        return then_close(302, headers={"Location": location, "Connection": "close"})
+
+    tls_origin.script(redirect("https://example.invalid/"),
+                      redirect("https://example.test/"), redirect("/relative"), redirect(URL))
+    assert shell(f"php each.php {URL} {URL} {URL}").stdout == "failed ok ok "
+
+
+def test_php_sockets_of_its_own_still_verify(shell, tls_origin):
+    result = shell(f"php sockets.php {URL} {tls_origin.authority}")
+    assert result.stdout == "starttls ok tls", result.stderr
 
 
 def test_java_does_not_pass_localhost_by(shell, origin):

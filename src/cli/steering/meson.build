@@ -6,3 +6,5 @@ cli_sources += files(
 )
 cli_sources += custom_target('node_preload', input: 'preload.cjs', output: 'node_preload.c',
                              command: [embed, 'node_preload', '@INPUT@'], capture: true)
+cli_sources += custom_target('php_prepend', input: 'prepend.php', output: 'php_prepend.c',
+                             command: [embed, 'php_prepend', '@INPUT@'], capture: true)

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "cli/admin_client.h"
 
-extern const struct asset node_preload[];
+extern const struct asset node_preload[], php_prepend[];
 
 const char *inherited(const char *name)
 {
@@ -55,17 +55,12 @@ static void steer_node(struct steering *steering)
 static const char *save_php_ini(struct steering *steering)
 {
     char proxy[ENDPOINT_TEXT_SIZE];
-    const char *script = arena_printf(&steering->arena,
-                                      "<?php\n"
-                                      "stream_context_set_default(['http' => ['proxy' => '%s']]);\n"
-                                      "if (get_cfg_var('keepwarm.own_prepend_file')) {\n"
-                                      "    require_once get_cfg_var('keepwarm.own_prepend_file');\n"
-                                      "}\n",
-                                      endpoint_format(&steering->proxy, "tcp://", proxy));
     struct buf ini = {0};
+    buf_printf(&ini, "keepwarm.proxy = \"%s\"\n",
+               endpoint_format(&steering->proxy, "tcp://", proxy));
     buf_printf(&ini, "keepwarm.own_prepend_file = \"${auto_prepend_file}\"\n");
     buf_printf(&ini, "auto_prepend_file = \"%s\"\n",
-               steering_save(steering, "prepend.php", slice_of(script), 0644));
+               steering_save(steering, "prepend.php", php_prepend->content, 0644));
     if (steering->ca_pem)
         buf_printf(&ini, "curl.cainfo = \"%s\"\n", trust_bundle_file(steering));
     const char *path = steering_save(steering, "keepwarm.ini", buf_slice(&ini), 0644);
