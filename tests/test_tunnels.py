@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from support import (PATIENCE, format_request, in_background, raw, respond, sequence, stays,
+from support import (PATIENCE, Gate, format_request, in_background, raw, respond, sequence, stays,
                      wait_until)
 from support.flow import MIB, Flood
 from support.server import Server
@@ -189,6 +189,17 @@ def test_upgrade_takes_a_warm_connection_out_of_the_pool(make_origin, keepwarm, 
     assert client.send(" again").read_exactly(11) == b"hello again"
     assert proxy.closed(origin) == {"upgraded": 1}
     assert (proxy.get(origin).text, origin.opened) == ("ok", 2)
+
+
+def test_upgrade_reaches_a_client_that_has_half_closed(origin, proxy):
+    gate = Gate()
+    origin.script(gate.then(raw(SWITCHING), echo_bytes))
+    client = proxy.start_request("GET", origin, headers=WEBSOCKET).send("all I have")
+    client.half_close()
+    wait_until(client.has_input)  # the start of the status line, which shows that it is still there
+    gate.open()
+    assert client.response().status == 101
+    assert client.read_exactly(10) == b"all I have"
 
 
 def test_declined_upgrade_is_an_ordinary_exchange(origin, proxy):

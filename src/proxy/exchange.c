@@ -350,6 +350,8 @@ static bool is_call_complete(const struct exchange *exchange)
 
 static enum progress hand_over_to_tunnel(struct exchange *exchange)
 {
+    /* A tunnel writes its bytes as they are, unaware that some of this head may have left. */
+    client_flush(exchange->client);
     tunnel_upgrade(exchange->client, &exchange->call, &exchange->access);
     release(exchange);
     return OVER;
