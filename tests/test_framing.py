@@ -228,6 +228,13 @@ def test_stray_chunk_that_crosses_the_next_request_is_no_answer(origin, proxy, m
     assert [request.method for request in origin.requests].count("POST") <= 1
 
 
+@pytest.mark.parametrize("body", ["<html>", "hello", "Hello"])
+def test_late_body_of_a_head_is_no_answer_however_it_starts(origin, proxy, body):
+    origin.script(respond(body=body.encode()), sequence(raw(body), respond()))
+    assert proxy.request("HEAD", origin).status == 200
+    assert proxy.get(origin).text == "ok"
+
+
 @pytest.mark.parametrize("framing", ["Content-Length: 5\r\n\r\n", CHUNKED])
 def test_204_that_promises_a_body_is_not_trusted_with_another_request(origin, proxy, framing):
     origin.script(raw("HTTP/1.1 204 No Content\r\n" + framing))

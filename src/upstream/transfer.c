@@ -148,7 +148,7 @@ static enum parse_result reject_response(struct transfer *transfer)
     struct attempt *attempt = &transfer->attempt;
     /* Most likely the body that the last response should not have had, and no answer to this. */
     if (attempt->conn->last_was_bodiless && !attempt->status &&
-        !slice_starts_nocase(buf_slice(&transfer->response), SLICE("H")))
+        !slice_starts_nocase(buf_slice(&transfer->response), SLICE("HTTP/")))
         attempt->loss = LOSS_CONNECTION_DIED;
     attempt->spoiled = CLOSE_ERROR;
     return PARSE_FAILED;
