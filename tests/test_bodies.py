@@ -8,7 +8,7 @@ import time
 import pytest
 
 from support import (PATIENCE, Gate, Truncated, both_protocols, echo, in_background, raw, respond,
-                     respond_chunked, sequence, truncate, wait_until)
+                     respond_chunked, sequence, stays, truncate, wait_until)
 from support.flow import MIB, NO_QUARANTINE, Flood, upload
 from support.wire import chunk
 
@@ -169,6 +169,36 @@ def test_early_refusal_reaches_the_client_though_the_origin_stops_reading(origin
     origin.script(sequence(refuse_early, lambda exchange: exchange.origin.ending.wait()))
     assert proxy.post(origin, bytes(16 * MIB)).status == 413
     assert proxy.get(origin).status == 200
+
+
+def begin_refusal(exchange):
+    exchange.send_head(413, {"Content-Length": 7})
+    exchange.send_body(b"too")
+
+
+@both_protocols
+def test_client_may_half_close_on_a_refusal_and_read_the_rest(origin, proxy):
+    def finish(exchange):
+        exchange.send_body(b" big")
+        exchange.end()
+
+    gate = Gate()
+    origin.script(sequence(begin_refusal, gate.hold, finish))
+    client = proxy.start_request("POST", origin, headers={"Content-Length": MIB}, body=b"some")
+    response = client.response_head()
+    client.half_close()
+    assert stays(lambda: proxy.total()["leased"] == 1)
+    gate.open()
+    assert client.read_body(response).text == "too big"
+    assert client.read_to_end() == b""
+
+
+@both_protocols
+def test_client_that_closes_on_a_refusal_frees_its_place(origin, proxy):
+    origin.script(sequence(begin_refusal, Gate().hold))
+    with proxy.start_request("POST", origin, headers={"Content-Length": MIB}) as client:
+        client.read_until(b"\r\n\r\ntoo")
+    proxy.wait_for(leased=0)
 
 
 @both_protocols

@@ -26,6 +26,7 @@ struct exchange {
 
     struct body upload;
     bool finishes_upload; /* even once the response is whole */
+    bool upload_dropped;  /* the client has stopped short of its end, and still reads */
 
     enum framing framing;   /* of the response, towards the client */
     size_t before_response; /* output that precedes the final head */
@@ -173,9 +174,26 @@ static enum progress blame_client(struct exchange *exchange, unsigned status, co
 
 /* The request's body, from the client to the call */
 
+static bool is_uploading(const struct exchange *exchange)
+{
+    return !body_is_done(&exchange->upload) && !exchange->upload_dropped;
+}
+
 static bool wants_upload(const struct exchange *exchange)
 {
-    return !body_is_done(&exchange->upload) && call_has_room(&exchange->call);
+    return is_uploading(exchange) && call_has_room(&exchange->call);
+}
+
+/* A client that sees a refusal may close its side, and then read the rest (RFC 9112, 9.5). */
+static enum progress end_upload_short(struct exchange *exchange)
+{
+    if (!is_answered(exchange))
+        return blame_client(exchange, 400, "the body ends before its stated end");
+    if (exchange->access.status < 300 && !call_response_read(&exchange->call))
+        return abandon(exchange);
+    exchange->upload_dropped = true;
+    exchange->finishes_upload = false;
+    return MOVED;
 }
 
 static enum progress relay_upload(struct exchange *exchange)
@@ -198,9 +216,7 @@ static enum progress relay_upload(struct exchange *exchange)
             if (len == IO_AGAIN)
                 break;
             if (len <= 0)
-                return len == IO_EOF && !is_answered(exchange)
-                           ? blame_client(exchange, 400, "the body ends before its stated end")
-                           : abandon(exchange);
+                return len == IO_EOF ? end_upload_short(exchange) : abandon(exchange);
         }
         progress = MOVED;
         client->since = task_now(&client->task);
@@ -375,6 +391,8 @@ static bool is_worth_going_on(struct exchange *exchange)
 {
     const struct call *call = &exchange->call;
     bool is_unanswered_write = !exchange->is_safe && !is_answered(exchange);
+    if (exchange->upload_dropped)
+        return false;
     if (!exchange->is_safe && !call_request_sent(call) && call_can_send(call))
         return true;
     if (!exchange->abandoned)
@@ -389,7 +407,8 @@ static enum progress check_stalls(struct exchange *exchange)
     struct client *client = exchange->client;
     duration_t patience = client_limits(client)->client_stall_timeout;
     bool not_reading = buf_len(&client->output) > 0 || is_piping(exchange);
-    bool not_sending = wants_upload(exchange) && !call_awaits_continue(&exchange->call);
+    bool not_sending = (wants_upload(exchange) || exchange->upload_dropped) &&
+                       !call_awaits_continue(&exchange->call);
     if (!not_reading && call_response_read(&exchange->call)) {
         if (exchange->access.status >= 300)
             patience = MIN(patience, REFUSED_UPLOAD_SILENCE);
@@ -412,7 +431,7 @@ bool exchange_step(struct exchange *exchange)
     enum progress upload = relay_upload(exchange);
     if (upload == OVER)
         return true;
-    if (body_is_done(&exchange->upload))
+    if (!is_uploading(exchange))
         presence_check(client, exchange->access.began,
                        !is_answered(exchange) && buf_len(&client->output) == 0);
     if (client->gone && !is_worth_going_on(exchange))

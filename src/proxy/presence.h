@@ -4,7 +4,7 @@
 #include "proxy/client.h"
 
 /*
- * Sets `gone` if it has left. For a client whose whole request has been read, and who has waited
- * since `began`. `status_line_is_next` says that nothing else will be written to it first.
+ * Sets `gone` if it has left. For a client with no more of its request to come, and who has
+ * waited since `began`. `status_line_is_next` says that nothing else will be written to it first.
  */
 void presence_check(struct client *, mono_t began, bool status_line_is_next);
