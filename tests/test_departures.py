@@ -148,15 +148,39 @@ def test_fire_and_forget_post_waits_no_longer_than_the_lease_timeout(blocked):
     assert targets(origin) == ["/holder"]
 
 
-def test_unfinished_post_is_dropped_from_the_queue(blocked):
+@both_protocols
+def test_fire_and_forget_post_larger_than_the_buffers_keeps_its_place(blocked):
     origin, proxy, gate = blocked()
-    client = proxy.start_request("POST", origin, headers={"Content-Length": 100}, body=b"half")
+    proxy.start_request("POST", origin, body=bytes(100_000)).close()
     proxy.wait_for(pending=1)
-    client.close()
+    assert stays(lambda: proxy.total()["pending"] == 1)
+    gate.open()
+    wait_until(lambda: len(origin.requests[-1].body) == 100_000)
+
+
+@either_way
+@pytest.mark.parametrize("sent", [4, 100_000])
+def test_unfinished_post_is_dropped_from_the_queue(blocked, leave, sent):
+    origin, proxy, gate = blocked()
+    client = proxy.start_request("POST", origin, headers={"Content-Length": MIB}, body=bytes(sent))
+    proxy.wait_for(pending=1)
+    getattr(client, leave)()
     proxy.wait_for(pending=0)
     gate.open()
     proxy.settle()
     assert targets(origin) == ["/holder"]
+
+
+@both_protocols
+def test_client_that_leaves_while_the_origin_holds_up_its_upload_frees_its_place(origin, proxy):
+    origin.script(Gate().hold)
+    flood = Flood(1024 * MIB)
+    client = proxy.start_request("POST", origin, headers={"Content-Length": flood.size})
+    client.sock.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        flood.pour(client.send)
+    client.reset()
+    proxy.wait_for(leased=0)
 
 
 @both_protocols

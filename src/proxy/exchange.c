@@ -26,6 +26,7 @@ struct exchange {
 
     struct body upload;
     bool finishes_upload; /* even once the response is whole */
+    bool reads_ahead;     /* the kernel holds all that the client will ever send */
     bool upload_dropped;  /* the client has stopped short of its end, and still reads */
 
     enum framing framing;   /* of the response, towards the client */
@@ -181,7 +182,9 @@ static bool is_uploading(const struct exchange *exchange)
 
 static bool wants_upload(const struct exchange *exchange)
 {
-    return is_uploading(exchange) && call_has_room(&exchange->call);
+    const struct call *call = &exchange->call;
+    return is_uploading(exchange) &&
+           (call_has_room(call) || (exchange->reads_ahead && call_can_send(call)));
 }
 
 /* A client that sees a refusal may close its side, and then read the rest (RFC 9112, 9.5). */
@@ -402,6 +405,15 @@ static bool is_worth_going_on(struct exchange *exchange)
            !task_due(&exchange->client->task, exchange->abandoned + SALVAGE_TIME);
 }
 
+/* Only reading the rest of an upload that is held up shows whether its client sent all of it. */
+static bool starts_reading_ahead(struct exchange *exchange)
+{
+    if (!is_uploading(exchange) || exchange->reads_ahead || call_has_room(&exchange->call))
+        return false;
+    exchange->reads_ahead = presence_has_stopped_sending(exchange->client);
+    return exchange->reads_ahead;
+}
+
 static enum progress check_stalls(struct exchange *exchange)
 {
     struct client *client = exchange->client;
@@ -446,7 +458,7 @@ bool exchange_step(struct exchange *exchange)
     bool was_gone = client->gone;
     bool made_room = deliver(exchange) || (!had_room && call_has_room(&exchange->call));
     if (made_room || download == MOVED || client->gone != was_gone ||
-        (upload == MOVED && wants_upload(exchange)))
+        (upload == MOVED && wants_upload(exchange)) || starts_reading_ahead(exchange))
         return true;
     if (client->gone && !is_worth_going_on(exchange))
         return abandon(exchange);

@@ -13,6 +13,14 @@ static void start_status_line(struct client *client)
     client->sent_early = (uint8_t)MAX(len, 0);
 }
 
+bool presence_has_stopped_sending(struct client *client)
+{
+    if (!task_due(&client->task, client->since + WATCH_AFTER))
+        return false;
+    stream_watch(&client->stream);
+    return client->stream.hung_up || peer_is_gone(client->stream.fd);
+}
+
 void presence_check(struct client *client, mono_t began, bool status_line_is_next)
 {
     struct stream *stream = &client->stream;

@@ -8,3 +8,6 @@
  * waited since `began`. `status_line_is_next` says that nothing else will be written to it first.
  */
 void presence_check(struct client *, mono_t began, bool status_line_is_next);
+
+/* For a client whose upload is held up: whether a FIN or a reset lies behind what is unread. */
+bool presence_has_stopped_sending(struct client *);

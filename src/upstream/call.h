@@ -50,7 +50,7 @@ void call_start(struct call *, const struct call_plan *, const struct head *requ
 /* Complete or not. The connection goes back to the pool if it is fit to. */
 void call_finish(struct call *);
 
-/* The request's body. Add to it only while there is room, and call_send() afterwards. */
+/* The request's body. It is bounded if added to only while there is room. Then call_send(). */
 bool call_has_room(const struct call *);
 void call_add_body(struct call *, const struct body_piece *, bool last);
 /* Takes a connection once there is one, and sends what it can. */
