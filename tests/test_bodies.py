@@ -125,17 +125,26 @@ def test_client_may_send_its_body_without_the_go_ahead(origin, proxy):
 
 @both_protocols
 def test_upload_that_is_accepted_early_is_still_delivered(origin, proxy):
-    def accept_then_read(exchange):
-        exchange.send_head(202, {"Content-Length": 0})
-        exchange.end()
-        exchange.read_body()
-
-    origin.script(accept_then_read)
+    origin.script(sequence(accept_early(), lambda exchange: exchange.read_body()))
     client = proxy.start_request("POST", origin, headers={"Content-Length": len(NOISE)})
     assert client.response().status == 202
     assert client.send(NOISE).get(origin).text == "ok"
     wait_until(lambda: origin.requests[0].complete)
     assert (origin.requests[0].body, origin.opened) == (NOISE, 1)
+
+
+def accept_early(headers=()):
+    def step(exchange):
+        exchange.send_head(202, {"Content-Length": 0, **dict(headers)})
+        exchange.end()
+    return step
+
+
+def test_origin_that_accepts_early_and_stops_reading_times_out(origin, keepwarm):
+    origin.script(sequence(accept_early(), Gate().hold))
+    proxy = keepwarm({"defaults": {"response_timeout": "1s"}})
+    assert proxy.post(origin, bytes(32 * MIB)).status == 202
+    proxy.wait_for(leased=0)
 
 
 def refuse_early(exchange):

@@ -422,6 +422,8 @@ static enum progress check_stalls(struct exchange *exchange)
     bool not_sending = (wants_upload(exchange) || exchange->upload_dropped) &&
                        !call_awaits_continue(&exchange->call);
     if (!not_reading && call_response_read(&exchange->call)) {
+        if (!wants_upload(exchange))
+            patience = route_settings(exchange->route)->response_timeout;
         if (exchange->access.status >= 300)
             patience = MIN(patience, REFUSED_UPLOAD_SILENCE);
         return task_due(&client->task, client->since + patience) ? end(exchange, END_CLOSE) : STUCK;
