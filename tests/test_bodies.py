@@ -147,6 +147,12 @@ def test_origin_that_accepts_early_and_stops_reading_times_out(origin, keepwarm)
     proxy.wait_for(leased=0)
 
 
+def test_client_is_told_of_the_close_that_follows_an_early_answer(origin, proxy):
+    origin.script(sequence(accept_early({"Connection": "close"}), lambda each: each.hang_up()))
+    response = proxy.post(origin, bytes(16 * MIB))
+    assert (response.status, response.header("Connection")) == (202, "close")
+
+
 def refuse_early(exchange):
     exchange.send_head(413, {"Content-Length": 7})
     exchange.send_body(b"too big")

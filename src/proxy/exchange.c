@@ -251,9 +251,11 @@ static void decide_delivery(struct exchange *exchange, const struct head *head)
     if (head->framing == FRAMING_CHUNKED || head->framing == FRAMING_UNTIL_CLOSE)
         exchange->framing = exchange->http10 ? FRAMING_UNTIL_CLOSE : FRAMING_CHUNKED;
     exchange->finishes_upload = is_upload_worth_finishing(exchange, head);
+    /* An upstream that is closing may not take the rest, and the client's connection then ends. */
+    bool upload_will_end =
+        body_is_done(&exchange->upload) || (exchange->finishes_upload && head->keep_alive);
     exchange->keep_alive = exchange->keep_alive && client_may_stay(exchange->client) &&
-                           exchange->framing != FRAMING_UNTIL_CLOSE &&
-                           (body_is_done(&exchange->upload) || exchange->finishes_upload);
+                           exchange->framing != FRAMING_UNTIL_CLOSE && upload_will_end;
 }
 
 static void pass_head(struct exchange *exchange, const struct head *head)
