@@ -179,6 +179,17 @@ def test_early_refusal_of_a_large_upload_reaches_the_client(origin, proxy, endin
     assert proxy.get(origin).status == 200
 
 
+@pytest.mark.parametrize("version", ["1.1", "1.0"])
+def test_early_refusal_may_end_with_the_connection(origin, proxy, version):
+    def refuse(exchange):
+        exchange.connection.send("HTTP/1.0 413 Content Too Large\r\n\r\ntoo big")
+        exchange.reset()
+
+    origin.script(refuse)
+    response = proxy.post(origin, bytes(16 * MIB), version=version)
+    assert (response.status, response.text) == (413, "too big")
+
+
 @both_protocols
 def test_early_refusal_reaches_the_client_though_the_origin_stops_reading(origin, proxy):
     origin.script(sequence(refuse_early, lambda exchange: exchange.origin.ending.wait()))

@@ -1,5 +1,7 @@
 #include "upstream/transfer.h"
 
+#include <errno.h>
+
 #include "net/pipe.h"
 #include "upstream/connection.h"
 #include "upstream/http1.h"
@@ -119,6 +121,15 @@ void transfer_lose_connection(struct transfer *transfer, ssize_t how)
                 type == ERROR_TLS_ALERT_RECEIVED ? " (tls.cert_file)" : "");
 }
 
+/* An origin that refuses an upload closes with some of it unread, which makes its close a reset. */
+static bool ends_body(const struct transfer *transfer, ssize_t result)
+{
+    const struct attempt *attempt = &transfer->attempt;
+    return attempt->status && attempt->body.framing == FRAMING_UNTIL_CLOSE &&
+           (result == IO_EOF || (attempt->status >= 400 && !transfer_request_sent(transfer) &&
+                                 attempt->conn->stream.error == ECONNRESET));
+}
+
 static enum parse_result after_receiving(struct transfer *transfer, ssize_t result)
 {
     struct attempt *attempt = &transfer->attempt;
@@ -129,7 +140,7 @@ static enum parse_result after_receiving(struct transfer *transfer, ssize_t resu
     }
     if (result == IO_AGAIN)
         return PARSE_MORE;
-    if (result == IO_EOF && attempt->status && attempt->body.framing == FRAMING_UNTIL_CLOSE) {
+    if (ends_body(transfer, result)) {
         attempt->body.state = BODY_DONE;
         return PARSE_DONE;
     }
