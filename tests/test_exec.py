@@ -216,6 +216,15 @@ def test_failures_exit_as_in_a_shell(proxy, variables, command, code):
     assert result.returncode == code
 
 
+def test_script_with_no_interpreter_line_runs(proxy, variables, tmp_path):
+    script = tmp_path / "nightly"
+    script.write_text('echo "$1 $http_proxy"; exit 4')
+    script.chmod(0o755)
+    result = proxy.cli("exec", "nightly", "a  b",
+                       env={**variables, "PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert (result.returncode, result.stdout) == (4, f"a  b {proxy.url}\n")
+
+
 COUNT_SIGNALS = """
 import signal
 awaited = {signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGTERM}

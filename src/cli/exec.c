@@ -1,5 +1,6 @@
 /* keepwarm exec: runs a command through the daemon, and says what came of it. */
 #include <errno.h>
+#include <paths.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -105,6 +106,24 @@ static int wait_and_relay(pid_t child, const sigset_t *awaited)
     return status;
 }
 
+/* As with env(1) and nohup(1), a script with no #! line goes to the shell. */
+static int spawn(pid_t *child, char **command, const posix_spawnattr_t *attributes)
+{
+    int error = posix_spawnp(child, command[0], NULL, attributes, command, environ);
+    if (error != ENOEXEC)
+        return error;
+    char *shell[] = {"sh", "-c", "exec \"$0\" \"$@\""};
+    size_t words = 0;
+    while (command[words])
+        words++;
+    char **both = xcalloc(COUNT_OF(shell) + words + 1, sizeof(*both));
+    memcpy(both, shell, sizeof(shell));
+    memcpy(both + COUNT_OF(shell), command, words * sizeof(*both));
+    error = posix_spawn(child, _PATH_BSHELL, NULL, attributes, both, environ);
+    free(both);
+    return error;
+}
+
 /* Returns 0 and the command's wait status, or else an errno. */
 static int run(char **command, int *status)
 {
@@ -124,7 +143,7 @@ static int run(char **command, int *status)
     posix_spawnattr_setsigmask(&attributes, &original);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
     pid_t child;
-    int error = posix_spawnp(&child, command[0], NULL, &attributes, command, environ);
+    int error = spawn(&child, command, &attributes);
     posix_spawnattr_destroy(&attributes);
     if (!error)
         *status = wait_and_relay(child, &awaited);
