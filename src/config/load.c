@@ -110,7 +110,7 @@ static bool can_be_read_again(const char *path, struct problem *problem)
 {
     struct stat status;
     return !path || stat(path, &status) != 0 || !S_ISFIFO(status.st_mode) ||
-           fail(problem, "%s: a pipe can't be read again", path);
+           fail(problem, "%s is a pipe, and can't be read again", path);
 }
 
 static struct config *kept_if(bool fine, struct config *config)

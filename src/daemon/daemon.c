@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "daemon/access_file.h"
 #include "daemon/descriptors.h"
@@ -76,22 +75,12 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     return true;
 }
 
-/* A pipe that has been read looks like an empty file, which is valid and means the defaults. */
-static bool check_rereadable(const char *path, struct problem *problem)
-{
-    struct stat file;
-    return !path || stat(path, &file) != 0 || !S_ISFIFO(file.st_mode) ||
-           fail(problem, "%s is a pipe, and can't be read again", path);
-}
-
 static bool load_and_adopt(struct daemon *daemon, struct problem *problem)
 {
     struct config_source source = daemon->source;
     source.previous = settings(daemon);
     if (!source.path)
         source.path = config_default_path();
-    if (!check_rereadable(source.path, problem))
-        return false;
     struct config *config = config_load(&source, problem);
     bool adopted = config && adopt(daemon, config, problem);
     config_unref(config);
