@@ -111,6 +111,8 @@ const char *duration_format(duration_t duration, char text[QUANTITY_TEXT_SIZE])
     (void)snprintf(text, QUANTITY_TEXT_SIZE, "%s", duration >= NEVER ? "off" : "0");
     int len = 0;
     for (const struct unit *unit = time_units; unit->scale && duration < NEVER; unit++) {
+        if (unit->scale == SECOND && duration % SECOND >= MILLISECOND)
+            continue; /* 1500ms, and not 1s500ms */
         if (duration >= unit->scale)
             len += snprintf(text + len, QUANTITY_TEXT_SIZE - (size_t)len, "%d%.*s",
                             (int)(duration / unit->scale), SLICE_ARGS(canonical_name(unit)));

@@ -340,9 +340,9 @@ static void durations_are_read_and_written(void **state)
 {
     (void)state;
     static const char *const good[][2] = {
-        {"0", "0"},          {"0.0s", "0"},    {"500ms", "500ms"}, {".5s", "500ms"},
-        {"1.5s", "1s500ms"}, {"5 min", "5m"},  {"1h30m", "1h30m"}, {"1 hour 2 SECS", "1h2s"},
-        {"86400s", "1d"},    {"365d", "365d"}, {"0.07s", "70ms"},
+        {"0", "0"},         {"0.0s", "0"},    {"500ms", "500ms"}, {".5s", "500ms"},
+        {"1.5s", "1500ms"}, {"5 min", "5m"},  {"1h30m", "1h30m"}, {"1 hour 2 SECS", "1h2s"},
+        {"86400s", "1d"},   {"365d", "365d"}, {"0.07s", "70ms"},
     };
     static const char *const bad[] = {"",      "s",    "5",    "-5s",    "1,5s", "1.2.3s",
                                       "1e3s",  "0x1s", "1s1h", "1s1s",   "1m30", "366d",
