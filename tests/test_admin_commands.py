@@ -55,6 +55,12 @@ def test_the_address_may_be_a_url_but_not_the_proxys_port(proxy):
     assert "proxy_loop_detected" in proxy.log()
 
 
+def test_a_broken_file_points_to_the_other_way_of_finding_the_daemon(tmp_path):
+    (tmp_path / "keepwarm.yaml").write_text("defaults: [")
+    result = run_cli("doctor", "-c", tmp_path / "keepwarm.yaml")
+    assert result.returncode == 1 and "invalid YAML" in result.stderr and "--admin" in result.stderr
+
+
 def test_control_characters_never_reach_the_terminal(origin):
     row = {"route": "http://a:1\x1b[2J", "rule": "b\x9b2J\n"}
     origin.default = raw(b"HTTP/1.0 200 OK\r\nContent-Length: 200\r\n\r\n"

@@ -21,7 +21,9 @@ bool admin_locate(struct listen_address *address, const char *admin, const char 
         admin = endpoint_format(&url.endpoint, "", authority);
     if (admin)
         return listen_address_parse(address, admin, problem);
-    return config_load_admin(config_path ? config_path : config_default_path(), address, problem);
+    return config_load_admin(config_path ? config_path : config_default_path(), address, problem) ||
+           fail(problem, "%s\nTo find the daemon without this file, give --admin ADDR.",
+                problem->text);
 }
 
 static bool connect_to(int fd, const struct listen_address *address)
