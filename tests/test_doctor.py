@@ -115,6 +115,12 @@ def test_handshake_churn_names_the_setting(origin, keepwarm, setting, value):
     assert findings(proxy) == []
 
 
+def test_handshake_churn_by_the_upstreams_request_limit(nginx, proxy):
+    origin = nginx(directives="keepalive_requests 2;")
+    repeat(proxy, origin)
+    assert "limit on requests" in only_finding(proxy, "handshake_churn", origin)["advice"]
+
+
 def test_handshake_churn_between_routes_at_max_total(make_origin, keepwarm):
     proxy = keepwarm({"limits": {"max_total": 1}})
     for origin in [make_origin(), make_origin()] * 6:

@@ -267,11 +267,12 @@ static const struct {
                                "Turn on keep-alive at the upstream, or raise its timeout. Failing "
                                "that, have the next connection opened ahead of need:",
                                "min_idle: 1"},
-    [CLOSE_CONNECTION_CLOSE] = {"by the upstream, with Connection: close or a body of no stated "
-                                "length (or a login tied them to one client)",
-                                "Turn on keep-alive at the upstream. Failing that, have the next "
-                                "connection opened ahead of need:",
-                                "min_idle: 1"},
+    [CLOSE_CONNECTION_CLOSE] =
+        {"by the upstream, with Connection: close or a body of no stated "
+         "length (or a login tied them to one client)",
+         "Turn on keep-alive at the upstream, or raise its limit on requests per connection. "
+         "Failing that, have the next connection opened ahead of need:",
+         "min_idle: 1"},
     [CLOSE_GOAWAY] = {"by the upstream, with GOAWAY",
                       "Raise the upstream's limit on requests per connection. Failing that, have "
                       "the next connection opened ahead of need:",
