@@ -143,6 +143,15 @@ def test_service_starts_reloads_restarts_under_load_and_stops(machine, origin):
     machine.run("dpkg --purge --no-triggers keepwarm; test ! -e /etc/keepwarm")
 
 
+def test_restart_with_a_bad_file_refuses_clients_until_the_units_are_reset(machine, origin):
+    edit(machine, {"defaults": {"ttl": "soon"}})
+    assert machine.run("systemctl restart keepwarm", check=False).returncode != 0
+    wait_until(lambda: not accepts(PROXY_PORT) and machine.show("ActiveState") == "failed")
+    edit(machine, {})
+    machine.run(f"systemctl reset-failed 'keepwarm*'; systemctl start {UNITS}")
+    assert get(origin.url).status == 200
+
+
 def test_sandbox_allows_keys_logs_and_socket_groups(machine, make_origin, ca, dns):
     def install_keys(name):
         for source, target in zip((*ca.issue(name), ca.file), ("app.pem", "app.key", "ca.pem")):
