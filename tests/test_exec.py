@@ -28,6 +28,12 @@ SOURCES = {
         echo stream_socket_enable_crypto($socket, true, $method) ? "starttls " : "failed ";
         readfile($argv[1]);
         echo stream_socket_client("tls://$argv[2]") ? " tls" : " failed";""",
+    "in_turn.js": """
+        const agent = new (require('https').Agent)({keepAlive: true, maxSockets: 1});
+        for (const path of ['a', 'b', 'c']) {
+          require('https').get(process.argv[2] + path, {agent}, (response) => response.resume())
+              .on('error', (error) => console.log(error.message));
+        }""",
     "curl.php": "<?php curl_exec(curl_init($argv[1]));",
     "Get.java": """
         import java.net.*;
@@ -186,6 +192,14 @@ def test_node_apps_own_host_header_does_not_redirect_the_request(shell, proxy):
     shell(f"node -e 'http.get(\"http://{HOST}/\", {{headers: {{host: \"b.example.test\"}}}},"
           " (response) => response.resume())'")
     assert [row["route"] for row in proxy.stats()["routes"]] == [f"https://{HOST}:443"]
+
+
+def test_node_agent_keeps_its_limit_on_sockets(shell, proxy, tls_origin):
+    shell(f"node in_turn.js {URL}")
+    assert [request.target for request in tls_origin.requests] == ["/a", "/b", "/c"]
+    assert proxy.stats()["clients_accepted"] == 1
+    assert proxy.reload({"defaults": {"deny": True}}).status == 200
+    assert shell(f"node in_turn.js {URL}").stdout.count(" with 403 ") == 3
 
 
 def test_users_own_options_and_roots_are_kept(shell, tmp_path):

@@ -71,7 +71,17 @@ function steerHttps() {
   https.Agent.prototype.createConnection = function(options, done, ...rest) {
     const target = typeof done === 'function' && !options.socket && targetOf(options);
     if (!target) return createConnection.call(this, options, done, ...rest);
-    openTunnel(target, options, done);
+    // The agent counts only sockets that it has, so one stands in to keep maxSockets meanwhile.
+    const name = this.getName(options);
+    const standIn = Object.assign(new net.Socket(), {connecting: true}).on('error', () => {});
+    const sockets = this.sockets[name] = this.sockets[name] || [];
+    sockets.push(standIn);
+    openTunnel(target, options, (error, socket) => {
+      sockets.splice(sockets.indexOf(standIn), 1);
+      // Its queue moves on only when a socket closes, so a failure has to come from one.
+      if (error) setImmediate(() => standIn.destroy(error));
+      done(null, socket || standIn);
+    });
   };
 }
 
