@@ -155,12 +155,15 @@ static void end_watch(struct pool *pool, struct pool_conn *conn, enum close_reas
 }
 
 /* When to look at it next. For min_idle that is ahead of its end, in time to replace it. */
-static mono_t next_look(struct pool *pool, struct pool_conn *conn, mono_t end)
+static mono_t next_look(struct pool *pool, struct pool_conn *conn, struct ending ending)
 {
     struct pool_route *route = conn->route;
-    if (conn->state != CONN_IDLE || route->limits.min_idle == 0 || conn->expiring || end == NEVER)
+    mono_t end = ending.at;
+    bool warm = conn->state == CONN_IDLE || conn->state == CONN_SHARED;
+    if (!warm || route->limits.min_idle == 0 || conn->expiring || end == NEVER)
         return end;
-    mono_t replace_at = end - MIN((end - conn->idle_since) / 4, LONGEST_REPLACEMENT_LEAD);
+    mono_t start = ending.reason == CLOSE_TTL ? conn->born : conn->idle_since;
+    mono_t replace_at = end - MIN((end - start) / 4, LONGEST_REPLACEMENT_LEAD);
     if (pool->now < replace_at)
         return replace_at;
     conn->expiring = true;
@@ -177,7 +180,7 @@ bool conn_check_age(struct pool *pool, struct pool_conn *conn)
         return !conn->retiring;
     struct ending ending = conn_ending(pool, conn);
     if (pool->now < ending.at) {
-        heap_ring_by(&pool->conn_alarms, &conn->alarm, next_look(pool, conn, ending.at));
+        heap_ring_by(&pool->conn_alarms, &conn->alarm, next_look(pool, conn, ending));
         return true;
     }
     if (conn->state == CONN_WATCHED) {

@@ -38,7 +38,7 @@ struct pool_conn {
     bool dedicated;        /* dialled for one lease, and for no other */
     bool in_doubt;         /* set by the caller: once idle, it is validated whatever its age */
     bool spare;            /* being dialled for min_idle, so any request may take its slot */
-    bool expiring;         /* idle, and too close to its end to count towards min_idle */
+    bool expiring;         /* too close to its end to count towards min_idle */
     struct lease *dialed_for;
     TAILQ_ENTRY(pool_conn) state_link, idle_link, route_link;
     struct alarm alarm;

@@ -344,7 +344,7 @@ static mono_t top_up_time(struct pool *pool, struct pool_route *route)
     const struct pool_limits *limits = &route->limits;
     if (!route->keep_warm || limits->min_idle == 0 || limits->ttl == 0)
         return NEVER;
-    unsigned warm = route->in_state[CONN_IDLE] - route->expiring + route->in_state[CONN_SHARED] +
+    unsigned warm = route->in_state[CONN_IDLE] + route->in_state[CONN_SHARED] - route->expiring +
                     general_dials(route) - dials_awaited(route);
     if (warm >= limits->min_idle)
         route->short_since = 0;

@@ -125,6 +125,34 @@ static void a_lapsed_estimate_is_tested_only_by_what_can_be_replayed(void **stat
     rig_finish(&rig);
 }
 
+static void a_connection_in_steady_use_is_replaced_ahead_of_its_ttl(void **state)
+{
+    (void)state;
+    for (unsigned capacity = 1; capacity <= 3; capacity += 2) {
+        struct rig rig;
+        struct pool_limits limits = rig_limits();
+        limits.min_idle = 1;
+        limits.ttl = 10 * SECOND;
+        rig_start(&rig, 8, &limits);
+        rig.routes[0].keep_warm = true;
+        rig_request(&rig, 0, 0, plain);
+        rig_connect(&rig, 0, capacity);
+        /* Lease 0 stays on a shared connection, so that it is never idle. */
+        if (capacity == 1)
+            rig_release(&rig, 0);
+        for (int step = 0; step < 1200; step++) {
+            assert_int_equal(rig_request(&rig, 1, 0, plain)->state, LEASE_HELD);
+            rig_release(&rig, 1);
+            rig_wait(&rig, 10 * MILLISECOND);
+            const struct pool_conn *dial = rig_find(&rig, 0, CONN_DIALING);
+            if (dial && rig.now - dial->born >= 500 * MILLISECOND)
+                rig_connect(&rig, 0, capacity);
+        }
+        assert_int_equal(rig.dials, 2);
+        rig_finish(&rig);
+    }
+}
+
 /* Random operations */
 
 static unsigned roll(unsigned *seed, unsigned sides)
@@ -226,6 +254,7 @@ int main(void)
         cmocka_unit_test(ttl_waits_for_the_lease_and_idle_timeout_for_no_traffic),
         cmocka_unit_test(an_outage_answers_every_waiter_after_one_timeout),
         cmocka_unit_test(a_lapsed_estimate_is_tested_only_by_what_can_be_replayed),
+        cmocka_unit_test(a_connection_in_steady_use_is_replaced_ahead_of_its_ttl),
         cmocka_unit_test(invariants_hold_under_random_operations),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
