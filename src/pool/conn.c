@@ -264,6 +264,7 @@ void pool_conn_add(struct pool *pool, struct pool_conn *conn, const struct pool_
     if (conn->spare)
         TAILQ_INSERT_HEAD(&pool->idle, conn, idle_link);
     TAILQ_INSERT_TAIL(&route->conns, conn, route_link);
+    route->last_dial = pool->now;
     route->in_state[CONN_DIALING]++;
     route->dedicated_dials += conn->dedicated;
     route->size++;

@@ -107,6 +107,7 @@ struct pool_route {
     uint64_t queued_at_route_max; /* requests so far that max_per_route made wait */
     uint64_t queued_at_total_max;
 
+    mono_t last_dial;
     unsigned failed_dials; /* since the last sign of life */
     duration_t warm_backoff;
     mono_t warm_after;

@@ -5,6 +5,7 @@
 
 #define OUTAGE_AFTER_FAILURES 3
 #define SLOW_FAILURE (100 * MILLISECOND)
+#define HANGING_AFTER SECOND
 #define LONG_WAIT SECOND
 /* A lease shorter than this is back before its replacement would be. */
 #define TOP_UP_DELAY (100 * MILLISECOND)
@@ -75,6 +76,15 @@ static void join_queue(struct lease *lease, bool again)
 }
 
 /* Dials left hanging from an outage would fail a request that came after its end. */
+static bool has_hanging_dials(const struct pool *pool, const struct pool_route *route)
+{
+    unsigned dials = route->in_state[CONN_DIALING];
+    if (dials == 0 || route->waiting > 0)
+        return false;
+    return route->failed_dials > 0 ||
+           (dials == route->size && pool->now - route->last_dial >= HANGING_AFTER);
+}
+
 static void abandon_hanging_dials(struct pool *pool, struct pool_route *route)
 {
     for (struct pool_conn *next, *conn = TAILQ_FIRST(&route->conns); conn; conn = next) {
@@ -90,7 +100,7 @@ void pool_request(struct pool *pool, mono_t now, struct lease *lease, struct poo
 {
     assert(lease->state == LEASE_NONE);
     pool->now = now;
-    if (route->failed_dials > 0 && route->waiting == 0 && route->in_state[CONN_DIALING] > 0)
+    if (has_hanging_dials(pool, route))
         abandon_hanging_dials(pool, route);
     *lease = (struct lease){.route = route,
                             .since = options.again && !options.fresh ? lease->since : now,

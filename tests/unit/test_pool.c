@@ -153,6 +153,31 @@ static void a_connection_in_steady_use_is_replaced_ahead_of_its_ttl(void **state
     }
 }
 
+static void a_request_does_not_wait_on_a_dial_that_others_gave_up_on(void **state)
+{
+    (void)state;
+    struct rig rig;
+    struct pool_limits limits = rig_limits();
+    rig_start(&rig, 8, &limits);
+    rig_request(&rig, 0, 0, plain);
+    rig_release(&rig, 0);
+    rig_request(&rig, 0, 0, plain);
+    assert_int_equal(rig.dials, 1);
+    rig_wait(&rig, 2 * SECOND);
+    rig_release(&rig, 0);
+    rig_request(&rig, 0, 0, plain);
+    assert_int_equal(rig.dials, 2);
+
+    /* Beside a live connection a dial is only slow, and starting over would never end. */
+    rig_connect(&rig, 0, 1);
+    rig_request(&rig, 1, 0, plain);
+    rig_release(&rig, 1);
+    rig_wait(&rig, 2 * SECOND);
+    rig_request(&rig, 1, 0, plain);
+    assert_int_equal(rig.dials, 3);
+    rig_finish(&rig);
+}
+
 /* Random operations */
 
 static unsigned roll(unsigned *seed, unsigned sides)
@@ -255,6 +280,7 @@ int main(void)
         cmocka_unit_test(an_outage_answers_every_waiter_after_one_timeout),
         cmocka_unit_test(a_lapsed_estimate_is_tested_only_by_what_can_be_replayed),
         cmocka_unit_test(a_connection_in_steady_use_is_replaced_ahead_of_its_ttl),
+        cmocka_unit_test(a_request_does_not_wait_on_a_dial_that_others_gave_up_on),
         cmocka_unit_test(invariants_hold_under_random_operations),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
