@@ -49,6 +49,15 @@ def test_warm_connections_are_replaced_before_they_expire(origin, keepwarm):
     assert route["available"] >= 2 and route["opened"] <= 6
 
 
+def test_a_hint_also_covers_warm_connections_that_were_never_used(origin, keepwarm):
+    origin.default = respond(headers={"Keep-Alive": "timeout=1"})
+    proxy = keepwarm(warming(origin, 3))
+    wait_until(lambda: origin.opened == 3)
+    assert proxy.post(origin).status == 200
+    wait_until(lambda: all(connection.closed for connection in origin.connections[:3]))
+    assert set(proxy.closed(origin)) == {"keep_alive_hint"}
+
+
 def test_warming_never_keeps_a_request_waiting(origin, make_origin, keepwarm):
     proxy = keepwarm({"limits": {"max_total": 2}, **warming(origin, 2)})
     proxy.wait_for(available=2)

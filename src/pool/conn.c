@@ -136,7 +136,8 @@ static struct ending conn_ending(const struct pool *pool, const struct pool_conn
     if (conn->leases > 0)
         return ending;
     end_by(&ending, conn->idle_since + route->limits.idle_timeout, CLOSE_IDLE);
-    end_by(&ending, conn->idle_since + conn->hinted_age, CLOSE_KEEP_ALIVE_HINT);
+    duration_t hinted = conn->requests > 0 ? conn->hinted_age : route->hinted_age;
+    end_by(&ending, conn->idle_since + hinted, CLOSE_KEEP_ALIVE_HINT);
     duration_t learned = learned_timeout(pool, route);
     if (conn->state != CONN_WATCHED)
         end_by(&ending, conn->idle_since + idle_safe_age(learned, route->round_trip),
@@ -213,6 +214,22 @@ void pool_conn_hint(struct pool_conn *conn, duration_t timeout)
     conn->hinted_age = idle_safe_age(timeout, 0);
 }
 
+static void check_idle_conns_at(struct pool *pool, struct pool_route *route, mono_t when)
+{
+    struct pool_conn *conn;
+    TAILQ_FOREACH (conn, &route->idle, state_link)
+        heap_ring_by(&pool->conn_alarms, &conn->alarm, when);
+}
+
+void conn_share_hint(struct pool *pool, const struct pool_conn *conn)
+{
+    struct pool_route *route = conn->route;
+    /* Without min_idle, unused connections are rare, and a check at the next lease is enough. */
+    if (conn->hinted_age < route->hinted_age && route->limits.min_idle > 0)
+        check_idle_conns_at(pool, route, pool->now);
+    route->hinted_age = conn->hinted_age;
+}
+
 void route_back_off_warming(struct pool *pool, struct pool_route *route)
 {
     if (pool->now < route->warm_after)
@@ -236,12 +253,9 @@ void pool_conn_dropped(struct pool *pool, mono_t now, struct pool_conn *conn, du
         idle_estimate_closed(&route->estimate, now, age, conn->leases == 0);
     }
     pool_conn_retire(pool, conn, reason);
-    if (route->estimate.timeout == believed)
-        return;
     /* Not at once: the next few closes may show this one to have been a restart. */
-    struct pool_conn *sibling;
-    TAILQ_FOREACH (sibling, &route->idle, state_link)
-        heap_ring_by(&pool->conn_alarms, &sibling->alarm, now + 50 * MILLISECOND);
+    if (route->estimate.timeout != believed)
+        check_idle_conns_at(pool, route, now + 50 * MILLISECOND);
 }
 
 /* Dialling */

@@ -22,7 +22,7 @@ void pool_destroy(struct pool *pool)
 
 void pool_route_init(struct pool_route *route, const struct pool_limits *limits)
 {
-    *route = (struct pool_route){.limits = *limits, .dial_capacity = 1};
+    *route = (struct pool_route){.limits = *limits, .hinted_age = NEVER, .dial_capacity = 1};
     TAILQ_INIT(&route->conns);
     TAILQ_INIT(&route->idle);
     TAILQ_INIT(&route->shared);

@@ -87,6 +87,7 @@ TAILQ_HEAD(route_list, pool_route);
 struct pool_route {
     struct pool_limits limits;
     struct idle_estimate estimate;
+    duration_t hinted_age;  /* of the last connection used; stands for those not used yet */
     duration_t round_trip;  /* the caller's measure; widens the margin before a learned timeout */
     unsigned dial_capacity; /* how many waiters one dial is expected to serve */
     bool keep_warm;         /* whether min_idle applies */

@@ -129,6 +129,7 @@ void pool_release(struct pool *pool, mono_t now, struct lease *lease)
         route->failed_dials = 0;
         route->warm_backoff = route->warm_after = 0;
         idle_estimate_survived(&route->estimate, now, lease->conn_idled);
+        conn_share_hint(pool, conn);
     }
     conn_drop_lease(pool, conn);
 }
