@@ -68,6 +68,16 @@ def test_one_silent_connection_condemns_its_older_siblings(origin, keepwarm):
     assert proxy.closed(origin) == {"validation_failed": 4}
 
 
+def test_validations_that_end_their_connections_do_not_use_up_the_pool(origin, keepwarm):
+    proxy = keepwarm({"defaults": PATIENTLY})
+    fill_pool(proxy, origin, 4)
+    origin.default = lambda exchange: respond(
+        headers={"Connection": "close"} if exchange.request.method == "HEAD" else {})(exchange)
+
+    assert proxy.post(origin).status == 200
+    assert seen(origin) == [("HEAD", "/health"), ("POST", "/")]
+
+
 def test_a_client_may_leave_during_validation(origin, keepwarm):
     proxy = keepwarm({"defaults": QUICKLY})
     origin.script(respond(), stall())

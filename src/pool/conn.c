@@ -389,15 +389,20 @@ void pool_conn_validated(struct pool *pool, mono_t now, struct pool_conn *conn, 
     offer(pool, conn, TAILQ_FIRST(&conn->route->waiters), true);
 }
 
+void pool_conn_spent(struct pool *pool, struct pool_conn *conn, enum close_reason reason)
+{
+    pool_conn_retire(pool, conn, reason);
+    if (conn->capacity == 1 && !TAILQ_EMPTY(&conn->route->waiters))
+        lease_need_fresh(TAILQ_FIRST(&conn->route->waiters));
+}
+
 void pool_conn_unresponsive(struct pool *pool, struct pool_conn *conn)
 {
     struct pool_route *route = conn->route;
     /* Waiters who would have shared it share its replacement, and wait on no other sibling. */
     bool shared = conn->capacity > 1;
-    pool_conn_retire(pool, conn, CLOSE_VALIDATION_FAILED);
+    pool_conn_spent(pool, conn, CLOSE_VALIDATION_FAILED);
     for (struct pool_conn *sibling; (sibling = TAILQ_FIRST(&route->idle)) &&
                                     (shared || sibling->idle_since <= conn->idle_since);)
         pool_conn_retire(pool, sibling, CLOSE_VALIDATION_FAILED);
-    if (!shared && !TAILQ_EMPTY(&route->waiters))
-        lease_need_fresh(TAILQ_FIRST(&route->waiters));
 }

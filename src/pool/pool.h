@@ -185,7 +185,9 @@ void pool_conn_set_capacity(struct pool *, struct pool_conn *, unsigned capacity
 /* The upstream said that it closes connections idle for `timeout`. */
 void pool_conn_hint(struct pool_conn *, duration_t timeout);
 void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_round_trip);
-/* A round trip got no answer: it and those idle for longer close, and its waiter gets a new one. */
+/* A round trip left it unfit for use. Its waiter gets a new one, not another round trip. */
+void pool_conn_spent(struct pool *, struct pool_conn *, enum close_reason);
+/* The same after no answer. Those idle for longer close too; if it is shared, all that are idle. */
 void pool_conn_unresponsive(struct pool *, struct pool_conn *);
 /* The upstream ended it after it had idled for `age`. Learns from that, unless CLOSE_ERROR. */
 void pool_conn_dropped(struct pool *, mono_t now, struct pool_conn *, duration_t age,
