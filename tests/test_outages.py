@@ -98,6 +98,16 @@ def test_a_live_connection_stays_in_use_when_dials_fail(origin, proxy):
     assert proxy.post(origin).status == 200
 
 
+def test_a_dial_that_nobody_waits_for_gives_up_its_slot(black_hole, origin, keepwarm):
+    proxy = keepwarm({"limits": {"max_total": 1}, "defaults": {"connect_timeout": "5m"}})
+    client = proxy.start_request("GET", black_hole)
+    proxy.wait_for(leased=1)
+    other = proxy.start_request("GET", origin)
+    proxy.wait_for(pending=1)
+    client.reset()
+    assert other.response().status == 200
+
+
 def test_an_outage_leaves_other_routes_alone(black_hole, origin, keepwarm):
     proxy = keepwarm({"limits": {"max_total": 8},
                       "defaults": {"max_connecting": 4, "connect_timeout": "1m"}})

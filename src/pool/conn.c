@@ -96,6 +96,19 @@ void conn_evict(struct pool *pool, struct pool_conn *conn)
     pool_conn_retire(pool, conn, conn->state == CONN_WATCHED ? CLOSE_LEARNED_IDLE : CLOSE_EVICTED);
 }
 
+void route_spare_dials(struct pool *pool, struct pool_route *route)
+{
+    if (route->waiting > 0 || route->in_state[CONN_DIALING] == 0)
+        return;
+    struct pool_conn *conn;
+    TAILQ_FOREACH (conn, &route->conns, route_link) {
+        if (conn->state == CONN_DIALING && !conn->dialed_for && !conn->spare) {
+            conn->spare = true;
+            TAILQ_INSERT_HEAD(&pool->idle, conn, idle_link);
+        }
+    }
+}
+
 struct pool_conn *pool_evictable(struct pool *pool)
 {
     struct pool_conn *conn;
@@ -319,6 +332,7 @@ void pool_conn_failed(struct pool *pool, mono_t now, struct pool_conn *conn)
         lease_reject(pool, conn->dialed_for, REJECT_DIAL_FAILED);
     pool_conn_retire(pool, conn, CLOSE_ERROR);
     route_reject_for_dial(pool, route, now - conn->born, dedicated);
+    route_spare_dials(pool, route);
 }
 
 /* Leases */

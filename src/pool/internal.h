@@ -14,6 +14,8 @@ void route_unblock(struct pool_route *);
 bool route_should_yield(struct pool *, const struct pool_route *);
 /* Puts off dialling for min_idle, for longer each time. */
 void route_back_off_warming(struct pool *, struct pool_route *);
+/* Once nobody waits for its dials, lets other routes take their slots. */
+void route_spare_dials(struct pool *, struct pool_route *);
 /* After a failed dial that took `duration`. */
 void route_reject_for_dial(struct pool *, struct pool_route *, duration_t duration, bool dedicated);
 

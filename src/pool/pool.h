@@ -37,7 +37,7 @@ struct pool_conn {
     unsigned jitter;       /* thousandths of the ttl that it gives up */
     bool dedicated;        /* dialled for one lease, and for no other */
     bool in_doubt;         /* set by the caller: once idle, it is validated whatever its age */
-    bool spare;            /* being dialled for min_idle, so any request may take its slot */
+    bool spare;            /* being dialled for no request, so any may take its slot */
     bool expiring;         /* too close to its end to count towards min_idle */
     struct lease *dialed_for;
     TAILQ_ENTRY(pool_conn) state_link, idle_link, route_link;
@@ -160,7 +160,7 @@ void pool_destroy(struct pool *);
 bool pool_next(struct pool *, mono_t now, struct pool_action *);
 mono_t pool_deadline(const struct pool *);
 
-/* Closes a dial for min_idle, or else the longest-idle connection. False if there is neither. */
+/* Closes a spare dial, or else the longest-idle connection. False if there is neither. */
 bool pool_evict_idle(struct pool *);
 
 void pool_route_init(struct pool_route *, const struct pool_limits *);

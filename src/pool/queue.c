@@ -123,8 +123,10 @@ void pool_release(struct pool *pool, mono_t now, struct lease *lease)
     route_touch(pool, route);
     struct pool_conn *conn = lease->conn;
     lease->conn = NULL;
-    if (!conn)
+    if (!conn) {
+        route_spare_dials(pool, route);
         return;
+    }
     if (was_used && !conn->retiring) {
         route->failed_dials = 0;
         route->warm_backoff = route->warm_after = 0;
