@@ -179,6 +179,13 @@ def test_faulty_answer_to_connect_fails_cleanly(child, origin, step, status):
         assert response.status == status and "parent" in response.text
 
 
+def test_parent_that_hangs_up_on_a_plain_request_is_named(origin, child):
+    origin.script(hang_up())
+    response = child(origin.route).post(f"http://{HOST}/")
+    assert (response.status, response.error) == (502, "connection_terminated")
+    assert "parent proxy" in response.text
+
+
 def test_reload_to_another_parent_retires_connections_to_the_first(keepwarm, make_origin):
     first, second = make_origin(), make_origin()
     proxy = keepwarm({"defaults": {"parent": first.route}})

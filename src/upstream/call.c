@@ -278,6 +278,9 @@ static bool recover(struct call *call)
         if (!multiplexed)
             connection_dropped(attempt->conn, call->lease.conn_idled, attempt->spoiled);
     }
+    if (attempt->loss == LOSS_CONNECTION_DIED && attempt->conn->ends_at_parent)
+        failure_set(&call->transfer.failure, call->transfer.failure.type,
+                    "the connection to the parent proxy ended before any response (parent)");
     /* A connection that keeps refusing gets no further chance. */
     if (attempt->loss == LOSS_REFUSED && call->refusals == MAX_REFUSALS - 1)
         connection_retire(attempt->conn, CLOSE_GOAWAY);
