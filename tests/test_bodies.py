@@ -332,3 +332,21 @@ def test_origin_with_nagle_on_is_not_left_waiting_for_an_ack(origin, proxy):
     client = proxy.connect()
     # A delayed ACK slows nearly every request; a busy machine slows only some.
     assert statistics.quantiles([timed_request() for _ in range(40)])[0] < 0.035
+
+
+def test_slow_origin_holds_back_a_client_that_has_half_closed(origin, keepwarm):
+    proxy = keepwarm(env=NO_QUARANTINE)
+    proxy.get(origin)
+    before, resident = proxy.resident_bytes(), []
+
+    def sip(exchange):
+        for _ in exchange.body_pieces():
+            resident.append(proxy.resident_bytes())
+            exchange.origin.ending.wait(0.01)
+        respond()(exchange)
+
+    origin.script(sip)
+    client = proxy.start_request("POST", origin, body=bytes(40 * MIB))
+    client.half_close()
+    assert client.response().status == 200
+    assert max(resident) - before < 2 * MIB

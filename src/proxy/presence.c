@@ -1,10 +1,13 @@
 #include "proxy/presence.h"
 
+#include <sys/ioctl.h>
+
 #include "net/tcp.h"
 
 /* Most one-shot clients are answered sooner, and so never cost the calls that watching takes. */
 #define WATCH_AFTER (20 * MILLISECOND)
 #define HALF_CLOSED_PROBE (15 * SECOND)
+#define MOST_READ_AHEAD (256 * KIB)
 
 /* A closed socket answers these bytes with a reset, and a half-closed one keeps them. */
 static void start_status_line(struct client *client)
@@ -18,7 +21,10 @@ bool presence_has_stopped_sending(struct client *client)
     if (!task_due(&client->task, client->since + WATCH_AFTER))
         return false;
     stream_watch(&client->stream);
-    return client->stream.hung_up || peer_is_gone(client->stream.fd);
+    int fd = client->stream.fd;
+    int unread;
+    return peer_is_gone(fd) || (client->stream.hung_up && ioctl(fd, FIONREAD, &unread) == 0 &&
+                                (size_t)unread <= MOST_READ_AHEAD);
 }
 
 void presence_check(struct client *client, mono_t began, bool status_line_is_next)

@@ -9,5 +9,5 @@
  */
 void presence_check(struct client *, mono_t began, bool status_line_is_next);
 
-/* For a client whose upload is held up: whether a FIN or a reset lies behind what is unread. */
+/* For a client whose upload is held up: whether it has reset, or its FIN is not far ahead. */
 bool presence_has_stopped_sending(struct client *);
