@@ -89,7 +89,9 @@ void idle_estimate_closed(struct idle_estimate *estimate, mono_t now, duration_t
     estimate->restarting = age < SHORTEST_ANNOUNCED;
 
     struct idle_observation *last = estimate->count ? &estimate->seen[estimate->count - 1] : NULL;
-    if (last && now - last->at <= AT_ONCE) {
+    /* A restart may take a while over connections that a timeout would have closed together. */
+    bool idled_together = last && labs((now - age) - (last->at - last->age)) <= AT_ONCE;
+    if (last && (now - last->at <= AT_ONCE || (follows_another && idled_together))) {
         /* A timeout closes connections of one age together; a restart, those of every age. */
         struct idle_observation crowd = {MIN(age, last->age), last->at, last->announced, true};
         estimate->restarting |= !ages_agree(age, last->age);

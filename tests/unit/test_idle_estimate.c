@@ -74,6 +74,23 @@ static void restarts_teach_nothing(void **state)
     }
 }
 
+static void a_restart_that_takes_its_time_teaches_nothing(void **state)
+{
+    (void)state;
+    struct learner learner = {.now = HOUR};
+    mono_t end_of_burst = learner.now - 3 * SECOND;
+    for (int closes = 0; closes < 30; closes++) {
+        learner.now += 10 * MILLISECOND;
+        idle_estimate_closed(&learner.estimate, learner.now, learner.now - end_of_burst, true);
+    }
+    assert_int_equal(belief(&learner), NEVER);
+
+    /* Just as many, just as fast, but each at the same age. */
+    for (int closes = 0; closes < 30; closes++)
+        idle_estimate_closed(&learner.estimate, learner.now += 10 * MILLISECOND, 3 * SECOND, true);
+    assert_int_equal(belief(&learner), 3 * SECOND);
+}
+
 static void a_crowd_of_one_age_counts_once_that_age_recurs(void **state)
 {
     (void)state;
@@ -139,6 +156,7 @@ int main(void)
         cmocka_unit_test(three_closes_convince_it),
         cmocka_unit_test(the_least_patient_server_counts),
         cmocka_unit_test(restarts_teach_nothing),
+        cmocka_unit_test(a_restart_that_takes_its_time_teaches_nothing),
         cmocka_unit_test(a_crowd_of_one_age_counts_once_that_age_recurs),
         cmocka_unit_test(a_close_before_an_outage_is_taken_back),
         cmocka_unit_test(it_rises_on_the_word_of_witnesses),
