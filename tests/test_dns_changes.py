@@ -5,7 +5,7 @@ import socket
 
 import pytest
 from support import Gate, both_protocols, respond, wait_until
-from support.dns import SERVFAIL, DnsStub
+from support.dns import AAAA, SERVFAIL, DnsStub
 from support.ports import BlackHole, has_ipv6_loopback
 from support.server import Server
 
@@ -158,3 +158,10 @@ def test_a_changed_resolv_conf_is_noticed(two_hosts, cleanup, tmp_path, origin_a
 
     file.write_text("# moved\nnameserver 127.0.0.52\n")
     wait_until(lambda: served_by(proxy, url) == NEW, timeout=30)
+
+
+def test_resolver_that_drops_aaaa_queries_holds_no_request_up(origin_at, dns, url, keepwarm):
+    origin_at(OLD)
+    dns.set(NAME, OLD)
+    dns.ignored = [AAAA]
+    assert served_by(keepwarm({"defaults": {"connect_timeout": "3s"}}), url) == OLD

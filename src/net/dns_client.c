@@ -197,13 +197,14 @@ static void on_answer(void *context, int status, int timeouts, struct ares_addri
         free(query);
 }
 
-struct dns_query *dns_query_start(struct dns_client *client, const char *name, struct task *owner)
+struct dns_query *dns_query_start(struct dns_client *client, const char *name, int family,
+                                  struct task *owner)
 {
     follow_resolv_conf(client);
     struct dns_query *query = xcalloc(1, sizeof(*query));
     query->owner = owner;
     /* Sorting would open a socket for each address, and the dialer has an order of its own. */
-    const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = AF_UNSPEC};
+    const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = family};
     ares_getaddrinfo(client->channel, name, NULL, &hints, on_answer, query);
     task_wake(&client->task);
     return query;

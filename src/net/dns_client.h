@@ -36,8 +36,9 @@ void dns_client_free(struct dns_client *);
 /* Whether the servers changed. The settings are borrowed until the next call. */
 bool dns_client_configure(struct dns_client *, const struct dns_settings *);
 
-/* `owner` is woken when there is an answer. */
-struct dns_query *dns_query_start(struct dns_client *, const char *name, struct task *owner);
+/* `family` is AF_UNSPEC for both. `owner` is woken when there is an answer. */
+struct dns_query *dns_query_start(struct dns_client *, const char *name, int family,
+                                  struct task *owner);
 /* NULL until there is one. */
 const struct dns_answer *dns_query_answer(const struct dns_query *);
 /* Answered or not. NULL is ignored. */

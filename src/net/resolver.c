@@ -10,6 +10,7 @@
 #define RETRY_WHILE_DOWN (2 * SECOND)
 /* How long a dial waits for a new answer when it has an expired one to fall back on. */
 #define STALE_PATIENCE (500 * MILLISECOND)
+#define ASK_FOR_IPV4_AFTER (250 * MILLISECOND)
 #define MISSES_BEFORE_GONE 3
 #define SHUN_FOR (30 * SECOND)
 
@@ -21,7 +22,8 @@ struct host {
 
     struct address_book book;
     mono_t expires; /* NEVER for a literal, or a name in dns.hosts */
-    struct dns_query *query;
+    struct dns_query *query, *ipv4_query;
+    mono_t asked;
     unsigned answers;
     enum dns_outcome outcome;
     const char *error;
@@ -50,8 +52,18 @@ static void announce(struct host *host)
 
 static void ask(struct host *host)
 {
-    if (!host->query)
-        host->query = dns_query_start(host->resolver->client, host->name, &host->task);
+    if (host->query)
+        return;
+    host->query = dns_query_start(host->resolver->client, host->name, AF_UNSPEC, &host->task);
+    host->asked = task_now(&host->task);
+    task_wake_at(&host->task, host->asked + ASK_FOR_IPV4_AFTER);
+}
+
+static void stop_asking(struct host *host)
+{
+    dns_query_end(host->query);
+    dns_query_end(host->ipv4_query);
+    host->query = host->ipv4_query = NULL;
 }
 
 static void take_answer(struct host *host, const struct dns_answer *answer)
@@ -72,6 +84,22 @@ static void take_answer(struct host *host, const struct dns_answer *answer)
     announce(host);
 }
 
+/*
+ * Some resolvers drop AAAA queries, and c-ares holds the A records back until that one has timed
+ * out. So a dial that has nothing to go on asks for them alone, and need not wait for the rest.
+ */
+static void hedge_with_ipv4(struct host *host)
+{
+    if (host->book.current > 0 || !task_due(&host->task, host->asked + ASK_FOR_IPV4_AFTER))
+        return;
+    if (!host->ipv4_query)
+        host->ipv4_query =
+            dns_query_start(host->resolver->client, host->name, AF_INET, &host->task);
+    const struct dns_answer *answer = dns_query_answer(host->ipv4_query);
+    if (answer && answer->outcome == DNS_FOUND)
+        take_answer(host, answer);
+}
+
 static void run_host(struct task *task)
 {
     struct host *host = CONTAINER_OF(task, struct host, task);
@@ -80,10 +108,11 @@ static void run_host(struct task *task)
         bool interrupted = answer->outcome == DNS_INTERRUPTED;
         if (!interrupted)
             take_answer(host, answer);
-        dns_query_end(host->query);
-        host->query = NULL;
+        stop_asking(host);
         if (interrupted)
             ask(host);
+    } else if (host->query) {
+        hedge_with_ipv4(host);
     }
     if (host->connections > 0 && task_due(task, host->expires))
         ask(host);
@@ -112,8 +141,7 @@ static bool fix_addresses(struct host *host)
         return false;
     }
     host->expires = NEVER;
-    dns_query_end(host->query);
-    host->query = NULL;
+    stop_asking(host);
     return true;
 }
 
@@ -150,7 +178,7 @@ void host_watch_stop(struct host_watch *watch)
     if (!LIST_EMPTY(&host->watches))
         return;
     HASH_DEL(host->resolver->hosts, host);
-    dns_query_end(host->query);
+    stop_asking(host);
     task_cancel(&host->task);
     address_book_clear(&host->book);
     free(host);

@@ -18,12 +18,14 @@ class DnsStub:
     address  for `dns.servers`
     queries  every (name, type) asked so far
     silent   set it to drop queries
+    ignored  the types of query to drop
     rcode    set it, to SERVFAIL for one, to fail them
     """
 
     def __init__(self):
         self.queries = []
         self.silent = False
+        self.ignored = ()
         self.rcode = 0
         self._names = {}
         self._udp, self._tcp = self._bind_both()
@@ -83,7 +85,7 @@ class DnsStub:
         name, kind = ".".join(labels).lower(), int.from_bytes(query[end + 1:end + 3], "big")
         question = query[12:end + 5]
         self.queries.append((name, kind))
-        if self.silent:
+        if self.silent or kind in self.ignored:
             return None
 
         rcode = self.rcode or (0 if name in self._names else NXDOMAIN)
