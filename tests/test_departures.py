@@ -39,6 +39,16 @@ def test_get_abandoned_in_the_queue_is_never_sent(blocked, leave):
     assert (targets(origin), origin.opened) == (["/holder", "/next"], 1)
 
 
+def test_reset_that_comes_with_the_request_is_noticed(blocked, make_origin):
+    origin, proxy, gate = blocked(lease_timeout="1h")
+    client = proxy.connect()
+    client.get(make_origin())
+    with proxy.paused():
+        client.send_request("GET", origin).reset()
+    proxy.wait_for(requests=3, pending=0)
+    gate.open()
+
+
 @either_way
 def test_client_that_leaves_during_the_dial_frees_its_place(keepwarm, black_hole, leave):
     proxy = keepwarm({"defaults": {"connect_timeout": "1h"}})

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from support import (Gate, both_protocols, format_request, raw, respond, respond_chunked, stays,
-                     wait_until)
+from support import (Gate, both_protocols, format_request, raw, reset, respond, respond_chunked,
+                     stays, wait_until)
 
 
 def back_to_back(proxy, origin, count):
@@ -92,6 +92,19 @@ def test_idle_connections_that_the_origin_ends_are_noticed(make_origin, proxy, e
     wait_until(lambda: proxy.descriptors() <= descriptors)
     assert (proxy.total()["available"], proxy.closed(origin)) == (0, {"upstream_closed": 5})
     assert proxy.post(origin).status == 200
+
+
+@both_protocols
+def test_reset_that_comes_with_the_response_is_noticed(origin, proxy):
+    gate = Gate()
+    origin.script(gate.then(respond(), reset()))
+    client = proxy.start_request("GET", origin)
+    gate.wait_for()
+    with proxy.paused():
+        gate.open()
+        wait_until(lambda: origin.connections[0].closed)
+    assert client.response().status == 200
+    proxy.wait_closed(origin, upstream_closed=1)
 
 
 def test_unasked_408_on_an_idle_connection_reaches_nobody(origin, proxy):

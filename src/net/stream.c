@@ -102,6 +102,7 @@ static ssize_t failed_or_blocked(struct stream *stream)
 
 ssize_t socket_read_result(struct stream *stream, ssize_t result)
 {
+    stream->presumed_empty = false;
     if (result == 0)
         stream->hung_up = true;
     if (result >= 0)
@@ -150,8 +151,18 @@ ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
 
 void stream_expect_silence(struct stream *stream)
 {
-    if (stream->read_was_short && !stream->hung_up)
+    if (stream->read_was_short && !stream->hung_up) {
         stream->readable = false;
+        stream->presumed_empty = true;
+    }
+}
+
+bool stream_doubt_silence(struct stream *stream, mono_t at)
+{
+    if (stream->readable || !stream->presumed_empty || !task_due(stream->owner, at))
+        return false;
+    stream->readable = true;
+    return true;
 }
 
 ssize_t stream_probe(struct stream *stream)

@@ -25,6 +25,7 @@ struct stream {
     bool writable : 1;
     bool hung_up : 1; /* the peer has sent its FIN; bytes before it may still be unread */
     bool read_was_short : 1;
+    bool presumed_empty : 1;
     bool watched : 1;
     bool corked : 1;
     int error;          /* errno, or 0 if TLS failed */
@@ -54,6 +55,12 @@ ssize_t stream_read(struct stream *, char *into, size_t room);
 ssize_t stream_fill(struct stream *, struct buf *, size_t room);
 /* At the end of a message: takes a short read as proof that the socket is empty. */
 void stream_expect_silence(struct stream *);
+/*
+ * That misses a reset which came with the last bytes, as libevent reports both as one. So this
+ * wakes the owner `at` a later time, and then has the next read ask the kernel. True when it does
+ * so.
+ */
+bool stream_doubt_silence(struct stream *, mono_t at);
 /* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */
 ssize_t stream_probe(struct stream *);
 

@@ -6,6 +6,7 @@
 
 /* Most one-shot clients are answered sooner, and so never cost the calls that watching takes. */
 #define WATCH_AFTER (20 * MILLISECOND)
+#define DOUBT_SILENCE_AFTER SECOND
 #define HALF_CLOSED_PROBE (15 * SECOND)
 #define MOST_READ_AHEAD (256 * KIB)
 
@@ -32,6 +33,8 @@ void presence_check(struct client *client, mono_t began, bool status_line_is_nex
     struct stream *stream = &client->stream;
     if (!stream->watched && task_due(&client->task, began + WATCH_AFTER))
         stream_watch(stream);
+    else if (stream->watched && stream_doubt_silence(stream, began + DOUBT_SILENCE_AFTER))
+        stream_probe(stream);
     if (client->gone || !stream->watched || !(stream->readable || stream->hung_up))
         return;
     if (stream->hung_up && !client->half_closed) {

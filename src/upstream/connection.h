@@ -12,6 +12,7 @@ struct connection {
     union address address;
     struct host_watch dns; /* started once it is established */
     struct open_times times;
+    mono_t last_heard;
     bool dead; /* nothing more can be sent on it */
 
     const struct transport *transport;

@@ -5,6 +5,9 @@
 #include "http/writer.h"
 #include "net/tcp.h"
 
+/* Longer than a connection of a busy route stays idle. */
+#define DOUBT_SILENCE_AFTER (250 * MILLISECOND)
+
 /* Some servers announce their idle timeout with a 408 that answers nothing. */
 static bool is_farewell(struct slice bytes)
 {
@@ -28,12 +31,15 @@ static enum close_reason disturbance(struct stream *stream)
 
 bool http1_check_quiet(struct connection *conn, enum close_reason if_closed)
 {
+    duration_t age = task_now(&conn->task) - conn->pool.idle_since;
+    /* Whatever is found this way has been there since the response. */
+    if (stream_doubt_silence(&conn->stream, conn->last_heard + DOUBT_SILENCE_AFTER))
+        age = 0;
     enum close_reason reason = disturbance(&conn->stream);
     if (reason == CLOSE_TIMEOUT)
         connection_retire(conn, reason);
     else if (reason)
-        connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since,
-                           reason == CLOSE_ERROR ? reason : if_closed);
+        connection_dropped(conn, age, reason == CLOSE_ERROR ? reason : if_closed);
     conn->dead = conn->dead || reason;
     return !conn->dead;
 }
@@ -137,6 +143,8 @@ static enum close_reason reuse_obstacle(struct transfer *transfer)
     if (++conn->responses >= conn->hinted_responses)
         return CLOSE_KEEP_ALIVE_HINT;
     stream_expect_silence(&conn->stream);
+    conn->last_heard = task_now(&conn->task);
+    stream_doubt_silence(&conn->stream, conn->last_heard + DOUBT_SILENCE_AFTER);
     return disturbance(&conn->stream);
 }
 

@@ -4,7 +4,7 @@
 
 #define READ_SIZE (64 * KIB)
 #define READS_PER_TURN 8
-#define RECHECK_AFTER (20 * MILLISECOND)
+#define DOUBT_SILENCE_AFTER (20 * MILLISECOND)
 #define WRITE_BATCH (64 * KIB)
 /* For a peer that names no limit, or a higher one: what one failure may take with it. */
 #define MOST_STREAMS 1000
@@ -19,7 +19,6 @@ struct h2_session {
     bool has_settings;
     bool has_served;     /* the peer has taken at least one request */
     bool mid_response;   /* the last frame read left one unfinished */
-    mono_t recheck_at;   /* 0 once the socket is known to be empty */
     duration_t idled;    /* before the requests now on it; 0 once the peer has taken any */
     mono_t ping_expires; /* 0 while no PING is out */
 };
@@ -265,11 +264,8 @@ static void read_frames(struct h2_session *h2)
 {
     struct stream *stream = &h2->conn->stream;
     struct buf input = loop_buf(h2->conn->task.loop);
-    if (h2->recheck_at && task_due(&h2->conn->task, h2->recheck_at)) {
-        stream->readable = true;
-        h2->recheck_at = 0;
-    }
     for (unsigned reads = 0; reads < READS_PER_TURN; reads++) {
+        stream_doubt_silence(stream, h2->conn->last_heard + DOUBT_SILENCE_AFTER);
         ssize_t len = stream_fill(stream, &input, READ_SIZE);
         if (len == IO_AGAIN)
             return;
@@ -285,10 +281,8 @@ static void read_frames(struct h2_session *h2)
             end_session(h2, ERROR_HTTP_PROTOCOL_ERROR, nghttp2_strerror((int)used));
             return;
         }
-        /* That saves a read, but would miss a reset that came with the data; so look again soon. */
         stream_expect_silence(stream);
-        h2->recheck_at = task_now(&h2->conn->task) + RECHECK_AFTER;
-        task_wake_at(&h2->conn->task, h2->recheck_at);
+        h2->conn->last_heard = task_now(&h2->conn->task);
     }
     task_yield(&h2->conn->task);
 }
