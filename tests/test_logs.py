@@ -83,6 +83,22 @@ def test_retries_failures_refusals_and_tunnels_are_logged(origin, keepwarm, acce
     assert tunnelled["bytes_in"] > 0 and tunnelled["bytes_out"] > 0
 
 
+def test_a_failure_says_where_the_time_went(keepwarm, access_log, black_hole, origin, dns):
+    proxy = keepwarm({"log": {"access": access_log}, "defaults": {"connect_timeout": "200ms"}})
+    dns.silent = True
+    assert [proxy.get(url).status for url in ("http://api.example.test/", black_hole)] == [504] * 2
+    gate = Gate()
+    origin.script(gate.then(respond()))
+    assert proxy.reload({"log": {"access": access_log}, "defaults": {
+        "lease_timeout": "200ms", "max_per_route": 1}}).status == 200
+    proxy.start_request("GET", origin)
+    gate.wait_for()
+    assert proxy.get(origin).status == 503
+    for line, key in zip(entries(access_log, 3), ("dns_ms", "connect_ms", "wait_ms")):
+        assert 200 <= line[key] <= line["total_ms"]
+    gate.open()
+
+
 def test_a_client_that_leaves_is_logged_as_499(origin, keepwarm, access_log):
     proxy = keepwarm({"log": {"access": access_log}})
     gate = Gate()

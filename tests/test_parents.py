@@ -160,6 +160,11 @@ def test_connect_to_is_what_the_parent_is_asked_to_reach(child, origin):
     assert [(r.method, r.target) for r in origin.requests] == [("CONNECT", "[::1]:8443")]
 
 
+def test_interim_answers_to_connect_are_passed_over(child, origin):
+    origin.script(raw("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n\r\n"))
+    assert child(origin.route).connect().tunnel(f"{HOST}:443").status == 200
+
+
 def test_bytes_that_follow_the_parents_200_reach_the_client(child, origin):
     origin.script(raw(b"HTTP/1.0 200 Connection established\r\n\r\n220 ready\r\n"))
     client = child(origin.route).connect()

@@ -81,6 +81,7 @@ static bool open_upstream(struct tunnel *tunnel)
 {
     struct opener *opener = tunnel->opener;
     enum open_phase phase = opener_step(opener);
+    tunnel->record.opening = opener_times(opener);
     if (phase == OPEN_FAILED) {
         route_note_failure(tunnel->route, &opener->failure);
         reply_write_failure(tunnel->client, tunnel->route, &opener->failure,
@@ -91,7 +92,6 @@ static bool open_upstream(struct tunnel *tunnel)
     } else if (phase == OPEN_DONE) {
         reply_write_established(tunnel->client);
         tunnel->access.status = 200;
-        tunnel->record.opening = opener->times;
         opener_free(opener);
         tunnel->opener = NULL;
         tunnel->route->counters.opaque_tunnels++;

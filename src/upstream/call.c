@@ -73,10 +73,25 @@ static void ask_pool(struct call *call, bool fresh, bool again)
     upstreams_wake(route->upstreams);
 }
 
+/* `dial` is the one made for this call, or NULL. */
+static void record_wait(struct call *call, const struct open_times *dial)
+{
+    duration_t elapsed = now_of(call) - call->asked_at;
+    if (dial) {
+        call->record.opening = *dial;
+        elapsed -= dial->resolving + dial->connecting + dial->tls;
+    }
+    call->record.waited += MAX(elapsed, 0);
+}
+
 static void let_go(struct call *call)
 {
     struct transfer *transfer = &call->transfer;
     struct connection *conn = transfer->attempt.conn;
+    if (call->state != CALL_ACTIVE) {
+        bool dial_failed = call->lease.rejection == REJECT_DIAL_FAILED;
+        record_wait(call, dial_failed ? &call->plan.route->dial_failure_times : NULL);
+    }
     if (conn) {
         enum close_reason obstacle = transfer_end(transfer);
         conn->route->counters.leases++;
@@ -166,15 +181,9 @@ void call_answered(struct call *call)
 
 static void record_lease(struct call *call, const struct connection *conn)
 {
-    struct call_record *record = &call->record;
-    duration_t elapsed = now_of(call) - call->asked_at;
-    histogram_record(&conn->route->counters.lease_wait, elapsed);
-    record->reused = call->lease.reused;
-    if (!record->reused) {
-        record->opening = conn->times;
-        elapsed -= conn->times.resolving + conn->times.connecting + conn->times.tls;
-    }
-    record->waited += MAX(elapsed, 0);
+    histogram_record(&conn->route->counters.lease_wait, now_of(call) - call->asked_at);
+    call->record.reused = call->lease.reused;
+    record_wait(call, call->lease.reused ? NULL : &conn->times);
 }
 
 static void use_lease(struct call *call)

@@ -42,6 +42,7 @@ static void fail_to_open(struct connection *conn, const struct failure *failure)
     struct route *route = conn->route;
     route->counters.failed_dials++;
     route->dial_failure = *failure;
+    route->dial_failure_times = opener_times(conn->opener);
     if (route->pool.waiting == 0 && !conn->pool.dedicated) {
         route->last_failure = *failure;
         log_warn(route->upstreams->log, "%s: cannot open a connection: %s", route->name,
@@ -63,7 +64,7 @@ static void establish(struct connection *conn, unsigned capacity)
         route->pool.dial_capacity = capacity;
 
     conn->address = conn->opener->address;
-    conn->times = conn->opener->times;
+    conn->times = opener_times(conn->opener);
     tcp_bound_retransmission(conn->stream.fd, route_settings(route)->tcp_keepalive);
     host_watch_start(&conn->dns, route->upstreams->resolver, route_first_hop(route).host,
                      &conn->task);

@@ -4,6 +4,8 @@
 #include "http/writer.h"
 #include "net/tcp.h"
 
+#define MOST_INTERIM 8
+
 static void write_connect(struct buf *out, const struct route *route)
 {
     struct endpoint target = route_target(route);
@@ -56,7 +58,6 @@ static enum open_phase start_tls(struct opener *opener)
     struct route *route = opener->route;
     const struct route_settings *settings = route_settings(route);
     opener->connected = task_now(opener->dialer.owner);
-    opener->times.connecting = opener->connected - opener->dialer.resolved;
     if (!opener->plan.tls)
         return OPEN_DONE;
     const char *name =
@@ -72,7 +73,6 @@ static enum open_phase on_connected(struct opener *opener)
 {
     const struct upstreams *upstreams = opener->route->upstreams;
     opener->address = *opener->dialer.winner;
-    opener->times.resolving = opener->dialer.resolved - opener->began;
     if (peer_is_among(opener->stream->fd, upstreams->own_addresses, upstreams->own_address_count)) {
         failure_set(&opener->failure, ERROR_PROXY_LOOP_DETECTED,
                     "%s is keepwarm itself; set it as the app's proxy, not as its server (listen)",
@@ -115,6 +115,10 @@ static enum open_phase judge_parent_reply(struct opener *opener)
         return result == PARSE_MORE ? OPEN_ASKING_PARENT : blame_parent(opener);
     if (head.status / 100 == 2)
         return start_tls(opener);
+    if (head.status < 200 && head.status != 101 && ++opener->interim_replies <= MOST_INTERIM) {
+        buf_clear(&opener->from_parent);
+        return OPEN_ASKING_PARENT;
+    }
     fail_as_refused_by_parent(&opener->failure, head.status);
     return OPEN_FAILED;
 }
@@ -144,7 +148,6 @@ static enum open_phase ask_parent(struct opener *opener)
 static enum open_phase handshake(struct opener *opener)
 {
     ssize_t result = stream_handshake(opener->stream);
-    opener->times.tls = task_now(opener->dialer.owner) - opener->connected;
     if (result > 0 || result == IO_AGAIN)
         return result > 0 ? OPEN_DONE : OPEN_HANDSHAKING;
     enum error_type type =
@@ -168,6 +171,14 @@ static enum open_phase time_out(struct opener *opener)
     failure_set(&opener->failure, ERROR_CONNECTION_TIMEOUT, "%s took too long (connect_timeout)",
                 opener->phase == OPEN_HANDSHAKING ? "the TLS handshake" : "the parent proxy");
     return OPEN_FAILED;
+}
+
+struct open_times opener_times(const struct opener *opener)
+{
+    mono_t now = task_now(opener->dialer.owner);
+    mono_t resolved = opener->dialer.resolved ? opener->dialer.resolved : now;
+    mono_t connected = opener->connected && opener->plan.tls ? opener->connected : now;
+    return (struct open_times){resolved - opener->began, connected - resolved, now - connected};
 }
 
 enum open_phase opener_step(struct opener *opener)

@@ -11,10 +11,6 @@ struct open_plan {
     bool public_only; /* see struct dialer */
 };
 
-struct open_times {
-    duration_t resolving, connecting, tls;
-};
-
 enum open_phase {
     OPEN_DIALING,
     OPEN_ASKING_PARENT,
@@ -29,7 +25,6 @@ struct opener {
     struct open_plan plan;
     enum open_phase phase;
     mono_t began, connected, deadline;
-    struct open_times times;
     union address address;
     struct failure failure;
 
@@ -37,6 +32,7 @@ struct opener {
     struct dialer dialer;
     struct buf to_parent, from_parent;
     uint32_t scanned;
+    unsigned interim_replies;
 };
 
 /* `stream` is closed now, and is the caller's to close whatever comes of it. */
@@ -44,6 +40,8 @@ struct opener *opener_new(struct route *, struct open_plan, struct stream *strea
                           struct task *owner);
 /* Call it whenever the owner is woken, until it is done or has failed. */
 enum open_phase opener_step(struct opener *);
+/* Up to now, whatever has come of it. */
+struct open_times opener_times(const struct opener *);
 /* NULL is ignored. */
 void opener_free(struct opener *);
 

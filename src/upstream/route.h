@@ -30,6 +30,10 @@ struct counters {
     struct histogram response;   /* from holding a connection to the final response head */
 };
 
+struct open_times {
+    duration_t resolving, connecting, tls;
+};
+
 struct route {
     uint64_t id; /* never given to another route */
     char *name;  /* https://api.example.com:443 */
@@ -45,6 +49,7 @@ struct route {
     struct host_watch dns; /* of the host that is dialled; keeps its answer in the cache */
     struct tls_sessions sessions;
     struct failure dial_failure;
+    struct open_times dial_failure_times;
     bool asked_https; /* with `asked_port`: what the app asked for, to match again on reload */
     uint16_t asked_port;
     bool permanent;   /* a rule names it, and keeps it warm from the start */
