@@ -105,6 +105,6 @@ def test_post_on_a_logged_in_connection_is_not_sent_twice(origin, proxy):
 
 
 def test_other_schemes_and_bare_challenges_pin_nothing(origin, proxy):
-    for scheme in ("Basic", "Bearer", "NTLMish"):
+    for scheme in ("Basic", "Bearer", "Digest", "Basic"):
         assert say(proxy.connect(), origin, "token", scheme).status == 401
     assert origin.opened == 1

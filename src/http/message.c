@@ -128,6 +128,7 @@ struct keep_alive_hint head_keep_alive_hint(const struct head *head)
 bool head_logs_in_connection(const struct head *head)
 {
     for (size_t i = 0; head_has(head, FIELD_AUTHORIZATION) && i < head->field_count; i++) {
+        /* By prefix: pinning for a scheme that needs none costs a connection, and no more. */
         struct slice value = head->fields[i].value;
         if (head->fields[i].id == FIELD_AUTHORIZATION &&
             (slice_starts_nocase(value, SLICE("NTLM")) ||

@@ -243,7 +243,9 @@ void client_free(struct client *client)
     else if (client->state == CLIENT_STARTING_TLS)
         SSL_free(client->pending_tls);
     pin_end(&client->pin);
-    if (client->state == CLIENT_FINISHING && client->ending == END_RESET)
+    /* A FIN would pass for the end of a body that has no length. */
+    if (client->state == CLIENT_FINISHING &&
+        (client->ending == END_RESET || buf_len(&client->output) > 0))
         stream_abort(&client->stream);
     stream_close(&client->stream);
     task_cancel(&client->task);
