@@ -99,3 +99,12 @@ def test_warming_waits_for_a_descriptor_without_spinning(origin, keepwarm):
         cpu = proxy.cpu_seconds()
         assert stays(lambda: proxy.cpu_seconds() - cpu < 0.2, seconds=0.8)
     assert client.send(f"{origin.url} HTTP/1.0\r\n\r\n").response().status == 200
+
+
+def test_sockets_of_one_shot_clients_are_given_back(origin, proxy):
+    proxy.get(origin)
+    before = proxy.descriptors()
+    clients = [proxy.start_request("GET", origin, version="1.0") for _ in range(150)]
+    assert [client.response().status for client in clients] == [200] * 150
+    proxy.admin("/drain", "POST")
+    wait_until(lambda: proxy.descriptors() < before)  # though no client has closed its end

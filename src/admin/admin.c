@@ -232,8 +232,8 @@ struct admin *admin_new(const struct admin_host *host)
     struct admin *admin = xmalloc(sizeof(*admin));
     *admin = (struct admin){
         .host = *host,
-        .server = server_new(host->upstreams, host->proxy, on_request, admin),
-        .control = server_new(host->upstreams, host->proxy, on_request, admin),
+        .server = server_new(host->upstreams, on_request, admin),
+        .control = server_new(host->upstreams, on_request, admin),
         .overview = {.upstreams = host->upstreams, .proxy = proxy_counters(host->proxy)},
         .history = history_new(host->upstreams),
         .started = clock_now(),

@@ -29,7 +29,6 @@ struct visitor {
 
 struct server {
     struct upstreams *upstreams;
-    struct proxy *proxy;
     request_handler *handle;
     void *context;
 
@@ -171,7 +170,7 @@ static void on_accept_failed(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct server *server = context;
-    bool freed_some = proxy_shed_idle(server->proxy);
+    bool freed_some = upstreams_shed_idle(server->upstreams);
     if (!freed_some)
         log_warn(server->upstreams->log, "the admin endpoint is out of file descriptors");
     task_wake_at(&server->resume, clock_now() + (freed_some ? MILLISECOND : ACCEPT_PAUSE));
@@ -200,13 +199,11 @@ void server_listen(struct server *server, int fd)
     event_add(server->accept_failed, NULL);
 }
 
-struct server *server_new(struct upstreams *upstreams, struct proxy *proxy, request_handler *handle,
-                          void *context)
+struct server *server_new(struct upstreams *upstreams, request_handler *handle, void *context)
 {
     struct server *server = xmalloc(sizeof(*server));
     *server = (struct server){
         .upstreams = upstreams,
-        .proxy = proxy,
         .handle = handle,
         .context = context,
         .http = must_exist(evhttp_new(upstreams->loop->events)),

@@ -6,14 +6,14 @@
 
 #include <event2/http.h>
 
-#include "proxy/proxy.h"
+#include "upstream/upstreams.h"
 
 struct server;
 
 /* Must reply before it returns. */
 typedef void request_handler(struct evhttp_request *, void *context);
 
-struct server *server_new(struct upstreams *, struct proxy *, request_handler *, void *context);
+struct server *server_new(struct upstreams *, request_handler *, void *context);
 void server_free(struct server *);
 
 /* Accepts on `fd`, which it owns, in place of any other; -1 is off. Open connections stay. */

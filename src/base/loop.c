@@ -70,12 +70,10 @@ static void run_tasks(struct loop *loop)
     loop->now = clock_now();
     for (struct alarm *due; (due = heap_pop_due(&loop->alarms, loop->now));)
         task_wake(CONTAINER_OF(due, struct task, alarm));
-    unsigned runs = 0;
-    for (struct task *task; (task = TAILQ_FIRST(&loop->ready)); runs++) {
+    for (struct task *task; (task = TAILQ_FIRST(&loop->ready));) {
         unqueue(task);
         task->run(task);
     }
-    loop->last_turn_runs = runs;
 }
 
 void loop_run(struct loop *loop)

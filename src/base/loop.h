@@ -29,7 +29,6 @@ struct loop {
     struct buf_store buffers;
 
     TAILQ_HEAD(, task) ready;
-    unsigned last_turn_runs; /* how busy it is */
     struct heap alarms;
     struct event *timer;
     mono_t timer_at;

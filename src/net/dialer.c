@@ -5,6 +5,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "net/tcp.h"
+
 #define ATTEMPT_DELAY (250 * MILLISECOND)
 
 void dialer_start(struct dialer *dialer, struct resolver *resolver, const struct endpoint *endpoint,
@@ -81,6 +83,7 @@ static bool start_attempt(struct dialer *dialer)
     dialer->next_start = task_now(dialer->owner) + ATTEMPT_DELAY;
     address_set_port(address, dialer->port);
     stream_open(stream, fd, dialer->owner);
+    tcp_suit_path(fd, address);
     if (fd < 0 ||
         (connect(fd, &address->any, address_size(address)) != 0 && errno != EINPROGRESS)) {
         fail_attempt(dialer, index, errno);

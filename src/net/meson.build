@@ -3,6 +3,7 @@ sources += files(
   'address_book.c',
   'ca.c',
   'ca_certificate.c',
+  'closer.c',
   'dialer.c',
   'dns_client.c',
   'listener.c',

@@ -50,13 +50,14 @@ static void unwatch(struct stream *stream)
     stream->watched = false;
 }
 
-static void release(struct stream *stream)
+int stream_detach(struct stream *stream)
 {
     if (stream->tls)
         tls_free(stream);
     unwatch(stream);
-    close(stream->fd);
+    int fd = stream->fd;
     stream->fd = -1;
+    return fd;
 }
 
 void stream_close(struct stream *stream)
@@ -65,7 +66,7 @@ void stream_close(struct stream *stream)
         return;
     if (stream->tls)
         tls_shutdown(stream);
-    release(stream);
+    close(stream_detach(stream));
 }
 
 void stream_abort(struct stream *stream)
@@ -74,7 +75,7 @@ void stream_abort(struct stream *stream)
         return;
     const struct linger reset = {.l_onoff = 1, .l_linger = 0};
     setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
-    release(stream);
+    close(stream_detach(stream));
 }
 
 void stream_move(struct stream *to, struct stream *from, struct task *owner)

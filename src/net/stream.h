@@ -45,6 +45,8 @@ void stream_open(struct stream *, int fd, struct task *owner);
 void stream_close(struct stream *);
 /* Closes with a reset, so that the peer can't take what it has for the whole. */
 void stream_abort(struct stream *);
+/* Leaves it closed, and its socket open and the caller's. */
+int stream_detach(struct stream *);
 /* Leaves `from` closed. The new owner is woken for whatever happens from now on. */
 void stream_move(struct stream *to, struct stream *from, struct task *owner);
 

@@ -44,11 +44,28 @@ void tcp_bound_retransmission(int fd, duration_t keep_alive_idle)
     set_tcp_option(fd, TCP_USER_TIMEOUT, keep_alive_idle == NEVER ? 0 : seconds * 1000);
 }
 
-duration_t tcp_round_trip(int fd)
+void tcp_suit_path(int fd, const union address *address)
+{
+    /* Loopback has no congestion to control, and BBR's pacing costs CPU. */
+    if (address_is_loopback(address))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
+static struct tcp_info info_of(int fd)
 {
     struct tcp_info info = {0};
     getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
-    return info.tcpi_rtt;
+    return info;
+}
+
+duration_t tcp_round_trip(int fd)
+{
+    return info_of(fd).tcpi_rtt;
+}
+
+unsigned tcp_accept_queue_length(int listener)
+{
+    return info_of(listener).tcpi_unacked;
 }
 
 bool peer_is_gone(int fd)

@@ -15,6 +15,10 @@ void tcp_bound_retransmission(int fd, duration_t keep_alive_idle);
 
 /* The kernel's smoothed measure, or 0. */
 duration_t tcp_round_trip(int fd);
+unsigned tcp_accept_queue_length(int listener);
+
+/* Chooses the congestion control for a socket that listens at this address, or will dial it. */
+void tcp_suit_path(int fd, const union address *);
 
 /* Whether the peer has reset the connection or, on a unix socket, closed it. */
 bool peer_is_gone(int fd);

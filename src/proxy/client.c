@@ -153,6 +153,8 @@ static bool finish_response(struct client *client)
     }
     if (client->ending == END_RESET)
         stream_abort(&client->stream);
+    else if (client->ending == END_CLOSE && !client->gone)
+        closer_add(&client_proxy(client)->upstreams->closer, stream_detach(&client->stream));
     if (client->gone || client->ending == END_CLOSE || client->ending == END_RESET)
         client_enter(client, CLIENT_DONE);
     else

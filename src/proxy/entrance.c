@@ -5,10 +5,11 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "net/tcp.h"
 #include "proxy/client.h"
 #include "proxy/internal.h"
 
-#define RUNS_PER_ACCEPT 16
+#define ACCEPTS_PER_TURN 64
 #define PAUSE (100 * MILLISECOND)
 
 static void publish_own_addresses(struct proxy *proxy)
@@ -100,7 +101,7 @@ static enum acceptance accept_one(struct entrance *entrance)
     if (errno == EAGAIN || errno == ECONNABORTED ||
         poll(&(struct pollfd){.fd = entrance->fd, .events = POLLIN}, 1, 0) == 0)
         return NOBODY_WAITING;
-    return proxy_shed_idle(proxy) ? NOBODY_WAITING : NO_DESCRIPTOR;
+    return upstreams_shed_idle(proxy->upstreams) ? NOBODY_WAITING : NO_DESCRIPTOR;
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *context)
@@ -109,13 +110,25 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
     task_wake(context);
 }
 
+/*
+ * An accept that finds nobody is dear, as the kernel makes its socket first. Yet a crowd is best
+ * taken together, since its requests then go out together and wake the upstream once.
+ */
+static unsigned accepts_due(const struct entrance *entrance)
+{
+    if (entrance->proxy->counters.clients == 0)
+        return 1;
+    if (entrance->address.any.sa_family == AF_UNIX)
+        return ACCEPTS_PER_TURN;
+    unsigned waiting = tcp_accept_queue_length(entrance->fd);
+    return MIN(MAX(waiting, 1), ACCEPTS_PER_TURN);
+}
+
 static void run(struct task *task)
 {
     struct entrance *entrance = CONTAINER_OF(task, struct entrance, task);
     enum acceptance result = ACCEPTED;
-    /* An accept that finds nobody costs more than another turn does, unless turns are long. */
-    unsigned quota = 1 + task->loop->last_turn_runs / RUNS_PER_ACCEPT;
-    for (unsigned tries = 0; tries < quota && result == ACCEPTED; tries++)
+    for (unsigned due = accepts_due(entrance); due > 0 && result == ACCEPTED; due--)
         result = accept_one(entrance);
     set_paused(entrance, result == NO_DESCRIPTOR);
 }
@@ -147,9 +160,7 @@ static void tune_tcp(struct entrance *entrance)
     setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){1}, sizeof(int));
     /* The response can carry the request's acknowledgement, and save a packet. */
     setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
-    /* Loopback has no congestion to control, and BBR's pacing costs CPU. */
-    if (address_is_loopback(&entrance->address))
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    tcp_suit_path(fd, &entrance->address);
     int v6_only = 1;
     getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &v6_only, &(socklen_t){sizeof(v6_only)});
     entrance->dual_stack = !v6_only && address_is_wildcard(&entrance->address);

@@ -109,7 +109,7 @@ static void release(struct exchange *exchange)
     call_finish(&exchange->call);
     access_end(&exchange->access, exchange->client, exchange->route, &exchange->call.record);
     if (exchange->pipe)
-        pipe_give(&proxy->pipes, exchange->pipe);
+        pipe_give(&proxy->upstreams->pipes, exchange->pipe);
     route_release(exchange->route);
     free(exchange->way_in);
     recycler_give(&proxy->spare_exchanges, exchange, sizeof(*exchange));
@@ -298,7 +298,7 @@ static bool can_splice(struct exchange *exchange)
     if (!call_can_splice(&exchange->call) || client->stream.tls || client->gone)
         return false;
     if (!exchange->pipe)
-        exchange->pipe = pipe_take(&client_proxy(client)->pipes);
+        exchange->pipe = pipe_take(&client_proxy(client)->upstreams->pipes);
     return exchange->pipe != NULL;
 }
 
@@ -351,7 +351,7 @@ static bool deliver(struct exchange *exchange)
         size_t held = exchange->pipe->held;
         if (client->gone || pipe_flush(exchange->pipe, &client->stream) == IO_ERROR) {
             client->gone = true;
-            pipe_give(&client_proxy(client)->pipes, exchange->pipe);
+            pipe_give(&client_proxy(client)->upstreams->pipes, exchange->pipe);
             exchange->pipe = NULL;
         } else if (exchange->pipe->held < held) {
             client->since = task_now(&client->task);

@@ -1,7 +1,6 @@
 /* What the proxy's own files share. */
 #pragma once
 
-#include "net/pipe.h"
 #include "proxy/proxy.h"
 
 #define VIA_SIZE sizeof("1.1 keepwarm-12345678")
@@ -17,7 +16,6 @@ struct proxy {
     struct task *drained;            /* set while shutting down */
 
     struct recycler spare_clients, spare_exchanges;
-    struct pipe_store pipes;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */
     char date[sizeof("Sun, 06 Nov 1994 08:49:37 GMT")];
     mono_t date_expires;

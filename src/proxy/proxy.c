@@ -12,7 +12,6 @@ struct proxy *proxy_new(struct upstreams *upstreams)
 {
     struct proxy *proxy = xmalloc(sizeof(*proxy));
     *proxy = (struct proxy){.upstreams = upstreams, .cap = UNLIMITED};
-    pipe_store_init(&proxy->pipes, upstreams->loop);
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
     uint32_t id = 0;
     RAND_bytes((unsigned char *)&id, sizeof(id));
@@ -32,7 +31,6 @@ void proxy_free(struct proxy *proxy)
         next = LIST_NEXT(each, link);
         client_free(each);
     }
-    pipe_store_shed(&proxy->pipes);
     recycler_clear(&proxy->spare_clients);
     recycler_clear(&proxy->spare_exchanges);
     free(proxy);
@@ -42,11 +40,6 @@ void proxy_drain(struct proxy *proxy, struct task *done)
 {
     proxy->drained = done;
     task_wake(done);
-}
-
-bool proxy_shed_idle(struct proxy *proxy)
-{
-    return pipe_store_shed(&proxy->pipes) || upstreams_shed_idle(proxy->upstreams);
 }
 
 const struct proxy_counters *proxy_counters(const struct proxy *proxy)

@@ -38,7 +38,4 @@ void entrance_close(struct entrance *, bool serve_backlog);
 /* For shutdown, after closing every entrance: wakes `done` once no client is left. */
 void proxy_drain(struct proxy *, struct task *done);
 
-/* Frees descriptors by closing idle connections, for whoever met EMFILE. False if it had none. */
-bool proxy_shed_idle(struct proxy *);
-
 const struct proxy_counters *proxy_counters(const struct proxy *);

@@ -50,6 +50,8 @@ struct upstreams *upstreams_new(struct loop *loop, struct log *log, struct confi
                                     .resolver = resolver,
                                     .streams = stream_kit_new()};
     TAILQ_INIT(&upstreams->unused);
+    pipe_store_init(&upstreams->pipes, loop);
+    closer_init(&upstreams->closer, loop);
     task_init(&upstreams->task, loop, run_pool);
     pool_init(&upstreams->pool, config->limits.max_total, (unsigned)clock_now());
     routes_configure(upstreams);
@@ -64,6 +66,8 @@ void upstreams_free(struct upstreams *upstreams)
     run_pool(&upstreams->task);
     routes_free(upstreams);
     task_cancel(&upstreams->task);
+    pipe_store_shed(&upstreams->pipes);
+    closer_shed(&upstreams->closer);
     pool_destroy(&upstreams->pool);
     resolver_free(upstreams->resolver);
     stream_kit_free(upstreams->streams);
@@ -92,7 +96,8 @@ void upstreams_stop_warming(struct upstreams *upstreams)
 bool upstreams_shed_idle(struct upstreams *upstreams)
 {
     upstreams_wake(upstreams);
-    return pool_evict_idle(&upstreams->pool);
+    return closer_shed(&upstreams->closer) || pipe_store_shed(&upstreams->pipes) ||
+           pool_evict_idle(&upstreams->pool);
 }
 
 struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)

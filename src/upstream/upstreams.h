@@ -1,6 +1,8 @@
 /* Every route, and the pool, resolver and settings that they share. */
 #pragma once
 
+#include "net/closer.h"
+#include "net/pipe.h"
 #include "upstream/route.h"
 
 struct upstreams {
@@ -18,6 +20,10 @@ struct upstreams {
     unsigned unused_count;
     uint64_t last_route_id;
     bool draining;
+
+    /* The proxy's, but kept here so that a dial can take their descriptors. */
+    struct pipe_store pipes;
+    struct closer closer;
 
     /* Where keepwarm itself listens, so that it never dials there. Kept by the proxy. */
     union address *own_addresses;
@@ -42,7 +48,7 @@ static inline void upstreams_wake(struct upstreams *upstreams)
     task_wake(&upstreams->task);
 }
 
-/* Closes the longest-idle connection, to free its descriptor. False if there is none. */
+/* After EMFILE: closes spare descriptors, or else an idle connection. False if there are none. */
 bool upstreams_shed_idle(struct upstreams *);
 
 /* The sums over every route. */
