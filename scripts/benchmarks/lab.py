@@ -94,11 +94,12 @@ class Lab:
             raise BenchError(f"{command[0]} did not start:\n{log.read_text()}")
         return Process(process.pid, port)
 
-    def interleave(self, trials: Mapping[str, Callable[[], Figure]]) -> dict[str, Figure]:
-        """Runs every trial once a round. The order rotates, so that drift favours none."""
+    def interleave(self, trials: Mapping[str, Callable[[], Figure]],
+                   times: int = 1) -> dict[str, Figure]:
+        """Runs every trial `times` a round. The order rotates, so that drift favours none."""
         figures = {name: Figure([]) for name in trials}
         names = list(trials)
-        for _ in range(self.options.rounds):
+        for _ in range(self.options.rounds * times):
             for name in names:
                 figures[name] += trials[name]()
             names = names[1:] + names[:1]

@@ -21,6 +21,7 @@ from .scaling import many_hosts
 
 TABLE = "Latency"
 RATE = 5000
+SAMPLES = 1000
 CONNECTIONS = 32
 ROUTES = 1000
 
@@ -34,12 +35,13 @@ def fixed_rate(lab: Lab, origin: Origin) -> Iterator[Row]:
 
     def trial(name: str) -> Figure:
         with contextlib.closing(Pacer(ports[name], setup.url("/small"))) as pacer:
-            pacer.run(RATE // 10)
-            percentiles = statistics.quantiles(pacer.run(int(RATE * lab.options.seconds)), n=100)
+            pacer.run(SAMPLES // 10)
+            percentiles = statistics.quantiles(pacer.run(SAMPLES), n=100)
         medians[name] += Figure([percentiles[49] * 1e6])
         return Figure([percentiles[98] * 1e6], pacer.errors)
 
-    tails = lab.interleave({name: functools.partial(trial, name) for name in ports})
+    # The machine's own pauses set the tail of a long round, so there are many short ones.
+    tails = lab.interleave({name: functools.partial(trial, name) for name in ports}, times=10)
     yield Row(TABLE, f"Median at {RATE:,} requests a second, µs", medians)
     yield Row(TABLE, "99th percentile, µs", tails, against_better_peer(tails, 1.0))
 
