@@ -50,7 +50,6 @@ static struct tally tally_of(const struct route *route)
         .queued_at_total_max = route->pool.queued_at_total_max,
         .leases = counters->leases,
         .lease_ms = counters->lease_time / MILLISECOND,
-        .waits = histogram_count(&counters->lease_wait),
         .wait_ms = counters->lease_wait.sum / MILLISECOND,
     };
     for (enum error_type type = 0; type < ERROR_TYPES; type++)

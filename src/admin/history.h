@@ -16,7 +16,7 @@ struct tally {
     uint32_t rejected; /* by a full queue or lease_timeout */
     uint32_t queued_at_route_max, queued_at_total_max;
     uint32_t leases, lease_ms;
-    uint32_t waits, wait_ms;
+    uint32_t wait_ms;
     uint32_t closed[CLOSE_REASONS];
 };
 

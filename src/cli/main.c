@@ -1,7 +1,8 @@
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "base/buf.h"
+#include "base/memory.h"
 #include "cli/options.h"
 
 struct command {

@@ -1,6 +1,4 @@
 /* Finding the key that the author wrote, or meant to write. */
-#include <stdio.h>
-
 #include "base/memory.h"
 #include "base/slice.h"
 #include "config/keys.h"

@@ -15,7 +15,6 @@
 #define MAX_RULE_NAME_LEN 300
 /* The most that Linux takes is a little over this. */
 #define MAX_TCP_KEEPALIVE (9 * HOUR)
-#define NO_GROUP ((gid_t)-1)
 
 static bool is_one_of(const char *text, const char *words)
 {

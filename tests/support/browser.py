@@ -1,6 +1,5 @@
 """Headless Chromium, driven by the DevTools protocol over a pipe."""
 
-import base64
 import itertools
 import json
 import os
@@ -52,9 +51,9 @@ class Browser:
         self.call("Page.navigate", url=url)
         wait_until(lambda: self.evaluate("document.readyState") == "complete")
 
-    def resize(self, width, height, scale=1):
+    def resize(self, width, height):
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height,
-                  deviceScaleFactor=scale, mobile=False)
+                  deviceScaleFactor=1, mobile=False)
 
     def prefer(self, scheme):
         """`scheme` is "light" or "dark"."""
@@ -71,9 +70,6 @@ class Browser:
         """The text of each visible element that matches."""
         return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})]"
                              ".filter(node => node.checkVisibility()).map(node => node.innerText)")
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     def call(self, method, **params):
         command = {"id": next(self._ids), "method": method, "params": params}

@@ -36,9 +36,6 @@ class DnsStub:
     def set(self, name, *addresses, ttl=60):
         self._names[name] = ([ipaddress.ip_address(text) for text in addresses], ttl)
 
-    def remove(self, name):
-        del self._names[name]
-
     def lookups(self, name):
         """How many A queries there were for the name."""
         return self.queries.count((name, A))
