@@ -64,7 +64,7 @@ static void advise_on_timeout(struct words *words, const struct route *route, co
 
 static void advise_on_failure(struct words *words, const struct route *route)
 {
-    const struct route_settings *settings = &route->rule->settings;
+    const struct route_settings *settings = route_settings(route);
     switch (route->last_failure.type) {
     case ERROR_DNS_ERROR:
     case ERROR_DNS_TIMEOUT:
@@ -233,7 +233,7 @@ static void describe_stale(struct words *words, const struct symptoms *symptoms)
     buf_printf(&words->advice, "    idle_timeout: %s", brief(idle).text);
     if (!route->pool.limits.learn_idle_timeout)
         buf_printf(&words->advice, "\n    learn_idle_timeout: true");
-    if (!route->rule->settings.validate_request)
+    if (!route_settings(route)->validate_request)
         buf_printf(&words->advice, "\n    validate_request: HEAD /");
 }
 

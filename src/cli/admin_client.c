@@ -28,7 +28,7 @@ bool admin_locate(struct listen_address *address, const char *admin, const char 
 
 static bool connect_to(int fd, const struct listen_address *address)
 {
-    if (address->ip.any.sa_family != AF_UNIX)
+    if (!listen_address_is_unix(address))
         return connect(fd, &address->ip.any, address_size(&address->ip)) == 0;
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     memcpy(name.sun_path, address->path, sizeof(name.sun_path));
@@ -50,7 +50,7 @@ static bool send_request(int fd, const struct listen_address *address, bool post
                          const char *target)
 {
     char host[ADDRESS_TEXT_SIZE] = "localhost";
-    if (address->ip.any.sa_family != AF_UNIX)
+    if (!listen_address_is_unix(address))
         address_format(&address->ip, host);
     char *request = xasprintf("%s %s HTTP/1.0\r\nHost: %s\r\nContent-Length: 0\r\n\r\n",
                               post ? "POST" : "GET", target, host);

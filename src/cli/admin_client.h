@@ -29,3 +29,9 @@ json_t *admin_get_json(const struct listen_address *, const char *target, struct
 /* The same, for a reply that must have an array under `key`: another server's JSON won't pass. */
 json_t *admin_get_listing(const struct listen_address *, const char *target, const char *key,
                           struct problem *);
+
+/* An integer member of a reply, or 0 if there is none. */
+static inline json_int_t number_in(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli/options.h"
+#include "cli/terminal.h"
 #include "config/config.h"
 
 #define KEY_WIDTH 27
@@ -69,11 +70,10 @@ static void print_route(const struct config *config, const struct url *url, bool
     json_decref(rows);
 }
 
-static void print_json(const struct config *config)
+static void print_settings(const struct config *config)
 {
     json_t *settings = config_to_json(config);
-    json_dumpf(settings, stdout, JSON_INDENT(2));
-    putchar('\n');
+    print_json(settings, JSON_INDENT(2));
     json_decref(settings);
 }
 
@@ -127,7 +127,7 @@ int cli_check(int argc, char **argv)
     if (target)
         print_route(config, &url, lines);
     else if (json)
-        print_json(config);
+        print_settings(config);
     else
         print_verdict(config);
     config_unref(config);

@@ -59,7 +59,7 @@ static void print_report(const json_t *report)
     const json_t *finding;
     json_array_foreach (json_object_get(report, "findings"), shown, finding)
         print_finding(finding);
-    size_t omitted = (size_t)json_integer_value(json_object_get(report, "omitted"));
+    size_t omitted = (size_t)number_in(report, "omitted");
     if (shown == 0)
         puts("No findings in the last minute.");
     else if (omitted > 0)

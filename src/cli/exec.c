@@ -22,11 +22,6 @@ struct tally {
     json_int_t uptime, requests, opened, tunnels, clients;
 };
 
-static json_int_t number_in(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 static bool take_tally(struct tally *tally, const struct listen_address *admin,
                        struct problem *problem)
 {

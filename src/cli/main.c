@@ -80,7 +80,7 @@ static int dispatch(int argc, char **argv)
     if (argc > 1 && (is(argv[1], "--help") || is(argv[1], "-h") || is(argv[1], "help")))
         return print_help();
     if (argc > 1 && (is(argv[1], "--version") || is(argv[1], "-V"))) {
-        puts("keepwarm " KEEPWARM_VERSION);
+        print_version();
         return EXIT_FINE;
     }
     int at = first_word(argc, argv);

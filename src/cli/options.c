@@ -62,6 +62,11 @@ static void print_help(const struct usage *usage, const struct table *table)
     }
 }
 
+void print_version(void)
+{
+    puts("keepwarm " KEEPWARM_VERSION);
+}
+
 int usage_error(const struct usage *usage, const char *format, ...)
 {
     struct problem mistake;
@@ -123,7 +128,7 @@ char **options_parse(const struct usage *usage, int argc, char **argv)
         if (option == &help)
             print_help(usage, &table);
         if (option == &version)
-            puts("keepwarm " KEEPWARM_VERSION);
+            print_version();
         if (option == &help || option == &version)
             exit(EXIT_FINE);
         store(option);

@@ -58,6 +58,8 @@ struct usage {
  */
 char **options_parse(const struct usage *, int argc, char **argv);
 
+void print_version(void);
+
 /* Prints the mistake and where to find help. Returns EXIT_USAGE. */
 int usage_error(const struct usage *, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

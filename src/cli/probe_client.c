@@ -7,6 +7,7 @@
 #include "http/writer.h"
 #include "net/dialer.h"
 #include "net/tls_client.h"
+#include "upstream/route.h"
 
 #define LONGEST_ANSWER (10 * SECOND)
 #define READ_SIZE (16 * KIB)
@@ -124,13 +125,10 @@ bool probe_connect(struct probe_client *client, struct probe_dial *dial, struct 
 
 static void write_head_request(struct buf *out, const struct probe_target *target)
 {
-    struct endpoint host = target->destination.endpoint;
-    if (host.port == default_port(target->destination.https))
-        host.port = 0;
     char text[ENDPOINT_TEXT_SIZE];
     buf_printf(out, "HEAD %s%.*s HTTP/1.1\r\n",
                slice_starts_nocase(target->path, SLICE("/")) ? "" : "/", SLICE_ARGS(target->path));
-    write_field(out, SLICE("Host"), slice_of(endpoint_format(&host, "", text)));
+    write_field(out, SLICE("Host"), slice_of(destination_authority(&target->destination, text)));
     write_field(out, SLICE("User-Agent"), SLICE("keepwarm-probe/" KEEPWARM_VERSION));
     write_field(out, SLICE("Accept"), SLICE("*/*"));
     buf_append(out, SLICE("\r\n"));

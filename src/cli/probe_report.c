@@ -6,6 +6,7 @@
 
 #include "config/quantity.h"
 #include "pool/idle_estimate.h"
+#include "upstream/route.h"
 
 #define LABEL "%-9s"
 #define LONGEST_HINT_SECONDS 86400
@@ -125,11 +126,8 @@ static void print_quoted(const char *prefix, struct slice text)
 
 static void print_match(const struct destination *to)
 {
-    struct endpoint match = to->endpoint;
-    if (match.port == default_port(to->https))
-        match.port = 0;
     char text[ENDPOINT_TEXT_SIZE];
-    endpoint_format(&match, "", text);
+    destination_authority(to, text);
     printf(text[0] == '[' ? "  - match: \"%s\"\n" : "  - match: %s\n", text);
     if (to->https)
         puts("    scheme: https  # apps call http://, and keepwarm adds the TLS");

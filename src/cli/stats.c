@@ -25,8 +25,7 @@ static double request_rate(struct watch *watch, const json_t *stats)
 {
     struct watch before = *watch;
     watch->sampled = clock_now();
-    watch->requests =
-        json_integer_value(json_object_get(json_object_get(stats, "total"), "requests"));
+    watch->requests = number_in(json_object_get(stats, "total"), "requests");
     if (!before.sampled)
         return -1;
     return (double)(watch->requests - before.requests) /

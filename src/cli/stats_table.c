@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/admin_client.h"
 #include "cli/terminal.h"
 
 /* The heading, a blank line, the titles, the total and the note of what is left out. */
@@ -10,17 +11,12 @@
 
 typedef void cell_writer(struct buf *, const json_t *row, const char *key);
 
-static json_int_t number(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 static void write_number(struct buf *cell, const json_t *row, const char *key)
 {
     if (json_is_null(json_object_get(row, key)))
         buf_printf(cell, "off");
     else
-        buf_printf(cell, "%" JSON_INTEGER_FORMAT, number(row, key));
+        buf_printf(cell, "%" JSON_INTEGER_FORMAT, number_in(row, key));
 }
 
 static void write_sum(struct buf *cell, const json_t *row, const char *key)
@@ -36,9 +32,10 @@ static void write_sum(struct buf *cell, const json_t *row, const char *key)
 /* Rounds down, so that 100% means all. */
 static void write_share(struct buf *cell, const json_t *row, const char *key)
 {
-    json_int_t requests = number(row, "requests");
+    json_int_t requests = number_in(row, "requests");
     if (requests > 0)
-        buf_printf(cell, "%" JSON_INTEGER_FORMAT "%%", MIN(100 * number(row, key) / requests, 100));
+        buf_printf(cell, "%" JSON_INTEGER_FORMAT "%%",
+                   MIN(100 * number_in(row, key) / requests, 100));
     else
         buf_printf(cell, "-");
 }
@@ -126,7 +123,7 @@ static void print_rows(const json_t *const *rows, size_t count, size_t max_width
     size_t widths[COLUMNS] = {0};
     struct buf cell = {0};
     for (size_t i = 0; i < COLUMNS; i++) {
-        if (columns[i].optional && number(rows[count - 1], columns[i].key) == 0)
+        if (columns[i].optional && number_in(rows[count - 1], columns[i].key) == 0)
             continue;
         for (size_t row = 0; row < count; row++) {
             size_t width = write_cell(&cell, &columns[i], rows[row]);
@@ -141,8 +138,8 @@ static void print_rows(const json_t *const *rows, size_t count, size_t max_width
 
 static void print_heading(const json_t *stats, double request_rate)
 {
-    long long up = number(stats, "uptime_seconds");
-    long long clients = number(stats, "clients");
+    long long up = number_in(stats, "uptime_seconds");
+    long long clients = number_in(stats, "clients");
     struct buf line = {0};
     buf_printf(&line, "keepwarm ");
     append_printable(&line, stats, "version");
@@ -165,8 +162,8 @@ static int busiest_first(const void *a, const void *b)
 {
     const json_t *one = *(const json_t *const *)a;
     const json_t *other = *(const json_t *const *)b;
-    json_int_t lead = number(one, "requests") + number(one, "tunnels") - number(other, "requests") -
-                      number(other, "tunnels");
+    json_int_t lead = number_in(one, "requests") + number_in(one, "tunnels") -
+                      number_in(other, "requests") - number_in(other, "tunnels");
     return (lead < 0) - (lead > 0);
 }
 

@@ -1,4 +1,4 @@
-/* Printing the daemon's replies for a person. */
+/* Printing JSON, such as the daemon's replies, for a person. */
 #pragma once
 
 #include <jansson.h>

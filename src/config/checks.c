@@ -158,7 +158,7 @@ static void warn_of_closed_listeners(struct checker *checker)
         return;
     for (size_t i = 0; i < checker->listener_count; i++) {
         const struct listen_address *address = checker->listeners[i];
-        if (!address->path[0] && !address_is_loopback(&address->ip))
+        if (!listen_address_is_unix(address) && !address_is_loopback(&address->ip))
             warn(checker, address,
                  "other hosts can reach this listener, but allow admits only "
                  "loopback clients; add their networks to it");

@@ -80,18 +80,13 @@ static void steer_php(struct steering *steering)
                        own, after, (int)(strrchr(ini, '/') - ini), ini));
 }
 
-static bool is_tcp(const struct listen_address *address)
-{
-    return address->ip.any.sa_family != AF_UNIX;
-}
-
 /* How this host reaches a listener of the daemon whose admin address is `admin`. */
 static void aim_at(struct steering *steering, union address listener,
                    const struct listen_address *admin)
 {
     steering->proxy.port = address_port(&listener);
-    bool is_elsewhere =
-        is_tcp(admin) && !address_is_loopback(&admin->ip) && !address_is_wildcard(&admin->ip);
+    bool is_elsewhere = !listen_address_is_unix(admin) && !address_is_loopback(&admin->ip) &&
+                        !address_is_wildcard(&admin->ip);
     if (address_is_wildcard(&listener) && is_elsewhere)
         listener = admin->ip;
     else if (address_is_wildcard(&listener))
@@ -112,7 +107,8 @@ static bool ask_for_listener(struct steering *steering, const struct listen_addr
     for (size_t i = 0; i < json_array_size(listeners) && !steering->proxy_url; i++) {
         const char *text = json_string_value(json_array_get(listeners, i));
         struct listen_address listener;
-        if (text && listen_address_parse(&listener, text, steering->problem) && is_tcp(&listener))
+        if (text && listen_address_parse(&listener, text, steering->problem) &&
+            !listen_address_is_unix(&listener))
             aim_at(steering, listener.ip, admin);
     }
     json_decref(config);
