@@ -3,6 +3,7 @@
 #include <event2/keyvalq_struct.h>
 #include <stdlib.h>
 
+#include "admin/connections.h"
 #include "admin/guard.h"
 #include "admin/metrics.h"
 #include "admin/reply.h"

@@ -1,6 +1,7 @@
 sources += files(
   'admin.c',
   'advice.c',
+  'connections.c',
   'doctor.c',
   'guard.c',
   'history.c',
