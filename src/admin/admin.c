@@ -19,8 +19,8 @@ struct admin {
     struct overview overview;
     struct history *history;
     struct labels labels;
-    char
-        *config_text; /* kept until a reload: many rules are slow to print, and `exec` asks often */
+    /* Kept until a reload: many rules are slow to print, and `exec` asks often. */
+    char *config_text;
     mono_t started;
 };
 

@@ -268,8 +268,8 @@ static const struct {
                                "that, have the next connection opened ahead of need:",
                                "min_idle: 1"},
     [CLOSE_CONNECTION_CLOSE] =
-        {"by the upstream, with Connection: close or a body of no stated "
-         "length (or a login tied them to one client)",
+        {"by the upstream, with Connection: close or a body of no stated length "
+         "(or a login tied them to one client)",
          "Turn on keep-alive at the upstream, or raise its limit on requests per connection. "
          "Failing that, have the next connection opened ahead of need:",
          "min_idle: 1"},

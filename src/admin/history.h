@@ -25,8 +25,7 @@ struct recent {
     double peak_rate;    /* requests a second, in its busiest few seconds */
     /*
      * The shortest stretch up to now that holds enough calls to judge a ratio by: seconds on a busy
-     * route, so that a cure shows soon, and many minutes on a quiet one. Empty after a quiet
-     * minute.
+     * route, so that a cure shows soon, and minutes on a quiet one. Empty after a quiet minute.
      */
     struct tally latest;
 };

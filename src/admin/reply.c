@@ -4,10 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define CONTENT_POLICY                                                                      \
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src " \
-    "'self'; "                                                                              \
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+#define CONTENT_POLICY                                                          \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " \
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
 void reply_add_header(struct evhttp_request *request, const char *name, const char *value)
 {

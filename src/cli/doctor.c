@@ -1,3 +1,4 @@
+/* keepwarm doctor: prints the running daemon's findings. */
 #include <stdio.h>
 
 #include "cli/admin_client.h"

@@ -1,3 +1,4 @@
+/* Finds the subcommand among the arguments, and runs it. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,25 +12,18 @@ struct command {
     const char *summary;
 };
 
-/* clang-format off */
 static const struct command commands[] = {
     {"run", cli_run, "Run the proxy; the same as giving no command"},
-
     {"check", cli_check, "Validate the configuration, or show what a URL would get"},
-
     {"stats", cli_stats, "Show the running daemon's routes and counters"},
     {"reload", cli_reload, "Have the daemon read its file again"},
     {"doctor", cli_doctor, "Say what is going wrong, and which setting to change"},
-
     {"probe", cli_probe, "Test an origin directly, and suggest a rule for it"},
-
     {"exec", cli_exec, "Run a command through the proxy"},
     {"env", cli_env, "Print the same settings for a shell or a systemd unit"},
     {"ca", cli_ca, "Make the local CA for intercept (ca init)"},
-
     {0},
 };
-/* clang-format on */
 
 static const struct usage usage = {.command = ""};
 

@@ -1,3 +1,4 @@
+/* keepwarm reload: has the daemon read its file again, and reports a refusal. */
 #include <stdio.h>
 
 #include "cli/admin_client.h"

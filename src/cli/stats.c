@@ -1,3 +1,4 @@
+/* keepwarm stats: the running daemon's counters, once or every second. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>

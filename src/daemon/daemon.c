@@ -31,7 +31,7 @@ static const struct config *settings(const struct daemon *daemon)
     return daemon->upstreams->config;
 }
 
-static const char *origin_of(const struct config *config)
+static const char *source_name(const struct config *config)
 {
     return config->path ? config->path : "the built-in defaults";
 }
@@ -99,7 +99,7 @@ static bool reload(void *context, struct problem *problem)
     notify_reloading(&daemon->notifier);
     bool accepted = load_and_adopt(daemon, problem);
     if (accepted)
-        log_info(&daemon->log, "reloaded %s", origin_of(settings(daemon)));
+        log_info(&daemon->log, "reloaded %s", source_name(settings(daemon)));
     else
         log_error(&daemon->log, "reload refused, and nothing changed: %s", problem->text);
     admin_note_reload(daemon->admin, accepted);
@@ -183,7 +183,7 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
         return false;
     if (!adopt(daemon, config, problem))
         return false;
-    log_info(&daemon->log, "keepwarm " KEEPWARM_VERSION " is ready, with %s", origin_of(config));
+    log_info(&daemon->log, "keepwarm " KEEPWARM_VERSION " is ready, with %s", source_name(config));
     notifier_start(&daemon->notifier, daemon->upstreams, daemon->proxy);
     return true;
 }

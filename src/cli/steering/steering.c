@@ -24,8 +24,7 @@ void steer(struct steering *steering, const char *name, const char *value)
     steering->variables[steering->count++] = (struct variable){name, value};
 }
 
-/* Each file has a folder named for its content, so no run changes what an earlier one handed out.
- */
+/* The folder is named for the content, so no run changes what an earlier one handed out. */
 const char *steering_save(struct steering *steering, const char *name, struct slice content,
                           mode_t mode)
 {
