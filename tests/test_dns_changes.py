@@ -165,3 +165,11 @@ def test_resolver_that_drops_aaaa_queries_holds_no_request_up(origin_at, dns, ur
     dns.set(NAME, OLD)
     dns.ignored = [AAAA]
     assert served_by(keepwarm({"defaults": {"connect_timeout": "3s"}}), url) == OLD
+
+
+def test_a_busy_name_is_refreshed_though_no_connection_stays_open(origin_at, dns, url, proxy):
+    origin_at(OLD).default = respond(headers={"Connection": "close"})
+    dns.set(NAME, OLD, ttl=1)
+    assert {proxy.post(url).status for _ in range(2)} == {200}
+    lookups = dns.lookups(NAME)
+    wait_until(lambda: dns.lookups(NAME) >= lookups + 2)

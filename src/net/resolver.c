@@ -8,8 +8,9 @@
 #define SHORTEST_TTL SECOND
 #define LONGEST_TTL HOUR
 #define RETRY_WHILE_DOWN (2 * SECOND)
-/* How long a dial waits for a new answer when it has an expired one to fall back on. */
+/* How long a query holds dials up when they have an expired answer to fall back on. */
 #define STALE_PATIENCE (500 * MILLISECOND)
+#define IN_USE_AFTER_CLOSE (30 * SECOND)
 #define ASK_FOR_IPV4_AFTER (250 * MILLISECOND)
 #define MISSES_BEFORE_GONE 3
 #define SHUN_FOR (30 * SECOND)
@@ -19,6 +20,8 @@ struct host {
     struct task task;
     LIST_HEAD(, host_watch) watches;
     unsigned connections;
+    bool has_closed_one;
+    mono_t in_use_until; /* even with no connection */
 
     struct address_book book;
     mono_t expires; /* NEVER for a literal, or a name in dns.hosts */
@@ -100,6 +103,11 @@ static void hedge_with_ipv4(struct host *host)
         take_answer(host, answer);
 }
 
+static bool is_in_use(const struct host *host)
+{
+    return host->connections > 0 || task_now(&host->task) < host->in_use_until;
+}
+
 static void run_host(struct task *task)
 {
     struct host *host = CONTAINER_OF(task, struct host, task);
@@ -114,7 +122,7 @@ static void run_host(struct task *task)
     } else if (host->query) {
         hedge_with_ipv4(host);
     }
-    if (host->connections > 0 && task_due(task, host->expires))
+    if (is_in_use(host) && task_due(task, host->expires))
         ask(host);
 }
 
@@ -187,22 +195,22 @@ void host_watch_stop(struct host_watch *watch)
 /* An expired answer serves at once while the name is in use, since a refresh is under way. */
 static bool has_usable_answer(const struct host *host)
 {
-    return host->book.current > 0 && (task_now(&host->task) < host->expires || host->connections);
+    return host->book.current > 0 && (task_now(&host->task) < host->expires || is_in_use(host));
 }
 
 enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure)
 {
     struct host *host = watch->host;
-    if (!has_usable_answer(host) && !watch->asked) {
-        watch->asked = task_now(&host->task);
+    if (!has_usable_answer(host) && !watch->waiting) {
+        watch->waiting = true;
         watch->answers_seen = host->answers;
         ask(host);
     }
     bool over = has_usable_answer(host) || watch->answers_seen != host->answers ||
-                (host->book.current > 0 && task_due(watch->task, watch->asked + STALE_PATIENCE));
+                (host->book.current > 0 && task_due(watch->task, host->asked + STALE_PATIENCE));
     if (!over)
         return LOOKUP_WAITING;
-    watch->asked = 0;
+    watch->waiting = false;
     if (host->book.current > 0)
         return LOOKUP_FOUND;
     failure_set(failure, host->outcome == DNS_TIMED_OUT ? ERROR_DNS_TIMEOUT : ERROR_DNS_ERROR,
@@ -234,6 +242,10 @@ void host_report_dial(struct host *host, const union address *address, bool conn
 void host_count_connection(struct host *host, int change)
 {
     host->connections += (unsigned)change;
+    /* A name that is dialled again and again is in use between its connections too. */
+    if (change < 0 && host->has_closed_one)
+        host->in_use_until = task_now(&host->task) + IN_USE_AFTER_CLOSE;
+    host->has_closed_one = host->has_closed_one || change < 0;
     task_wake_at(&host->task, host->query ? NEVER : host->expires);
 }
 
@@ -272,7 +284,7 @@ void resolver_configure(struct resolver *resolver, const struct dns_settings *se
             host->expires = 0;
             announce(host);
         } else if (servers_changed) {
-            host->expires = 0;
+            host->expires = host->in_use_until = 0;
             task_wake(&host->task);
         }
     }

@@ -17,7 +17,7 @@ struct host_watch {
     struct host *host;
     struct task *task;
     unsigned answers_seen;
-    mono_t asked; /* 0 unless it is waiting */
+    bool waiting;
     LIST_ENTRY(host_watch) link;
 };
 
@@ -51,7 +51,7 @@ bool host_has_address_where(const struct host *, bool (*test)(const union addres
 
 void host_report_dial(struct host *, const union address *, bool connected);
 
-/* Counts open connections. A host with any is refreshed before its answer expires. */
+/* Counts open connections. A host that has any, or keeps having them, is kept refreshed. */
 void host_count_connection(struct host *, int change);
 
 /* Whether the address has stayed out of the answers for long enough to leave it. */
