@@ -110,6 +110,16 @@ def test_refusal_after_a_response_began_is_no_licence_either(origin, proxy):
     assert len(origin.requests) == 1
 
 
+def test_requests_lost_together_are_replayed_on_one_connection(origin, proxy):
+    proxy.get(origin)
+    origin.script(*[stall()] * 3)
+    clients = [proxy.start_request("GET", origin) for _ in range(3)]
+    wait_until(lambda: len(origin.requests) == 4)
+    origin.hang_up_all()
+    assert {client.response().status for client in clients} == {200}
+    proxy.wait_for(leased=0, available=1, opened=2)
+
+
 def test_dead_connection_replays_its_gets_and_fails_its_posts(origin, proxy):
     proxy.get(origin)
     origin.script(*[stall()] * 4)

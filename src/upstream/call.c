@@ -294,8 +294,8 @@ static bool recover(struct call *call)
     if (attempt->loss == LOSS_REFUSED && call->refusals == MAX_REFUSALS - 1)
         connection_retire(attempt->conn, CLOSE_GOAWAY);
     /* An idle sibling has probably died too. Streams that were lost together share a new one. */
-    bool fresh =
-        attempt->loss == LOSS_CONNECTION_DIED && (!multiplexed || call->lease.conn_idled > 0);
+    bool doubts_siblings = call->lease.conn_idled > 0 && route->pool.size > 1;
+    bool fresh = attempt->loss == LOSS_CONNECTION_DIED && (!multiplexed || doubts_siblings);
     bool again = replay_decide(call);
     let_go(call);
     if (!again)
