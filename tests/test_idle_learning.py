@@ -71,6 +71,16 @@ def test_closes_that_cross_a_request_teach_too(origin, proxy):
     assert learned(proxy, origin)
 
 
+@pytest.mark.parametrize("headers, teaches", [({"Connection": "close"}, True), ({}, False)])
+def test_a_parting_408_that_crosses_a_request_teaches_too(origin, proxy, headers, teaches):
+    origin.script(*[respond(), respond(status=408, headers=headers)] * 3)
+    for _ in range(3):
+        assert proxy.post(origin).status == 200
+        time.sleep(0.3)
+        assert proxy.post(origin).status == 408
+    assert bool(learned(proxy, origin)) == teaches
+
+
 def test_the_estimate_rises_when_the_origin_grows_patient(impatient, proxy):
     origin = impatient(limit=0.2)
     post_and_let_close(proxy, origin, times=3)

@@ -323,6 +323,9 @@ static enum parse_result take_final_head(struct call *call, const struct head *h
         attempt->spoiled = CLOSE_ERROR;
         return PARSE_FAILED;
     }
+    /* Some servers announce their idle timeout with a 408, and this one crossed the request. */
+    if (head->status == 408 && !head->keep_alive && call->lease.reused && call_request_sent(call))
+        connection_dropped(attempt->conn, call->lease.conn_idled, CLOSE_CONNECTION_CLOSE);
     call->record.first_byte = now_of(call) - attempt->began;
     route->counters.reused += call->lease.reused;
     route_note_response(route, call->record.first_byte);
