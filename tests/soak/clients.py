@@ -97,7 +97,10 @@ class ChaosClient:
         if phase == "response body" and not self._suffer(connection, plan):
             return False
         _read_checked_body(connection, response, plan)
-        self._ledger.note_outcome(plan, response.error or "ok", response)
+        outcome = response.error or "ok"
+        if plan.was_refused_beyond_replay(response):
+            outcome = "too large to replay"
+        self._ledger.note_outcome(plan, outcome, response)
         half_closed = plan.client.kind == "half-close"
         return not half_closed and response.header("Connection") != "close"
 

@@ -33,7 +33,7 @@ class Ledger:
     def note_outcome(self, plan, outcome, evidence=""):
         with self._lock:
             self.outcomes[plan.route.name, outcome] += 1
-        if plan.must_succeed and outcome not in ("ok", "client left"):
+        if plan.must_succeed and outcome not in ("ok", "client left", "too large to replay"):
             self.violation(f"{plan} failed for no fault of its own: {evidence}")
 
     def _is_new(self, names, plan):

@@ -8,6 +8,7 @@ import typing
 NOISE = random.Random(0).randbytes(1 << 19)
 PHASES = ("request head", "request body", "waiting", "response head", "response body", "after")
 HARMLESS = ("pause", "dribble")
+REPLAY_LIMIT = 64 << 10
 
 
 class Route(typing.NamedTuple):
@@ -92,6 +93,11 @@ class Plan:
     def must_succeed(self):
         origin_copes = self.origin.is_harmless or self.origin.phase == "after"
         return origin_copes and not self.route.hostile and not self.cuts_request_short
+
+    def was_refused_beyond_replay(self, response):
+        """Another request's GOAWAY turned it away, once its body was no longer held."""
+        return (len(self.request_body or b"") > REPLAY_LIMIT and bool(response.error)
+                and "refused the request by GOAWAY" in response.text)
 
     def __str__(self):
         sizes = [len(body or b"") for body in (self.request_body, self.response_body)]
