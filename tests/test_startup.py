@@ -48,6 +48,10 @@ def test_wrong_usage_exits_2(args, cause):
     assert result.returncode == 2 and cause in result.stderr
 
 
+def test_the_log_level_option_takes_every_spelling_that_the_file_does(keepwarm):
+    assert keepwarm(args=["--log-level", "warning"]).log() == ""
+
+
 def test_options_override_the_file_after_a_reload_too(keepwarm, origin, free_port):
     first, second = free_port(), free_port()
     proxy = keepwarm(args=["--listen", str(first), f"--listen=127.0.0.1:{second}",

@@ -9,7 +9,7 @@
 #define RATE_BURST 10
 #define MAX_MESSAGE 2048
 
-const char *const log_level_names[] = {"error", "warn", "info", "debug", NULL};
+static const char *const log_level_names[] = {"error", "warn", "info", "debug"};
 
 void log_append_time(struct buf *line)
 {

@@ -10,9 +10,6 @@ enum log_level {
     LEVEL_DEBUG,
 };
 
-/* "error", "warn", "info", "debug", then NULL. */
-extern const char *const log_level_names[];
-
 #define LOG_RATE_SLOTS 32
 
 struct log {

@@ -1,25 +1,18 @@
 /* keepwarm [run]: the daemon, in the foreground. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "cli/options.h"
+#include "config/values.h"
 #include "daemon/daemon.h"
-
-static bool check_log_level(const char *level, struct problem *problem)
-{
-    for (const char *const *name = log_level_names; *name; name++) {
-        if (strcasecmp(level, *name) == 0)
-            return true;
-    }
-    return fail(problem, "\"%s\" is not error, warn, info or debug", level);
-}
 
 /* A mistake on the command line is wrong usage, where one in the file is a failure. */
 static int check_overrides(const struct usage *usage, const struct config_source *source)
 {
     struct listen_address address;
+    enum log_level level;
     struct problem problem;
+    struct input level_input = {source->log_level, &log_level_type, .problem = &problem};
     for (const char *const *text = source->listen; text && *text; text++) {
         if (!listen_address_parse(&address, *text, &problem))
             return usage_error(usage, "--listen: %s", problem.text);
@@ -27,7 +20,7 @@ static int check_overrides(const struct usage *usage, const struct config_source
     if (source->admin && strcasecmp(source->admin, "off") != 0 &&
         !listen_address_parse(&address, source->admin, &problem))
         return usage_error(usage, "--admin: %s", problem.text);
-    if (source->log_level && !check_log_level(source->log_level, &problem))
+    if (source->log_level && !log_level_type.parse(&level_input, &level))
         return usage_error(usage, "--log-level: %s", problem.text);
     return EXIT_FINE;
 }
