@@ -34,8 +34,7 @@ static duration_t mean(uint32_t milliseconds, uint32_t count)
 static void begin_rule(struct buf *advice, const struct route *route)
 {
     char match[ENDPOINT_TEXT_SIZE];
-    struct endpoint asked = route->destination.endpoint;
-    asked.port = route->asked_port;
+    struct endpoint asked = route_asked(route);
     bool has_rule = route->rule->match_count > 0;
     endpoint_format(has_rule ? route->rule->matches : &asked, "", match);
     buf_printf(advice, "\n\nupstreams:\n  - match: \"%s\"%s\n", match,

@@ -14,10 +14,6 @@ struct overview {
     bool last_reload_refused;
 };
 
-/* Oldest first. */
-#define FOR_EACH_ROUTE(each, upstreams) \
-    for (struct route * (each) = (upstreams)->routes; (each); (each) = (each)->hh.next)
-
 /* Whether `?route=NAME` selects this route. NULL selects every one. */
 static inline bool route_selected(const struct route *route, const char *name)
 {

@@ -22,7 +22,8 @@ static struct slice next_batch(const struct log_sink *sink)
     return last_newline ? slice_first(batch, (size_t)(last_newline - batch.ptr) + 1) : batch;
 }
 
-void log_sink_flush(struct log_sink *sink)
+/* Writes what can be written without waiting. */
+static void flush(struct log_sink *sink)
 {
     while (buf_len(&sink->waiting) > 0) {
         /* Standard error is shared with other processes, so it can't be made non-blocking. */
@@ -45,7 +46,7 @@ void log_sink_flush(struct log_sink *sink)
 
 static void run(struct task *task)
 {
-    log_sink_flush(CONTAINER_OF(task, struct log_sink, task));
+    flush(CONTAINER_OF(task, struct log_sink, task));
 }
 
 void log_sink_init(struct log_sink *sink, struct loop *loop)
@@ -56,7 +57,7 @@ void log_sink_init(struct log_sink *sink, struct loop *loop)
 
 void log_sink_redirect(struct log_sink *sink, int fd)
 {
-    log_sink_flush(sink);
+    flush(sink);
     if (fd == sink->fd)
         return;
     drop_waiting(sink);

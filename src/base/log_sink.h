@@ -25,6 +25,4 @@ void log_sink_redirect(struct log_sink *, int fd);
 /* `line` has no newline. */
 void log_sink_write(struct log_sink *, struct slice line);
 
-/* Writes what can be written without waiting. */
-void log_sink_flush(struct log_sink *);
 void log_sink_destroy(struct log_sink *);

@@ -60,19 +60,11 @@ void probe_client_destroy(struct probe_client *client)
     loop_destroy(&client->loop);
 }
 
-static struct endpoint where_to_dial(const struct probe_target *target)
-{
-    const struct endpoint *asked = &target->destination.endpoint;
-    struct endpoint endpoint = target->rule->connect_to ? *target->rule->connect_to : *asked;
-    if (endpoint.port == 0)
-        endpoint.port = asked->port;
-    return endpoint;
-}
-
 static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
                      struct problem *problem)
 {
-    const struct endpoint endpoint = where_to_dial(client->target);
+    const struct endpoint endpoint =
+        rule_target(client->target->rule, &client->target->destination);
     struct failure failure = {.cause = "out of file descriptors"};
     struct dialer dialer;
     mono_t began = client->loop.now = clock_now();

@@ -173,6 +173,9 @@ struct destination {
 void rule_destination(const struct rule *, bool https, const struct endpoint *asked,
                       struct destination *);
 
+/* Where connections to a destination lead, once `connect_to` has had its say. */
+struct endpoint rule_target(const struct rule *, const struct destination *);
+
 /* Where match `index` leads for `listen` and `min_idle`. False for a wildcard. */
 bool rule_fixed_destination(const struct rule *, size_t index, struct destination *);
 

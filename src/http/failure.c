@@ -49,3 +49,8 @@ void failure_set(struct failure *failure, enum error_type type, const char *form
     (void)vsnprintf(failure->cause, sizeof(failure->cause), format, args);
     va_end(args);
 }
+
+void failure_set_bad_request(struct failure *failure, const char *fault)
+{
+    failure_set(failure, ERROR_HTTP_REQUEST_ERROR, "bad request: %s", fault);
+}

@@ -43,3 +43,6 @@ const char *error_type_name(enum error_type);
 
 void failure_set(struct failure *, enum error_type, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* The app sent what can't be forwarded: a 400, unless the caller then sets another status. */
+void failure_set_bad_request(struct failure *, const char *fault);

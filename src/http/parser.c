@@ -292,7 +292,7 @@ enum parse_result request_parse(struct head *head, struct head_input input, stru
     if (!fault && !(fault = read_framing(head, FRAMING_NONE)))
         return PARSE_DONE;
 
-    failure_set(failure, ERROR_HTTP_REQUEST_ERROR, "bad request: %s", fault);
+    failure_set_bad_request(failure, fault);
     if (fault == first_line_too_long)
         failure->status = 414;
     else if (fault == too_large || fault == too_many_fields)

@@ -84,7 +84,6 @@ const char *url_parse(struct url *url, struct slice text)
         if (text.ptr[end] == '@')
             start = end + 1;
     }
-    url->userinfo = slice_first(text, start ? start - 1 : 0);
     url->authority = slice_from(slice_first(text, end), start);
     url->path = slice_from(text, end);
 

@@ -16,7 +16,6 @@ struct endpoint {
 struct url {
     bool https;
     struct endpoint endpoint; /* with the scheme's port if none was given */
-    struct slice userinfo;    /* as written, still percent-encoded; empty if none */
     struct slice authority;   /* HOST[:PORT] as written */
     struct slice path;        /* with its query, without a fragment; may be empty or start at "?" */
 };

@@ -1,5 +1,4 @@
-/* Moves bytes from one plain socket to another inside the kernel, through a bounded set of pipes.
- */
+/* Moves bytes between plain sockets inside the kernel, through a bounded set of pipes. */
 #pragma once
 
 #include "net/stream.h"

@@ -59,8 +59,7 @@ ssize_t stream_fill(struct stream *, struct buf *, size_t room);
 void stream_expect_silence(struct stream *);
 /*
  * That misses a reset which came with the last bytes, as libevent reports both as one. So this
- * wakes the owner `at` a later time, and then has the next read ask the kernel. True when it does
- * so.
+ * wakes the owner `at` a later time, when it returns true and has the next read ask the kernel.
  */
 bool stream_doubt_silence(struct stream *, mono_t at);
 /* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */

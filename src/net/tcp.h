@@ -23,8 +23,7 @@ void tcp_suit_path(int fd, const union address *);
 /* Whether the peer has reset the connection or, on a unix socket, closed it. */
 bool peer_is_gone(int fd);
 
-/* Whether a peer on this host that has sent its FIN has closed its socket, not just shut it down.
- */
+/* After the FIN of a peer on this host: whether it closed its socket, not just shut it down. */
 bool local_peer_has_closed(int fd);
 
 /* Whether the socket is connected to this host, at an address that one of `listeners` covers. */

@@ -55,8 +55,7 @@ static void admit(struct entrance *entrance, int fd, union address *peer)
     client_start(entrance, fd, peer, refusal.type ? &refusal : NULL);
 }
 
-/* While paused, clients wait in the backlog, and it tries again when one leaves or after a while.
- */
+/* While paused, clients wait in the backlog. It tries again when one leaves, or after a while. */
 static void set_paused(struct entrance *entrance, bool paused)
 {
     struct proxy *proxy = entrance->proxy;

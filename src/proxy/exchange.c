@@ -168,7 +168,7 @@ static enum progress report(struct exchange *exchange, const struct failure *fai
 static enum progress blame_client(struct exchange *exchange, unsigned status, const char *fault)
 {
     struct failure failure;
-    failure_set(&failure, ERROR_HTTP_REQUEST_ERROR, "bad request: %s", fault);
+    failure_set_bad_request(&failure, fault);
     failure.status = status;
     return report(exchange, &failure);
 }
@@ -231,8 +231,7 @@ static enum progress relay_upload(struct exchange *exchange)
 
 /* The response, from the call to the client */
 
-/* An upstream that has accepted may still be reading. After a refusal, a little is worth sending.
- */
+/* An upstream that accepted may still be reading. After a refusal, a little is worth sending. */
 static bool is_upload_worth_finishing(const struct exchange *exchange, const struct head *head)
 {
     const struct body *upload = &exchange->upload;

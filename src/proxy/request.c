@@ -12,7 +12,7 @@ static const char not_a_general_proxy[] =
 
 static bool malformed(struct failure *failure, const char *fault)
 {
-    failure_set(failure, ERROR_HTTP_REQUEST_ERROR, "bad request: %s", fault);
+    failure_set_bad_request(failure, fault);
     return false;
 }
 

@@ -1,5 +1,4 @@
-/* The HTTP/1.1 transport: one transfer at a time, whose owner reads and writes the socket itself.
- */
+/* The HTTP/1.1 transport: one transfer at a time, whose owner reads and writes the socket. */
 #pragma once
 
 #include "upstream/connection.h"

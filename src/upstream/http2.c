@@ -287,8 +287,7 @@ static void read_frames(struct h2_session *h2)
     task_yield(&h2->conn->task);
 }
 
-/* A failed write needs no handling: the read that it provokes finds what came first, and the end.
- */
+/* A failed write needs no handling: the read it provokes finds what came first, then the end. */
 static void write_frames(struct h2_session *h2)
 {
     struct stream *stream = &h2->conn->stream;

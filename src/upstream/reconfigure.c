@@ -46,16 +46,9 @@ static void adopt(struct route *route, const struct rule *rule)
     pool_route_set_limits(&route->upstreams->pool, &route->pool, &rule->settings.pool);
 }
 
-static struct endpoint asked_of(const struct route *route)
-{
-    struct endpoint asked = route->destination.endpoint;
-    asked.port = route->asked_port;
-    return asked;
-}
-
 static bool leads_to(const struct rule *rule, const struct route *route)
 {
-    struct endpoint asked = asked_of(route);
+    struct endpoint asked = route_asked(route);
     struct destination destination;
     rule_destination(rule, route->asked_https, &asked, &destination);
     return !rule->settings.deny && destination.https == route->destination.https &&
@@ -64,7 +57,7 @@ static bool leads_to(const struct rule *rule, const struct route *route)
 
 static const struct rule *rule_matching(const struct route *route)
 {
-    struct endpoint asked = asked_of(route);
+    struct endpoint asked = route_asked(route);
     return config_match(route->upstreams->config, &asked);
 }
 
@@ -127,7 +120,7 @@ void routes_configure(struct upstreams *upstreams)
 {
     size_t count = 0;
     struct route **routes = xcalloc(HASH_COUNT(upstreams->routes) + 1, sizeof(struct route *));
-    for (struct route *route = upstreams->routes; route; route = route->hh.next) {
+    FOR_EACH_ROUTE (route, upstreams) {
         routes[count++] = route;
         if (route->permanent)
             route_release(route);

@@ -52,13 +52,16 @@ void route_file(struct route *route, const struct rule *rule)
     route->rule = rule;
 }
 
+struct endpoint route_asked(const struct route *route)
+{
+    struct endpoint asked = route->destination.endpoint;
+    asked.port = route->asked_port;
+    return asked;
+}
+
 struct endpoint route_target(const struct route *route)
 {
-    const struct endpoint *connect_to = route->rule->connect_to;
-    struct endpoint target = connect_to ? *connect_to : route->destination.endpoint;
-    if (target.port == 0)
-        target.port = route->destination.endpoint.port;
-    return target;
+    return rule_target(route->rule, &route->destination);
 }
 
 struct endpoint route_first_hop(const struct route *route)

@@ -74,6 +74,9 @@ struct route *route_acquire(struct upstreams *, const struct rule *, bool https,
 void route_hold(struct route *);
 void route_release(struct route *);
 
+/* The host and port as the app gave them, which is what rules match. */
+struct endpoint route_asked(const struct route *);
+
 /* Where its connections lead, after `connect_to`; and whom they dial, which may be a parent. */
 struct endpoint route_target(const struct route *);
 struct endpoint route_first_hop(const struct route *);

@@ -104,7 +104,8 @@ void transfer_take_back(struct transfer *transfer)
     transfer->attempt.taken = 0;
 }
 
-void transfer_lose_connection(struct transfer *transfer, ssize_t how)
+/* The connection ended under the transfer, with IO_EOF or IO_ERROR. */
+static void lose_connection(struct transfer *transfer, ssize_t how)
 {
     struct attempt *attempt = &transfer->attempt;
     const struct stream *stream = &attempt->conn->stream;
@@ -145,7 +146,7 @@ static enum parse_result after_receiving(struct transfer *transfer, ssize_t resu
         return PARSE_DONE;
     }
     if (!transfer->failure.type)
-        transfer_lose_connection(transfer, result);
+        lose_connection(transfer, result);
     return PARSE_FAILED;
 }
 

@@ -104,6 +104,3 @@ static inline bool transfer_response_read(const struct transfer *transfer)
 /* Whether enough of a sized body is left, on a plain socket, to be worth a pipe. */
 bool transfer_can_splice(struct transfer *);
 enum parse_result transfer_splice(struct transfer *, struct pipe *);
-
-/* For transports: the connection ended under the transfer, with IO_EOF or IO_ERROR. */
-void transfer_lose_connection(struct transfer *, ssize_t how);

@@ -61,7 +61,7 @@ struct upstreams *upstreams_new(struct loop *loop, struct log *log, struct confi
 void upstreams_free(struct upstreams *upstreams)
 {
     upstreams_stop_warming(upstreams);
-    for (struct route *route = upstreams->routes; route; route = route->hh.next)
+    FOR_EACH_ROUTE (route, upstreams)
         route_drain(route);
     run_pool(&upstreams->task);
     routes_free(upstreams);
@@ -89,7 +89,7 @@ void upstreams_configure(struct upstreams *upstreams, struct config *config)
 void upstreams_stop_warming(struct upstreams *upstreams)
 {
     upstreams->draining = true;
-    for (struct route *route = upstreams->routes; route; route = route->hh.next)
+    FOR_EACH_ROUTE (route, upstreams)
         route_keep_warm(route, false);
 }
 
@@ -103,7 +103,7 @@ bool upstreams_shed_idle(struct upstreams *upstreams)
 struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)
 {
     struct pool_gauges total = {0};
-    for (const struct route *route = upstreams->routes; route; route = route->hh.next) {
+    FOR_EACH_ROUTE (route, upstreams) {
         struct pool_gauges gauges = pool_route_gauges(&route->pool);
         total.leased += gauges.leased;
         total.available += gauges.available;
@@ -115,6 +115,6 @@ struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)
 void upstreams_counters(const struct upstreams *upstreams, struct counters *total)
 {
     *total = upstreams->forgotten;
-    for (const struct route *route = upstreams->routes; route; route = route->hh.next)
+    FOR_EACH_ROUTE (route, upstreams)
         counters_add(total, &route->counters);
 }

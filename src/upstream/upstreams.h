@@ -10,7 +10,7 @@ struct upstreams {
     struct log *log;
     struct config *config;
     struct pool pool;
-    struct route *routes;      /* a uthash table, oldest first: follow `hh.next` */
+    struct route *routes;      /* a uthash table */
     struct counters forgotten; /* of routes that are gone, so that totals never go down */
 
     struct task task;
@@ -29,6 +29,10 @@ struct upstreams {
     union address *own_addresses;
     size_t own_address_count;
 };
+
+/* Oldest first. */
+#define FOR_EACH_ROUTE(each, upstreams) \
+    for (struct route * (each) = (upstreams)->routes; (each); (each) = (each)->hh.next)
 
 /* Takes a reference to the config. NULL if the resolver can't start. */
 struct upstreams *upstreams_new(struct loop *, struct log *, struct config *, struct problem *);

@@ -16,7 +16,7 @@ static void check_canonical(const struct endpoint *endpoint)
 
 static void check_parts(const struct url *url, struct slice text)
 {
-    REQUIRE(slice_is_within(url->userinfo, text) && slice_is_within(url->authority, text));
+    REQUIRE(slice_is_within(url->authority, text));
     REQUIRE(slice_is_within(url->path, text) && slice_find(url->path, '#') == url->path.len);
     REQUIRE(url->path.len == 0 || url->path.ptr[0] == '/' || url->path.ptr[0] == '?');
 
