@@ -126,6 +126,7 @@ dns_nameservers 127.0.0.1
 udp_incoming_address 127.0.0.1
 max_filedescriptors {descriptors}
 read_ahead_gap 256 KB
+server_pconn_for_nonretriable allow all
 """
 
 
