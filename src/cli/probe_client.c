@@ -7,7 +7,6 @@
 #include "http/writer.h"
 #include "net/dialer.h"
 #include "net/tls_client.h"
-#include "upstream/route.h"
 
 #define LONGEST_ANSWER (10 * SECOND)
 #define READ_SIZE (16 * KIB)

@@ -6,7 +6,6 @@
 
 #include "config/quantity.h"
 #include "pool/idle_estimate.h"
-#include "upstream/route.h"
 
 #define LABEL "%-9s"
 #define LONGEST_HINT_SECONDS 86400

@@ -21,6 +21,15 @@ bool config_allows_connect_port(const struct config *config, uint16_t port)
     return false;
 }
 
+const char *destination_authority(const struct destination *destination,
+                                  char text[ENDPOINT_TEXT_SIZE])
+{
+    struct endpoint endpoint = destination->endpoint;
+    if (endpoint.port == default_port(destination->https))
+        endpoint.port = 0;
+    return endpoint_format(&endpoint, "", text);
+}
+
 void rule_destination(const struct rule *rule, bool https, const struct endpoint *asked,
                       struct destination *destination)
 {

@@ -169,6 +169,9 @@ struct destination {
     struct endpoint endpoint;
 };
 
+/* HOST, with :PORT unless that is the scheme's own: what a Host field says. */
+const char *destination_authority(const struct destination *, char text[ENDPOINT_TEXT_SIZE]);
+
 /* Where a request for `asked` goes under this rule, once `scheme` has had its say. */
 void rule_destination(const struct rule *, bool https, const struct endpoint *asked,
                       struct destination *);

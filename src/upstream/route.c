@@ -70,15 +70,6 @@ struct endpoint route_first_hop(const struct route *route)
     return parent ? parent->endpoint : route_target(route);
 }
 
-const char *destination_authority(const struct destination *destination,
-                                  char text[ENDPOINT_TEXT_SIZE])
-{
-    struct endpoint endpoint = destination->endpoint;
-    if (endpoint.port == default_port(destination->https))
-        endpoint.port = 0;
-    return endpoint_format(&endpoint, "", text);
-}
-
 void route_start_afresh(struct route *route)
 {
     struct endpoint first_hop = route_first_hop(route);

@@ -81,9 +81,6 @@ struct endpoint route_asked(const struct route *);
 struct endpoint route_target(const struct route *);
 struct endpoint route_first_hop(const struct route *);
 
-/* HOST, with :PORT unless that is the scheme's own: what a Host field says. */
-const char *destination_authority(const struct destination *, char text[ENDPOINT_TEXT_SIZE]);
-
 /* A final response came after `elapsed`. */
 void route_note_response(struct route *, duration_t elapsed);
 /* Counts and logs a failure that an app is told of. */
