@@ -99,6 +99,14 @@ def test_a_failure_says_where_the_time_went(keepwarm, access_log, black_hole, or
     gate.open()
 
 
+def test_repeated_errors_are_counted_and_not_all_logged(proxy, free_port):
+    dead, client = f"http://127.0.0.1:{free_port()}/", proxy.connect()
+    assert {client.get(dead).status for _ in range(30)} == {502}
+    proxy.stop()
+    assert proxy.log().count("connection_refused") == 10
+    assert "20 repeated messages suppressed" in proxy.log()
+
+
 def test_a_client_that_leaves_is_logged_as_499(origin, keepwarm, access_log):
     proxy = keepwarm({"log": {"access": access_log}})
     gate = Gate()

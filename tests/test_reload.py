@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from support import Gate, echo, respond, run_cli, stays, wait_until
+from support import Gate, both_protocols, echo, respond, run_cli, stays, wait_until
 from support.load import Load
 from support.ports import accepts
 
@@ -33,6 +33,7 @@ def finish(gate, clients):
     assert [client.response().status for client in clients] == [200] * len(clients)
 
 
+@both_protocols
 @pytest.mark.parametrize("way", ["signal", "endpoint", "command"])
 def test_warm_connections_and_counters_survive(proxy, origin, way):
     client = proxy.connect()
@@ -123,6 +124,7 @@ def test_lowered_limit_lets_leases_end_and_admits_no_more(proxy, origin, key):
     proxy.wait_for(leased=0, available=1, opened=3)
 
 
+@both_protocols
 @pytest.mark.parametrize("key, reason", [("idle_timeout", "idle"), ("ttl", "ttl")])
 def test_shorter_lifetime_applies_to_open_connections(proxy, origin, key, reason):
     proxy.get(origin)
@@ -151,6 +153,7 @@ def test_raised_max_clients_admits_more_at_once(keepwarm, origin):
     finish(gate, clients)
 
 
+@both_protocols
 def test_rule_that_comes_or_goes_applies_to_an_open_client(proxy, origin):
     client = proxy.connect()
     assert client.get(origin).status == 200
@@ -160,6 +163,7 @@ def test_rule_that_comes_or_goes_applies_to_an_open_client(proxy, origin):
     assert proxy.get(origin).status == 200
 
 
+@both_protocols
 def test_request_outlives_its_rule_and_totals_never_fall(keepwarm, origin):
     proxy = keepwarm({"upstreams": [{"match": origin.authority, "name": "old", "min_idle": 1}]})
     gate, clients = hold(proxy, origin, 1)
@@ -171,6 +175,7 @@ def test_request_outlives_its_rule_and_totals_never_fall(keepwarm, origin):
     assert proxy.total()["requests"] == 2
 
 
+@both_protocols
 def test_renamed_rule_keeps_its_connection_and_counters(keepwarm, origin):
     proxy = keepwarm()
     for name in ("first", "second"):
@@ -180,6 +185,7 @@ def test_renamed_rule_keeps_its_connection_and_counters(keepwarm, origin):
     assert (proxy.route(origin, "second")["requests"], origin.opened) == (3, 1)
 
 
+@both_protocols
 def test_changed_connect_to_moves_traffic_at_once(keepwarm, origin, make_origin):
     def pointing_at(server):
         return {"upstreams": [{"match": "api.test", "connect_to": server.authority}]}
