@@ -1,6 +1,6 @@
 """Fixtures for the behaviour tests, which drive the real daemon over real sockets.
 
-`scripts/test tests/test_retry.py` runs one file. $KEEPWARM_BINARY names another binary to test.
+`scripts/test tests/upstream/test_retry.py` runs one file. $KEEPWARM_BINARY names another binary to test.
 
 A test reads like this:
 

@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each alert is silent at first, and then fires for the sick series alone.
-rule_files: [../conf/alerts.yml]
+rule_files: [../../conf/alerts.yml]
 evaluation_interval: 1m
 
 tests:

@@ -115,7 +115,7 @@ def test_prometheus_scrapes_it(origin, keepwarm, free_port, tmp_path, cleanup):
 
 
 def test_alert_rules_fire_when_they_should():
-    assert "SUCCESS" in promtool("test", "rules", ROOT / "tests/alerts_test.yml")
+    assert "SUCCESS" in promtool("test", "rules", ROOT / "tests/admin/alerts_test.yml")
 
 
 def test_the_alerts_and_the_manual_name_the_metrics_that_exist(proxy):
