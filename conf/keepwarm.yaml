@@ -70,6 +70,9 @@ ca:
   # cert_file:
   # key_file:
 
+# Files that hold more rules, under their own upstreams key. Their rules come first.
+# include: []                     # a pattern or a list, as in conf.d/*.yaml
+
 # Rules. The first that matches wins, and takes what it doesn't set from defaults. Examples:
 upstreams:
   # The app calls http://api.example.com, and keepwarm carries that over warm TLS connections.

@@ -40,6 +40,8 @@ static void print_setting(const json_t *row, bool with_lines)
            SLICE_ARGS(buf_slice(&value)), rule ? rule : "built-in");
     if (rule && with_lines)
         printf(", line %d", (int)json_integer_value(json_object_get(row, "line")));
+    if (json_object_get(row, "file") && with_lines)
+        printf(" of %s", json_string_value(json_object_get(row, "file")));
     putchar('\n');
     buf_clear(&value);
 }
@@ -61,9 +63,12 @@ static void print_route(const struct config *config, const struct url *url, bool
     struct destination to;
     rule_destination(rule, url->https, &url->endpoint, &to);
     char route[ENDPOINT_TEXT_SIZE];
-    printf("route:    %s\nrule:     %s\nrequests: %s\n\n%-*s%-*s  FROM\n",
-           endpoint_format(&to.endpoint, scheme_prefix(to.https), route), rule->name,
-           outcome(rule, url), KEY_WIDTH, "SETTING", VALUE_WIDTH, "VALUE");
+    printf("route:    %s\nrule:     %s\n",
+           endpoint_format(&to.endpoint, scheme_prefix(to.https), route), rule->name);
+    if (rule->drop_in)
+        printf("file:     %s, line %u\n", rule->drop_in, rule->line);
+    printf("requests: %s\n\n%-*s%-*s  FROM\n", outcome(rule, url), KEY_WIDTH, "SETTING",
+           VALUE_WIDTH, "VALUE");
     json_t *rows = config_explain(config, rule);
     for (size_t i = 0; i < json_array_size(rows); i++)
         print_setting(json_array_get(rows, i), with_lines);

@@ -1,18 +1,15 @@
 #include "config/checks.h"
 
-#include <utlist.h>
-
 #include "config/origin.h"
+#include "config/rule_index.h"
 
 #define MAX_LISTENERS 1024
-#define MAX_WARNINGS 20
 
 struct checker {
     struct config *config;
     const struct report *report;
     const struct listen_address *listeners[MAX_LISTENERS];
     size_t listener_count;
-    unsigned warning_count;
 };
 
 static bool is_set_here(const struct checker *checker, const void *field)
@@ -109,19 +106,6 @@ static bool check_intercept(const struct checker *checker, const struct rule *ru
                    "'keepwarm ca init --dir DIR HOST...'");
 }
 
-static void warn(struct checker *checker, const void *field, const char *cause)
-{
-    if (checker->warning_count++ >= MAX_WARNINGS)
-        return;
-    struct config *config = checker->config;
-    struct problem line;
-    fail_at(&(struct report){checker->report->file, &line}, origin_of(config, field), "%s", cause);
-    size_t size = strlen(line.text) + 1;
-    struct config_warning *warning = arena_alloc(&config->arena, sizeof(*warning) + size);
-    memcpy(warning->text, line.text, size);
-    LL_APPEND(config->warnings, warning);
-}
-
 static void warn_of_hidden_matches(struct checker *checker, const struct rule *rule)
 {
     for (size_t i = 0; i < rule->match_count; i++) {
@@ -129,11 +113,11 @@ static void warn_of_hidden_matches(struct checker *checker, const struct rule *r
         if (winner == rule || rule->listen.count > 0)
             continue;
         char match[ENDPOINT_TEXT_SIZE];
-        struct problem cause;
-        fail(&cause, "%s never gets this far: the rule on line %u matches it first",
-             endpoint_format(&rule->matches[i], "", match),
-             origin_of(checker->config, &winner->matches).line);
-        warn(checker, &rule->matches[i], cause.text);
+        struct position at = origin_of(checker->config, &rule->matches[i]);
+        warn_at(checker->config, &rule->matches[i],
+                "%s never gets this far: the rule on %s matches it first",
+                endpoint_format(&rule->matches[i], "", match),
+                line_seen_from(origin_of(checker->config, &winner->matches), at).text);
     }
 }
 
@@ -142,14 +126,15 @@ static void warn_of_idle_settings(struct checker *checker, const struct rule *ru
     const struct route_settings *settings = &rule->settings;
     if (is_set_here(checker, &settings->rewrite_to_http) && settings->rewrite_to_http &&
         settings->scheme != SCHEME_HTTPS && !settings->intercept)
-        warn(checker, &settings->rewrite_to_http,
-             "rewrite_to_http has no effect without scheme: https");
+        warn_at(checker->config, &settings->rewrite_to_http,
+                "rewrite_to_http has no effect without scheme: https");
     if (is_set_here(checker, &settings->validate_request) && settings->validate_request &&
         settings->pool.validate_after_inactivity == NEVER)
-        warn(checker, &settings->validate_request,
-             "validate_request is never sent, because validate_after_inactivity is off");
+        warn_at(checker->config, &settings->validate_request,
+                "validate_request is never sent, because validate_after_inactivity is off");
     if (rule->listen.count > 0 && settings->deny)
-        warn(checker, &rule->listen.addresses, "every request to this port is refused by deny");
+        warn_at(checker->config, &rule->listen.addresses,
+                "every request to this port is refused by deny");
 }
 
 static void warn_of_closed_listeners(struct checker *checker)
@@ -159,10 +144,34 @@ static void warn_of_closed_listeners(struct checker *checker)
     for (size_t i = 0; i < checker->listener_count; i++) {
         const struct listen_address *address = checker->listeners[i];
         if (!listen_address_is_unix(address) && !address_is_loopback(&address->ip))
-            warn(checker, address,
-                 "other hosts can reach this listener, but allow admits only "
-                 "loopback clients; add their networks to it");
+            warn_at(checker->config, address,
+                    "other hosts can reach this listener, but allow admits only "
+                    "loopback clients; add their networks to it");
     }
+}
+
+/* The setting by which a rule keeps somebody out, or NULL. */
+static const char *restriction_of(const struct rule *rule)
+{
+    return rule->settings.deny ? "deny" : NULL;
+}
+
+/* Drop-ins come first, so one could undo a restriction that the main file makes. */
+static bool check_overlap(const struct overlap *overlap, const void *context)
+{
+    const struct checker *checker = context;
+    const char *restriction = restriction_of(overlap->main);
+    if (!restriction)
+        return true;
+    char text[2][ENDPOINT_TEXT_SIZE];
+    struct position at = origin_of(checker->config, overlap->included);
+    return fail_at(checker->report, at,
+                   "%s would take %s from the rule on %s, which has %s; only that file can make "
+                   "an exception to it",
+                   endpoint_format(overlap->included, "", text[0]),
+                   endpoint_format(&overlap->hosts, "", text[1]),
+                   line_seen_from(origin_of(checker->config, &overlap->main->matches), at).text,
+                   restriction);
 }
 
 static bool check_rule(struct checker *checker, const struct rule *rule)
@@ -185,6 +194,8 @@ bool checks_pass(struct config *config, const struct report *report)
         warn_of_hidden_matches(&checker, &config->rules[i]);
         warn_of_idle_settings(&checker, &config->rules[i]);
     }
+    if (!rule_index_each_overlap(config, check_overlap, &checker))
+        return false;
     if (checker.listener_count == 0)
         return fail_at(report, origin_of(config, &config->listen.addresses),
                        "listen is empty, and no rule has a listener of its own");

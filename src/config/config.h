@@ -1,5 +1,5 @@
 /*
- * The settings in force: an immutable snapshot of one file, counted by reference.
+ * The settings in force: an immutable snapshot of a file and its drop-ins, counted by reference.
  * `off` is UNLIMITED for a count, NEVER for a duration and NULL for a pointer.
  */
 #pragma once
@@ -67,7 +67,9 @@ struct listen_list {
 };
 
 struct rule {
-    char *name; /* unique in the file; "defaults" for what no rule matches */
+    char *name;          /* unique among all rules; "defaults" for what no rule matches */
+    const char *drop_in; /* the included file that holds it, as one line of UTF-8; else NULL */
+    unsigned line;       /* where it starts, there or in the main file */
     /* The host is a name, an address, "*.SUFFIX" or "*"; port 0 is every port. */
     struct endpoint *matches;
     size_t match_count;
@@ -111,12 +113,14 @@ struct config {
     struct ca *ca; /* not NULL if any rule intercepts */
 
     struct rule defaults;
-    struct rule *rules;
+    struct rule *rules; /* those of the drop-ins come first */
     size_t rule_count;
 
     struct config_warning *warnings;
 
     /* The rest is for this folder alone. */
+    char **includes; /* absolute patterns */
+    size_t include_count;
     struct network *allow;
     size_t allow_count;
     struct port_range *connect_ports;
@@ -146,6 +150,9 @@ struct config *config_parse(struct slice yaml, struct problem *);
 
 /* Reads `admin` alone, so that secrets and variables elsewhere needn't be at hand. Off fails. */
 bool config_load_admin(const char *path, struct listen_address *, struct problem *);
+
+/* False for a pipe, which would block or read as an empty file. `path` may be NULL. */
+bool config_can_be_read_again(const char *path, struct problem *);
 
 /* The system's file if it exists, else NULL. */
 const char *config_default_path(void);
@@ -190,6 +197,7 @@ struct json_t *config_to_json(const struct config *);
 
 /*
  * The settings that a rule gives its routes, as a new jansson array of {"key", "value"}. Those that
- * the file sets also have "line" and "rule", which is this rule's name or "defaults".
+ * the file sets also have "line" and "rule", which is this rule's name or "defaults", and "file"
+ * if that is a drop-in.
  */
 struct json_t *config_explain(const struct config *, const struct rule *);

@@ -7,7 +7,7 @@
 #include "config/syntax_hint.h"
 
 #define MAX_DEPTH 32
-/* The size of the document with every alias written out, where a node counts NODE_SIZE more. */
+/* The size of all files with every alias written out, where a node counts NODE_SIZE more. */
 #define MAX_EXPANDED_SIZE (16 * MIB)
 #define NODE_SIZE 32
 
@@ -31,7 +31,7 @@ struct builder {
 
 static struct position position_of(yaml_mark_t mark)
 {
-    return (struct position){(unsigned)mark.line + 1, (unsigned)mark.column + 1};
+    return (struct position){.line = (unsigned)mark.line + 1, .column = (unsigned)mark.column + 1};
 }
 
 static bool refuse_syntax(const struct builder *builder)
@@ -75,7 +75,8 @@ static bool grow(struct builder *builder, size_t size)
     builder->expanded_size += size;
     return builder->expanded_size <= MAX_EXPANDED_SIZE ||
            fail_at(builder->report, here(builder),
-                   "too many values: with aliases expanded, the file passes the limit of %zu MiB",
+                   "too many values: with aliases expanded, the configuration passes the limit of "
+                   "%zu MiB",
                    MAX_EXPANDED_SIZE / MIB);
 }
 
@@ -273,18 +274,23 @@ static const struct node *build_stream(struct builder *builder)
     return NULL;
 }
 
-const struct node *document_parse(struct slice yaml, struct arena *arena,
-                                  const struct report *report)
+const struct node *document_parse(struct slice yaml, struct document_sizes *used,
+                                  struct arena *arena, const struct report *report)
 {
-    if (yaml.len > MAX_FILE_SIZE) {
-        fail_at(report, (struct position){1, 1}, "the file is larger than the limit of %zu MiB",
+    used->written += yaml.len;
+    if (used->written > MAX_FILE_SIZE) {
+        fail_at(report, (struct position){.line = 1, .column = 1},
+                "%s larger than the limit of %zu MiB",
+                yaml.len > MAX_FILE_SIZE ? "the file is" : "with this one, the files together are",
                 MAX_FILE_SIZE / MIB);
         return NULL;
     }
-    struct builder builder = {.yaml = yaml, .arena = arena, .report = report};
+    struct builder builder = {
+        .yaml = yaml, .arena = arena, .report = report, .expanded_size = used->expanded};
     must_exist(yaml_parser_initialize(&builder.parser) ? &builder : NULL);
     yaml_parser_set_input_string(&builder.parser, (const unsigned char *)yaml.ptr, yaml.len);
     const struct node *root = build_stream(&builder);
+    used->expanded = builder.expanded_size;
     HASH_CLEAR(hh, builder.anchors);
     yaml_event_delete(&builder.event);
     yaml_parser_delete(&builder.parser);

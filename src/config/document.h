@@ -33,5 +33,11 @@ struct node {
     size_t count;
 };
 
+/* What the documents parsed so far have used of the limits that they share. Zeroed is nothing. */
+struct document_sizes {
+    size_t written, expanded;
+};
+
 /* The root, which lives in the arena, or NULL on a fault. An empty document is a NODE_NULL. */
-const struct node *document_parse(struct slice yaml, struct arena *, const struct report *);
+const struct node *document_parse(struct slice yaml, struct document_sizes *, struct arena *,
+                                  const struct report *);

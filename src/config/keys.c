@@ -126,11 +126,11 @@ const struct key config_keys[] = {
     SECTION("dns", dns_keys),
     SECTION("limits", limit_keys),
     SECTION("ca", ca_keys),
+    LIST("include", path_type, IN_CONFIG(includes), IN_CONFIG(include_count), NULL),
     {.name = "defaults",
      .shape = KEY_SECTION,
      .offset = IN_CONFIG(defaults),
      .keys = &rule_keys[RULE_ONLY_KEYS]},
-    /* After the defaults, which the rules start from. */
     {.name = "upstreams", .shape = KEY_RULES, .keys = rule_keys},
     {0},
 };

@@ -1,4 +1,4 @@
-/* The life of a snapshot: defaults, the file, the command line, checks, then the files it names. */
+/* The life of a snapshot: defaults, the files, the command line, checks, then keys and CAs. */
 #include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "config/checks.h"
 #include "config/credentials.h"
+#include "config/drop_ins.h"
 #include "config/origin.h"
 #include "config/reader.h"
 #include "config/rule_index.h"
@@ -38,36 +39,75 @@ void config_unref(struct config *config)
     free(config);
 }
 
-/* The absolute path of the folder that holds `path`, for the caller to free. */
-static char *folder_of(const char *path)
+/* What lasts while the files of one snapshot are read. */
+struct loading {
+    struct config *config;
+    struct problem *problem;
+    struct document_sizes sizes;
+    struct arena scratch;
+};
+
+/* The absolute path of the folder that holds `path`. */
+static const char *folder_of(struct arena *arena, const char *path)
 {
-    char *copy = xstrdup(path);
-    char *folder = realpath(dirname(copy), NULL);
-    free(copy);
-    return folder ? folder : xstrdup(".");
+    char *folder = realpath(dirname(arena_printf(arena, "%s", path)), NULL);
+    const char *kept = arena_printf(arena, "%s", folder ? folder : ".");
+    free(folder);
+    return kept;
 }
 
-static bool read_yaml(const struct reader *reader, struct slice yaml, const struct key *only)
+static struct reader file_reader(struct loading *loading, const char *name, const char *folder)
 {
-    struct arena tree = {0};
-    const struct node *root = document_parse(yaml, &tree, &reader->report);
-    bool fine = root && read_root(reader, root, only);
-    arena_clear(&tree);
+    return (struct reader){loading->config, {name, loading->problem}, folder, .is_file = true};
+}
+
+static bool read_yaml(struct loading *loading, struct reader *reader, struct slice yaml,
+                      const struct key *only)
+{
+    const struct node *root =
+        document_parse(yaml, &loading->sizes, &loading->scratch, &reader->report);
+    return root && read_root(reader, root, only);
+}
+
+static bool read_file(struct loading *loading, struct reader *reader, const char *path,
+                      const struct key *only)
+{
+    struct buf yaml = {0};
+    reader->folder = folder_of(&loading->scratch, path);
+    bool fine = file_read(path, MAX_FILE_SIZE, &yaml)
+                    ? read_yaml(loading, reader, buf_slice(&yaml), only)
+                    : fail(loading->problem, "%s: cannot read the file: %s", reader->report.file,
+                           strerror(errno));
+    buf_clear(&yaml);
     return fine;
 }
 
-static bool read_file(struct config *config, const struct key *only, struct problem *problem)
+static bool read_all_rules(struct loading *loading, const struct reader *main_file)
+{
+    struct drop_ins found;
+    if (!drop_ins_find(loading->config, main_file->folder, &loading->scratch, &main_file->report,
+                       &found))
+        return false;
+    struct reader *files = arena_alloc(&loading->scratch, (found.count + 1) * sizeof(*files));
+    for (size_t i = 0; i < found.count; i++) {
+        files[i] = file_reader(loading, found.files[i].name, NULL);
+        files[i].is_drop_in = true;
+        if (!read_file(loading, &files[i], found.files[i].path, NULL))
+            return false;
+    }
+    files[found.count] = *main_file;
+    return read_rules(files, found.count + 1);
+}
+
+static bool read_files(struct config *config, const struct key *only, struct problem *problem)
 {
     if (!config->path)
         return true;
-    struct buf yaml = {0};
-    char *folder = folder_of(config->path);
-    struct reader reader = {config, {config->path, problem}, folder, .is_file = true};
-    bool fine = file_read(config->path, MAX_FILE_SIZE, &yaml)
-                    ? read_yaml(&reader, buf_slice(&yaml), only)
-                    : fail(problem, "%s: cannot read the file: %s", config->path, strerror(errno));
-    buf_clear(&yaml);
-    free(folder);
+    struct loading loading = {.config = config, .problem = problem};
+    struct reader reader = file_reader(&loading, config->path, NULL);
+    bool fine = read_file(&loading, &reader, config->path, only) &&
+                (only || read_all_rules(&loading, &reader));
+    arena_clear(&loading.scratch);
     return fine;
 }
 
@@ -95,18 +135,18 @@ static bool read_listen_arguments(const struct reader *reader, const char *const
 static bool read_command_line(struct config *config, const struct config_source *source,
                               struct problem *problem)
 {
-    char *folder = folder_of(".");
+    struct arena scratch = {0};
+    const char *folder = folder_of(&scratch, ".");
     struct reader reader = {config, {"the command line", problem}, folder, .is_file = false};
     const struct key *log_level = key_find(key_find(config_keys, "log")->keys, "level");
     bool fine = read_listen_arguments(&reader, source->listen) &&
                 read_argument(&reader, key_find(config_keys, "admin"), source->admin) &&
                 read_argument(&reader, log_level, source->log_level);
-    free(folder);
+    arena_clear(&scratch);
     return fine;
 }
 
-/* A pipe would block the loop, or read as an empty file and so drop every setting. */
-static bool can_be_read_again(const char *path, struct problem *problem)
+bool config_can_be_read_again(const char *path, struct problem *problem)
 {
     struct stat status;
     return !path || stat(path, &status) != 0 || !S_ISFIFO(status.st_mode) ||
@@ -123,11 +163,12 @@ static struct config *kept_if(bool fine, struct config *config)
 
 struct config *config_load(const struct config_source *source, struct problem *problem)
 {
-    if (source->previous && !can_be_read_again(source->path, problem))
+    if (source->previous && !config_can_be_read_again(source->path, problem))
         return NULL;
     struct config *config = config_new(source->path);
     struct report report = {source->path ? source->path : "the command line", problem};
-    return kept_if(read_file(config, NULL, problem) && read_command_line(config, source, problem) &&
+    return kept_if(read_files(config, NULL, problem) &&
+                       read_command_line(config, source, problem) &&
                        rule_index_build(config, &report) && checks_pass(config, &report) &&
                        credentials_load(config, source->previous, &report),
                    config);
@@ -136,16 +177,18 @@ struct config *config_load(const struct config_source *source, struct problem *p
 struct config *config_parse(struct slice yaml, struct problem *problem)
 {
     struct config *config = config_new("keepwarm.yaml");
-    struct reader reader = {config, {config->path, problem}, "/", .is_file = true};
-    return kept_if(read_yaml(&reader, yaml, NULL) && rule_index_build(config, &reader.report) &&
-                       checks_pass(config, &reader.report),
-                   config);
+    struct loading loading = {.config = config, .problem = problem};
+    struct reader reader = file_reader(&loading, config->path, "/");
+    bool fine = read_yaml(&loading, &reader, yaml, NULL) && read_rules(&reader, 1) &&
+                rule_index_build(config, &reader.report) && checks_pass(config, &reader.report);
+    arena_clear(&loading.scratch);
+    return kept_if(fine, config);
 }
 
 bool config_load_admin(const char *path, struct listen_address *admin, struct problem *problem)
 {
     struct config *config = config_new(path);
-    bool found = read_file(config, key_find(config_keys, "admin"), problem);
+    bool found = read_files(config, key_find(config_keys, "admin"), problem);
     if (found && config->admin)
         *admin = *config->admin;
     else if (found)

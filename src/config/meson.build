@@ -4,6 +4,7 @@ sources += files(
   'config.c',
   'credentials.c',
   'document.c',
+  'drop_ins.c',
   'key_search.c',
   'keys.c',
   'load.c',

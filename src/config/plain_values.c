@@ -280,7 +280,8 @@ static bool parse_path(const struct input *in, void *value)
     return true;
 }
 
-const struct value_type path_type = {.parse = parse_path, .print = print_text};
+const struct value_type path_type = {
+    .parse = parse_path, .print = print_text, .size = sizeof(char *)};
 
 static bool parse_access_log(const struct input *in, void *value)
 {

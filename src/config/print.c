@@ -89,6 +89,8 @@ static json_t *explain_key(const struct config *config, const struct rule *rule,
         const struct rule *source = origin_of(config, field).line ? rule : &config->defaults;
         json_object_set_new(row, "rule", json_string(source->name));
         json_object_set_new(row, "line", json_integer(line));
+        if (source->drop_in)
+            json_object_set_new(row, "file", json_string(source->drop_in));
     }
     return row;
 }

@@ -22,7 +22,8 @@ static void set_pointer(void *field, void *pointer)
 static void record(const struct reader *reader, const void *field, const struct node *node)
 {
     if (reader->is_file)
-        origin_record(reader->config, field, node->at);
+        origin_record(reader->config, field,
+                      (struct position){node->at.line, node->at.column, reader->report.file});
 }
 
 static bool refuse_kind(const struct reader *reader, const char *name, const char *wanted,
@@ -219,34 +220,6 @@ static bool read_section(const struct reader *reader, const struct key *section,
     return true;
 }
 
-static bool read_rule(const struct reader *reader, const struct key *keys, const struct node *node)
-{
-    struct config *config = reader->config;
-    if (node->kind != NODE_MAP)
-        return fail_at(&reader->report, node->at, "a rule is written - match: HOST");
-    struct rule *rule = &config->rules[config->rule_count++];
-    rule->settings = config->defaults.settings;
-    const struct key section = {.name = "a rule", .keys = keys};
-    return read_section(reader, &section, NULL, node, rule) &&
-           (rule->match_count > 0 ||
-            fail_at(&reader->report, node->at, "the rule has no match, which names its hosts"));
-}
-
-static bool read_rules(const struct reader *reader, const struct key *key, const struct node *list)
-{
-    struct config *config = reader->config;
-    if (list->kind != NODE_LIST)
-        return refuse_kind(reader, key->name, "a list of rules, each starting - match: HOST", list);
-    if (list->count > MAX_RULES)
-        return fail_at(&reader->report, list->at, "there are more than %d rules", MAX_RULES);
-    config->rules = arena_alloc(&config->arena, list->count * sizeof(*config->rules));
-    for (const struct entry *item = list->entries; item; item = item->next) {
-        if (item->value->kind != NODE_NULL && !read_rule(reader, key->keys, item->value))
-            return false;
-    }
-    return true;
-}
-
 bool read_key(const struct reader *reader, const struct key *key, const struct node *node,
               void *base)
 {
@@ -270,7 +243,7 @@ bool read_key(const struct reader *reader, const struct key *key, const struct n
     case KEY_HOSTS:
         return read_hosts(reader, key, node, field);
     case KEY_RULES:
-        return read_rules(reader, key, node);
+        return true; /* they wait for the drop-ins, whose rules come first */
     }
     return false;
 }
@@ -283,7 +256,8 @@ static void read_initials(const struct reader *reader, const struct key *keys, v
         if (!key->initial)
             continue;
         struct arena tree = {0};
-        const struct node *node = document_parse(slice_of(key->initial), &tree, &reader->report);
+        const struct node *node = document_parse(
+            slice_of(key->initial), &(struct document_sizes){0}, &tree, &reader->report);
         if (!node || !read_key(reader, key, node, base))
             assert(!"every default is valid");
         arena_clear(&tree);
@@ -299,8 +273,79 @@ void read_initial_values(struct config *config)
     config->defaults.name = arena_printf(&config->arena, "defaults");
 }
 
-bool read_root(const struct reader *reader, const struct node *root, const struct key *only)
+static bool check_drop_in(const struct reader *reader, const struct key *rules,
+                          const struct node *root)
+{
+    if (root->kind != NODE_MAP)
+        return fail_at(
+            &reader->report, root->at,
+            "an included file starts with the line upstreams: and lists its rules below");
+    for (const struct entry *entry = root->entries; entry; entry = entry->next) {
+        const char *written = entry->key->text;
+        if (key_find(config_keys, written) != rules && !is_extension(config_keys, written))
+            return fail_at(&reader->report, entry->key->at,
+                           "an included file holds only upstreams, so %s can't be at its top level",
+                           quote(written).text);
+    }
+    return true;
+}
+
+static bool find_rules(struct reader *reader, const struct key *key, const struct node *root)
+{
+    const struct entry *chosen[MAX_KEYS_IN_SECTION] = {0};
+    if (!choose_entries(reader, config_keys, key, root, chosen))
+        return false;
+    const struct entry *entry = chosen[key - config_keys];
+    if (!entry || (entry->value->kind != NODE_SCALAR && entry->value->count == 0))
+        return true;
+    reader->rules = entry->value;
+    return reader->rules->kind == NODE_LIST ||
+           refuse_kind(reader, key->name, "a list of rules, each starting - match: HOST",
+                       reader->rules);
+}
+
+bool read_root(struct reader *reader, const struct node *root, const struct key *only)
 {
     const struct key section = {.name = "the file", .keys = config_keys};
-    return root->kind == NODE_NULL || read_section(reader, &section, only, root, reader->config);
+    const struct key *rules = key_find(config_keys, "upstreams");
+    if (root->kind == NODE_NULL)
+        return true;
+    bool fine = reader->is_drop_in ? check_drop_in(reader, rules, root)
+                                   : read_section(reader, &section, only, root, reader->config);
+    return fine && (only || find_rules(reader, rules, root));
+}
+
+static bool read_rule(const struct reader *reader, const struct node *node)
+{
+    struct config *config = reader->config;
+    if (node->kind != NODE_MAP)
+        return fail_at(&reader->report, node->at, "a rule is written - match: HOST");
+    struct rule *rule = &config->rules[config->rule_count++];
+    rule->drop_in = reader->is_drop_in ? reader->report.file : NULL;
+    rule->line = node->at.line;
+    rule->settings = config->defaults.settings;
+    const struct key section = {.name = "a rule", .keys = key_find(config_keys, "upstreams")->keys};
+    return read_section(reader, &section, NULL, node, rule) &&
+           (rule->match_count > 0 ||
+            fail_at(&reader->report, node->at, "the rule has no match, which names its hosts"));
+}
+
+bool read_rules(const struct reader *files, size_t count)
+{
+    size_t total = 0;
+    for (const struct reader *file = files; file < files + count; file++) {
+        if (file->rules && (total += file->rules->count) > MAX_RULES)
+            return fail_at(&file->report, file->rules->at, "there are more than %d rules",
+                           MAX_RULES);
+    }
+    struct config *config = files->config;
+    config->rules = arena_alloc(&config->arena, total * sizeof(*config->rules));
+    for (const struct reader *file = files; file < files + count; file++) {
+        for (const struct entry *item = file->rules ? file->rules->entries : NULL; item;
+             item = item->next) {
+            if (item->value->kind != NODE_NULL && !read_rule(file, item->value))
+                return false;
+        }
+    }
+    return true;
 }

@@ -14,9 +14,20 @@ bool fail_at(const struct report *report, struct position at, const char *format
     va_start(args, format);
     (void)vsnprintf(cause.text, sizeof(cause.text), format, args);
     va_end(args);
+    const char *file = at.file ? at.file : report->file;
     if (at.line == 0)
-        return fail(report->problem, "%s: %s", report->file, cause.text);
-    return fail(report->problem, "%s:%u:%u: %s", report->file, at.line, at.column, cause.text);
+        return fail(report->problem, "%s: %s", file, cause.text);
+    return fail(report->problem, "%s:%u:%u: %s", file, at.line, at.column, cause.text);
+}
+
+struct problem line_seen_from(struct position there, struct position here)
+{
+    struct problem words;
+    if (there.file == here.file)
+        fail(&words, "line %u", there.line);
+    else
+        fail(&words, "line %u of %s", there.line, there.file);
+    return words;
 }
 
 struct quoted quote(const char *text)

@@ -70,10 +70,10 @@ struct position find_no_break_space(struct slice yaml, unsigned last_line)
 
 struct position position_of_byte(struct slice yaml, size_t offset)
 {
-    struct position at = {1, 1};
+    struct position at = {.line = 1, .column = 1};
     for (size_t i = 0; i < MIN(offset, yaml.len); i++) {
         if (yaml.ptr[i] == '\n')
-            at = (struct position){at.line + 1, 1};
+            at = (struct position){.line = at.line + 1, .column = 1};
         else
             at.column++;
     }

@@ -1,0 +1,19 @@
+/* Finds the files that `include` names. */
+#pragma once
+
+#include "config/config.h"
+#include "config/report.h"
+
+struct drop_in {
+    const char *path;
+    const char *name; /* the path as messages show it; lives as long as the snapshot */
+};
+
+struct drop_ins {
+    struct drop_in *files; /* each file once, in name order */
+    size_t count;
+};
+
+/* `folder` is the main file's. The result lives in `scratch`. */
+bool drop_ins_find(struct config *, const char *folder, struct arena *scratch,
+                   const struct report *, struct drop_ins *);
