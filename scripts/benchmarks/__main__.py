@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import calls, chart, cost, latency, memory, race, scaling
+from . import calls, chart, cost, https, latency, memory, race, scaling
 from .figures import Row, markdown
 from .lab import BenchError, Lab, Options, program, progress
 from .origin import Origin
@@ -28,6 +28,9 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "one-shot-tls": cost.one_shot_tls,
     "large": cost.large_bodies,
     "http2": cost.http2,
+    "intercepted": https.intercepted_calls,
+    "large-tls": https.large_bodies,
+    "burst": https.handshake_burst,
     "idle": memory.idle_clients,
     "download": memory.slow_download,
     "latency": latency.fixed_rate,

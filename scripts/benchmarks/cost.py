@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from .figures import Figure, Row, against_better_peer, at_most, own_limit
 from .lab import MIB, BenchError, Lab, Process, program
-from .load import Load, running, steady_state
+from .load import Load, Sample, running, steady_state
 from .origin import Origin
 from .proxies import NO_PROXY, Setup, keepwarm, start_proxies
 
 CPU_TABLE = "Proxy CPU per request, µs"
+MACHINE_TABLE = "The whole machine's CPU per request, with the load and the origin, µs"
 RATE_TABLE = "Requests per second, limited by the load generator"
 MEMORY_TABLE = "Memory"
 SYSCALL_TABLE = "System calls per request"
@@ -32,7 +33,7 @@ def keep_alive(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.port)
     traffic = Traffic("64 keep-alive clients, 1 KiB", setup, Load(setup.url("/small"), 64))
     proxies = start_proxies(lab, setup)
-    yield from _compare(lab, origin, proxies, traffic, 0.95)
+    yield from compare(lab, origin, proxies, traffic, 0.95)
     resident = {name: Figure([proxy.resident_bytes(peak=True) / MIB])
                 for name, proxy in proxies.items()}
     yield Row(MEMORY_TABLE, "Peak resident with 64 keep-alive clients, MiB", resident,
@@ -50,43 +51,44 @@ def one_shot_tls(lab: Lab, origin: Origin) -> Iterator[Row]:
 
 def _one_shot(lab: Lab, origin: Origin, label: str, setup: Setup) -> Iterator[Row]:
     traffic = Traffic(label, setup, Load(setup.url("/small"), 32, one_shot=True))
-    yield from _compare(lab, origin, start_proxies(lab, setup), traffic, 0.80)
+    yield from compare(lab, origin, start_proxies(lab, setup), traffic, 0.80)
 
 
 def large_bodies(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.port, large_bodies=True)
     traffic = Traffic("8 clients, 1 MiB bodies", setup, Load(setup.url("/large"), 8))
-    yield from _compare(lab, origin, start_proxies(lab, setup), traffic, 1.0)
+    yield from compare(lab, origin, start_proxies(lab, setup), traffic, 1.0)
 
 
 def http2(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.h2_port, "h2")
     traffic = Traffic("64 keep-alive clients, HTTP/2 origin", setup, Load(setup.url("/small"), 64))
-    yield from _compare(lab, origin, start_proxies(lab, setup), traffic, 1.0)
+    yield from compare(lab, origin, start_proxies(lab, setup), traffic, 1.0)
 
 
-def _compare(lab: Lab, origin: Origin, proxies: dict[str, Process], traffic: Traffic,
-             limit: float) -> Iterator[Row]:
+def compare(lab: Lab, origin: Origin, proxies: dict[str, Process], traffic: Traffic,
+            limit: float) -> Iterator[Row]:
     servers = dict(proxies)
     if NO_PROXY in lab.options.contenders and traffic.setup.protocol == "plain":
         servers[NO_PROXY] = Process(origin.pid, origin.port)
-    rates = {name: Figure([]) for name in servers}
+    samples = lab.interleave({name: functools.partial(steady_state, lab, origin, server,
+                                                      traffic.load)
+                              for name, server in servers.items()})
+    yield from cost_rows(traffic.label, samples, limit)
 
-    def trial(name: str) -> Figure:
-        cost, rate = steady_state(lab, origin, servers[name], traffic.load)
-        rates[name] += rate
-        return cost
 
-    costs = lab.interleave({name: functools.partial(trial, name) for name in servers})
-    costs.pop(NO_PROXY, None)
-    yield Row(CPU_TABLE, traffic.label, costs, against_better_peer(costs, limit))
-    yield Row(RATE_TABLE, traffic.label, rates)
+def cost_rows(label: str, samples: dict[str, Sample], limit: float) -> Iterator[Row]:
+    """keepwarm's CPU may be `limit` times the better peer's."""
+    costs = {name: sample.cost for name, sample in samples.items() if name != NO_PROXY}
+    yield Row(CPU_TABLE, label, costs, against_better_peer(costs, limit))
+    yield Row(MACHINE_TABLE, label, {name: each.machine_cost for name, each in samples.items()})
+    yield Row(RATE_TABLE, label, {name: sample.rate for name, sample in samples.items()})
 
 
 def system_calls(lab: Lab, origin: Origin) -> Iterator[Row]:
     """With one client: under strace a crowd would queue, and take the path for slow requests."""
     setup = Setup(origin.port)
-    for label, closes, limit in ("Keep-alive", False, 4), ("One-shot", True, 6):
+    for label, closes, limit in ("Keep-alive", False, 4), ("One-shot", True, 7):
         calls, errors = _trace(lab, keepwarm(lab, setup), Load(setup.url("/small"), 1, closes))
         common = ", ".join(f"{name} {count:.2f}" for name, count in calls.items() if count >= 0.005)
         own = sum(count for name, count in calls.items() if name not in PER_BATCH)

@@ -1,6 +1,8 @@
 """What every workload shares: the options, a scratch folder, two cores and the servers on them."""
 
 import contextlib
+import functools
+import operator
 import os
 import re
 import shutil
@@ -9,15 +11,16 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from support.certs import Authority
 from support.dns import DnsStub
 from support.ports import Ports, accepts
 from support.waiting import wait_until
 
-from .figures import Figure
-
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+Result = TypeVar("Result")  # a Figure, or anything else that adds up
 
 
 class BenchError(Exception):
@@ -39,9 +42,10 @@ class Process:
     pid: int
     port: int
 
-    def cpu_seconds(self) -> float:
+    def cpu_seconds(self, main_thread_only: bool = False) -> float:
         """User and system time together, from the scheduler's nanosecond counters."""
-        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        which = self.pid if main_thread_only else "*"
+        threads = Path(f"/proc/{self.pid}/task").glob(f"{which}/schedstat")
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def resident_bytes(self, peak: bool = False) -> int:
@@ -94,16 +98,22 @@ class Lab:
             raise BenchError(f"{command[0]} did not start:\n{log.read_text()}")
         return Process(process.pid, port)
 
-    def interleave(self, trials: Mapping[str, Callable[[], Figure]],
-                   times: int = 1) -> dict[str, Figure]:
+    def interleave(self, trials: Mapping[str, Callable[[], Result]],
+                   times: int = 1) -> dict[str, Result]:
         """Runs every trial `times` a round. The order rotates, so that drift favours none."""
-        figures = {name: Figure([]) for name in trials}
+        results: dict[str, list[Result]] = {name: [] for name in trials}
         names = list(trials)
         for _ in range(self.options.rounds * times):
             for name in names:
-                figures[name] += trials[name]()
+                results[name].append(trials[name]())
             names = names[1:] + names[:1]
-        return figures
+        return {name: functools.reduce(operator.add, each) for name, each in results.items()}
+
+
+def machine_cpu_seconds() -> float:
+    """The time that all cores have been busy, in interrupts too."""
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
 
 
 def program(name: str) -> str:

@@ -15,8 +15,9 @@ end
 
 function request() end -- wrk looks for it before init() runs
 
-function done(summary)
+function done(summary, latency)
    local errors = summary.errors
    print(summary.requests,
-         errors.connect + errors.read + errors.write + errors.status + errors.timeout)
+         errors.connect + errors.read + errors.write + errors.status + errors.timeout,
+         latency.max)
 end

@@ -11,7 +11,7 @@ from pathlib import Path
 from support.waiting import wait_until
 
 from .figures import Figure
-from .lab import BenchError, Lab, Process, program
+from .lab import BenchError, Lab, Process, machine_cpu_seconds, program
 from .origin import Origin
 
 SETTLE_SECONDS = 0.3
@@ -30,6 +30,21 @@ class Load:
 class Outcome:
     requests: int = 0
     errors: int = 0
+    slowest: float = 0  # seconds
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What rounds of one load showed."""
+
+    cost: Figure  # the proxy's CPU per request, µs
+    machine_cost: Figure  # the same for the whole machine, with the load and the origin
+    loop_share: Figure  # of `cost`, in per cent
+    rate: Figure
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(self.cost + other.cost, self.machine_cost + other.machine_cost,
+                      self.loop_share + other.loop_share, self.rate + other.rate)
 
 
 @dataclass(frozen=True)
@@ -39,11 +54,14 @@ class Meter:
     at: float
     cpu_seconds: float
     requests: int
+    loop_seconds: float
+    machine_seconds: float
 
     @staticmethod
     def read(proxy: Process, origin: Origin) -> "Meter":
         requests = origin.requests()
-        return Meter(time.monotonic(), proxy.cpu_seconds(), requests)
+        return Meter(time.monotonic(), proxy.cpu_seconds(), requests,
+                     proxy.cpu_seconds(main_thread_only=True), machine_cpu_seconds())
 
     def cost_since(self, start: "Meter") -> float:
         """Microseconds of CPU per request."""
@@ -53,6 +71,14 @@ class Meter:
 
     def rate_since(self, start: "Meter") -> float:
         return (self.requests - start.requests) / (self.at - start.at)
+
+    def sample_since(self, start: "Meter", errors: int) -> Sample:
+        cost = self.cost_since(start)
+        per_request = 1e6 / (self.requests - start.requests)
+        machine_cost = (self.machine_seconds - start.machine_seconds) * per_request
+        loop_cost = (self.loop_seconds - start.loop_seconds) * per_request
+        return Sample(*(Figure([value], errors) for value in
+                        (cost, machine_cost, 100 * loop_cost / cost, self.rate_since(start))))
 
 
 @contextlib.contextmanager
@@ -71,11 +97,12 @@ def running(lab: Lab, proxy: Process, load: Load) -> Iterator[Outcome]:
         report = wrk.communicate()[0]
     if wrk.returncode:
         raise BenchError(f"wrk failed against port {proxy.port}")
-    outcome.requests, outcome.errors = map(int, report.splitlines()[-1].split())
+    outcome.requests, outcome.errors, microseconds = map(int, report.splitlines()[-1].split())
+    outcome.slowest = microseconds / 1e6
 
 
-def steady_state(lab: Lab, origin: Origin, proxy: Process, load: Load) -> tuple[Figure, Figure]:
-    """One round's CPU per request and requests per second, once every client has connected."""
+def steady_state(lab: Lab, origin: Origin, proxy: Process, load: Load) -> Sample:
+    """One round, measured once every client has connected."""
     with running(lab, proxy, load) as outcome:
         time.sleep(SETTLE_SECONDS)
         if not load.one_shot:
@@ -84,5 +111,4 @@ def steady_state(lab: Lab, origin: Origin, proxy: Process, load: Load) -> tuple[
         start = Meter.read(proxy, origin)
         time.sleep(lab.options.seconds)
         end = Meter.read(proxy, origin)
-    return (Figure([end.cost_since(start)], outcome.errors),
-            Figure([end.rate_since(start)], outcome.errors))
+    return end.sample_since(start, outcome.errors)

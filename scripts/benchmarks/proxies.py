@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from .lab import Lab, Process, program
@@ -20,6 +21,7 @@ class Setup:
     large_bodies: bool = False
     clients: int = 512
     pool_size: int | None = None  # with a queue for every client; keepwarm and HAProxy only
+    certificate: Path | None = None  # with its key, to end TLS with; HAProxy and nginx only
 
     def url(self, path: str) -> str:
         return f"http://127.0.0.1:{self.port}{path}"
@@ -50,6 +52,7 @@ global
     maxconn {clients}
     no strict-limits  # it budgets two descriptors a client, which no workload needs
     tune.pipesize 1048576
+    {tuning}
 defaults
     mode http
     timeout connect 10s
@@ -58,7 +61,7 @@ defaults
     http-reuse always
     {splice}
 listen proxy
-    bind 127.0.0.1:{port} defer-accept backlog 4096
+    bind 127.0.0.1:{port} defer-accept backlog 4096 {tls}
     server origin 127.0.0.1:{origin_port} pool-max-conn -1 pool-purge-delay 1h {server}
 """
 
@@ -70,6 +73,9 @@ def haproxy(lab: Lab, setup: Setup) -> Process:
     limit = f" maxconn {setup.pool_size}" if setup.pool_size else ""
     file = lab.write(f"haproxy{port}.cfg", HAPROXY.format(
         port=port, origin_port=setup.port, clients=setup.clients + 64,
+        tls=f"ssl crt {setup.certificate} no-tls-tickets" if setup.certificate else "",
+        tuning=("tune.ssl.cachesize 0" if setup.certificate else "")
+        + ("\n    tune.bufsize 262144" if setup.large_bodies and setup.protocol == "tls" else ""),
         splice="option splice-response" if setup.large_bodies else "",
         server=server[setup.protocol] + limit))
     return lab.serve([program("haproxy"), "-db", "-f", file], port, lab.proxy_core)
@@ -83,7 +89,7 @@ NGINX = """
         keepalive_timeout 10m;
     }}
     server {{
-        listen 127.0.0.1:{port} deferred backlog=4096;
+        listen 127.0.0.1:{port} deferred backlog=4096 {tls};
         location / {{
             proxy_pass {scheme}://origin;
             proxy_http_version 1.1;
@@ -97,6 +103,11 @@ NGINX = """
     }}
 }}
 """
+NGINX_TLS = """ssl;
+        ssl_certificate {pem};
+        ssl_certificate_key {pem};
+        ssl_protocols TLSv1.3;
+        ssl_session_tickets off"""
 NGINX_LARGE_BODIES = "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"
 
 
@@ -104,6 +115,7 @@ def nginx(lab: Lab, setup: Setup) -> Process:
     port = lab.free_port()
     server = NGINX.format(port=port, origin_port=setup.port, ca_file=lab.ca.file,
                           scheme="https" if setup.protocol == "tls" else "http",
+                          tls=NGINX_TLS.format(pem=setup.certificate) if setup.certificate else "",
                           buffers=NGINX_LARGE_BODIES if setup.large_bodies else "")
     # nginx closes idle clients once under a sixteenth of its connections are free.
     return Process(start_nginx(lab, port, setup.clients * 9 // 8 + 256, server, lab.proxy_core),
@@ -147,4 +159,6 @@ PROXIES: dict[str, Callable[[Lab, Setup], Process]] = {
 def start_proxies(lab: Lab, setup: Setup) -> dict[str, Process]:
     """Starts each chosen proxy that can do what the set-up asks."""
     able = ("keepwarm", "HAProxy") if setup.protocol == "h2" or setup.pool_size else PROXIES
+    if setup.certificate:
+        able = ("HAProxy", "nginx")
     return {name: PROXIES[name](lab, setup) for name in able if name in lab.options.contenders}

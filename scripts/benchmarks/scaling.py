@@ -7,7 +7,7 @@ from typing import Any
 
 from support.waiting import wait_until
 
-from .figures import Figure, Row, ratio_at_most
+from .figures import Figure, Row, Verdict, ratio_at_most
 from .lab import MIB, Lab, Process
 from .load import SPARE_SECONDS, Load, Meter, running, steady_state
 from .origin import ADDRESSES, Origin
@@ -63,15 +63,21 @@ def clients(lab: Lab, origin: Origin) -> Iterator[Row]:
 
 def _crowd(lab: Lab, origin: Origin, label: str, pool_size: int, few: int,
            many: int) -> Iterator[Row]:
-    """HAProxy's figures show what the kernel and the load generator add to anyone's."""
+    """The kernel's caches make anyone's cost grow, so the growth is judged against HAProxy's."""
     setup = Setup(origin.port, clients=many, pool_size=pool_size)
     proxies = {count: start_proxies(lab, setup) for count in (few, many)}
     costs = _costs(lab, origin, {f"{name} {count}": (proxy, Load(setup.url("/small"), count))
                                  for count in proxies for name, proxy in proxies[count].items()})
-    for name in proxies[few]:
-        ours = name == "keepwarm"
-        yield _growth(label if ours else f"The same, {name}", costs[f"{name} {few}"],
-                      costs[f"{name} {many}"], judged=ours)
+    rows = {name: _growth(label if name == "keepwarm" else f"The same, {name}",
+                          costs[f"{name} {few}"], costs[f"{name} {many}"], judged=False)
+            for name in proxies[few]}
+    if "HAProxy" in rows:
+        ours, theirs = (costs[f"{name} {many}"].median / costs[f"{name} {few}"].median
+                        for name in ("keepwarm", "HAProxy"))
+        limit = 1 + (theirs - 1) / 2
+        rows["keepwarm"].verdict = Verdict(f"{ours:.2f}×", f"< {limit:.2f}×, half HAProxy's growth",
+                                           ours < limit and not costs[f"keepwarm {many}"].errors)
+    yield from rows.values()
 
 
 def hosts(lab: Lab, origin: Origin) -> Iterator[Row]:
@@ -95,7 +101,7 @@ def hosts(lab: Lab, origin: Origin) -> Iterator[Row]:
 
 def _costs(lab: Lab, origin: Origin, cases: dict[str, Case]) -> dict[str, Figure]:
     def trial(proxy: Process, load: Load) -> Figure:
-        return steady_state(lab, origin, proxy, load)[0]
+        return steady_state(lab, origin, proxy, load).cost
 
     return lab.interleave({name: functools.partial(trial, *case) for name, case in cases.items()})
 
