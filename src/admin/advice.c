@@ -140,12 +140,12 @@ static void describe_total_saturated(struct words *words, const struct symptoms 
     const struct upstreams *upstreams = symptoms->route->upstreams;
     const struct route *largest = symptoms->route;
     FOR_EACH_ROUTE (route, upstreams) {
-        if (route->pool.size > largest->pool.size)
+        if (route_snapshot(route).size > route_snapshot(largest).size)
             largest = route;
     }
-    unsigned max = upstreams->pool.max_total;
+    unsigned max = upstreams->config->limits.max_total;
     buf_printf(&words->evidence, "Held back by max_total (%u), of which %s holds %u.", max,
-               largest->name, largest->pool.size);
+               largest->name, route_snapshot(largest).size);
     describe_queue(&words->evidence, symptoms, symptoms->recent.minute.queued_at_total_max);
     buf_printf(&words->advice,
                "Raise max_total, or lower max_per_route for the route that holds the most:\n\n"
@@ -157,7 +157,7 @@ static void describe_total_saturated(struct words *words, const struct symptoms 
 static double pool_size_needed(const struct symptoms *symptoms, double average)
 {
     const struct tally *minute = &symptoms->recent.minute;
-    double max = symptoms->route->pool.limits.max_per_route;
+    double max = route_settings(symptoms->route)->pool.max_per_route;
     double burst = minute->lease_ms ? max * (1 + (double)minute->wait_ms / minute->lease_ms) : 0;
     burst = fmin(burst, max + minute->queued_at_route_max);
     double now = symptoms->gauges.leased + symptoms->gauges.pending;
@@ -171,7 +171,7 @@ static void describe_route_saturated(struct words *words, const struct symptoms 
     double rate = symptoms->recent.peak_rate;
     duration_t hold = mean(minute->lease_ms, minute->leases);
     buf_printf(&words->evidence, "Held back by max_per_route (%u).",
-               route->pool.limits.max_per_route);
+               route_settings(route)->pool.max_per_route);
     describe_queue(&words->evidence, symptoms, minute->queued_at_route_max);
     if (minute->leases > 0)
         buf_printf(&words->evidence,
@@ -182,7 +182,7 @@ static void describe_route_saturated(struct words *words, const struct symptoms 
     advise(words, route,
            "If the upstream can take more at once, raise max_per_route to fit:", "max_per_route: ");
     buf_printf(&words->advice, "%.0f", size);
-    if (size > route->upstreams->pool.max_total)
+    if (size > route->upstreams->config->limits.max_total)
         buf_printf(&words->advice, "\nlimits:\n  max_total: %.0f", size * HEADROOM);
 }
 
@@ -218,7 +218,7 @@ static void describe_stale(struct words *words, const struct symptoms *symptoms)
                "In the last minute %u reused connections were closed or reset just as a request "
                "went out: %u requests were replayed, and %u failed.",
                minute->stale, replayed, minute->stale - replayed);
-    duration_t learned = idle_estimate_timeout(&route->pool.estimate, clock_now());
+    duration_t learned = route_snapshot(route).learned_idle_timeout;
     if (learned < NEVER)
         buf_printf(&words->evidence, " The upstream hangs up after %s idle.", brief(learned).text);
 
@@ -227,10 +227,11 @@ static void describe_stale(struct words *words, const struct symptoms *symptoms)
                "`keepwarm probe %s` measures its timeout.",
                route->name);
     begin_rule(&words->advice, route);
-    duration_t idle =
-        learned < NEVER ? learned * 3 / 4 : MIN(route->pool.limits.idle_timeout / 2, 4 * SECOND);
+    duration_t idle = learned < NEVER
+                          ? learned * 3 / 4
+                          : MIN(route_settings(route)->pool.idle_timeout / 2, 4 * SECOND);
     buf_printf(&words->advice, "    idle_timeout: %s", brief(idle).text);
-    if (!route->pool.limits.learn_idle_timeout)
+    if (!route_settings(route)->pool.learn_idle_timeout)
         buf_printf(&words->advice, "\n    learn_idle_timeout: true");
     if (!route_settings(route)->validate_request)
         buf_printf(&words->advice, "\n    validate_request: HEAD /");
@@ -292,12 +293,12 @@ static const struct {
 static void advise_on_closes(struct words *words, const struct route *route,
                              enum close_reason reason)
 {
-    const struct pool_limits *limits = &route->pool.limits;
+    const struct pool_limits *limits = &route_settings(route)->pool;
     if (reason == CLOSE_EVICTED) {
         buf_printf(&words->advice,
                    "Routes are taking each other's slots. Make room for them all:\n\n"
                    "limits:\n  max_total: %.0f",
-                   (double)route->upstreams->pool.max_total * HEADROOM);
+                   (double)route->upstreams->config->limits.max_total * HEADROOM);
         return;
     }
     advise(words, route, closers[reason].prose, closers[reason].setting);

@@ -40,14 +40,14 @@ static struct tally tally_of(const struct route *route)
         .requests = counters->requests,
         .reused = counters->reused,
         .opened = counters->opened,
-        .growth = route->pool.peak_size,
+        .growth = route_snapshot(route).peak_size,
         .stale = counters->stale,
         .retries = counters->retries,
         .tunnels = counters->opaque_tunnels,
         .failed_dials = counters->failed_dials,
         .rejected = counters->errors[ERROR_CONNECTION_LIMIT_REACHED],
-        .queued_at_route_max = route->pool.queued_at_route_max,
-        .queued_at_total_max = route->pool.queued_at_total_max,
+        .queued_at_route_max = route_snapshot(route).queued_at_route_max,
+        .queued_at_total_max = route_snapshot(route).queued_at_total_max,
         .leases = counters->leases,
         .lease_ms = counters->lease_time / MILLISECOND,
         .wait_ms = counters->lease_wait.sum / MILLISECOND,
@@ -178,7 +178,7 @@ struct history *history_new(struct upstreams *upstreams)
 {
     struct history *history = xmalloc(sizeof(*history));
     *history = (struct history){.upstreams = upstreams, .sampled = clock_now()};
-    task_init(&history->task, upstreams->loop, run);
+    task_init(&history->task, upstreams->io->loop, run);
     task_wake(&history->task);
     return history;
 }

@@ -126,7 +126,7 @@ static uint64_t limit_value(unsigned limit)
 
 static void add_gauges(struct row *row, const struct route *route, uint64_t sign)
 {
-    struct pool_gauges pool = pool_route_gauges(&route->pool);
+    struct pool_gauges pool = route_snapshot(route).gauges;
     row->leased += sign * pool.leased;
     row->available += sign * pool.available;
     row->pending += sign * pool.pending;
@@ -134,13 +134,13 @@ static void add_gauges(struct row *row, const struct route *route, uint64_t sign
     row->tunnels_open += sign * route->tunnels_open;
 }
 
-static void fill_row(struct row *row, const struct route *route, mono_t now)
+static void fill_row(struct row *row, const struct route *route)
 {
     append_label(&row->labels, "route", route->name);
     append_label(&row->labels, "rule", route->rule->name);
     row->counters = route->counters;
-    row->max = limit_value(route->pool.limits.max_per_route);
-    row->learned_idle_timeout = idle_estimate_timeout(&route->pool.estimate, now);
+    row->max = limit_value(route_settings(route)->pool.max_per_route);
+    row->learned_idle_timeout = route_snapshot(route).learned_idle_timeout;
     add_gauges(row, route, 1);
 }
 
@@ -162,7 +162,7 @@ static struct table make_table(const struct labels *labels, const struct overvie
 {
     struct table table = {xcalloc(labels->count + 1, sizeof(struct row)), labels->count};
     for (size_t i = 0; i < labels->count; i++)
-        fill_row(&table.rows[i], labels->routes[i].route, overview->now);
+        fill_row(&table.rows[i], labels->routes[i].route);
     if (labels->unlabelled > 0 ||
         memcmp(&labels->other, &(struct counters){0}, sizeof(labels->other)) != 0)
         fill_other_row(&table.rows[table.count++], labels, overview->upstreams);
@@ -312,8 +312,8 @@ static void write_daemon_counts(struct buf *out, const struct overview *overview
 
     name = "log_lines_dropped_total";
     declare(out, "counter", name, "Lines lost to a full disk or a stalled reader.");
-    sample(out, name, NULL, "log", "access", overview->upstreams->log->access.dropped);
-    sample(out, name, NULL, "log", "messages", overview->upstreams->log->messages.dropped);
+    sample(out, name, NULL, "log", "access", overview->upstreams->io->log->access.dropped);
+    sample(out, name, NULL, "log", "messages", overview->upstreams->io->log->messages.dropped);
 }
 
 static void write_findings(struct buf *out, const struct overview *overview,

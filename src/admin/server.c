@@ -127,7 +127,7 @@ static struct bufferevent *on_accept(struct event_base *events, void *context)
     TAILQ_INSERT_TAIL(&server->visitors, visitor, link);
     server->visitor_count++;
 
-    task_init(&visitor->task, server->upstreams->loop, run_visitor);
+    task_init(&visitor->task, server->upstreams->io->loop, run_visitor);
     await_request(visitor);
     task_wake(&visitor->task);
     return visitor->socket;
@@ -172,7 +172,7 @@ static void on_accept_failed(evutil_socket_t fd, short what, void *context)
     struct server *server = context;
     bool freed_some = upstreams_shed_idle(server->upstreams);
     if (!freed_some)
-        log_warn(server->upstreams->log, "the admin endpoint is out of file descriptors");
+        log_warn(server->upstreams->io->log, "the admin endpoint is out of file descriptors");
     task_wake_at(&server->resume, clock_now() + (freed_some ? MILLISECOND : ACCEPT_PAUSE));
 }
 
@@ -194,7 +194,7 @@ void server_listen(struct server *server, int fd)
         return;
     server->bound = must_exist(evhttp_accept_socket_with_handle(server->http, fd));
     evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(server->bound), on_listener_error);
-    server->accept_failed = must_exist(event_new(server->upstreams->loop->events, fd,
+    server->accept_failed = must_exist(event_new(server->upstreams->io->loop->events, fd,
                                                  EV_CLOSED | EV_PERSIST, on_accept_failed, server));
     event_add(server->accept_failed, NULL);
 }
@@ -206,10 +206,10 @@ struct server *server_new(struct upstreams *upstreams, request_handler *handle, 
         .upstreams = upstreams,
         .handle = handle,
         .context = context,
-        .http = must_exist(evhttp_new(upstreams->loop->events)),
+        .http = must_exist(evhttp_new(upstreams->io->loop->events)),
     };
     TAILQ_INIT(&server->visitors);
-    task_init(&server->resume, upstreams->loop, resume_accepting);
+    task_init(&server->resume, upstreams->io->loop, resume_accepting);
     evhttp_set_max_headers_size(server->http, MAX_HEAD_SIZE);
     evhttp_set_max_body_size(server->http, MAX_BODY_SIZE);
     evhttp_set_allowed_methods(server->http, UINT16_MAX); /* so that the handler can say 405 */

@@ -47,16 +47,15 @@ static void put_counters(struct buf *out, const struct counters *counters)
     put_timing(out, "response", &counters->response);
 }
 
-static void put_route(struct buf *out, const struct route *route, mono_t now)
+static void put_route(struct buf *out, const struct route *route)
 {
     put_open(out, NULL, '{');
     put_string(out, "route", route->name);
     put_string(out, "rule", route->rule->name);
-    put_gauges(out, pool_route_gauges(&route->pool), route->pool.limits.max_per_route);
+    put_gauges(out, route_snapshot(route).gauges, route_settings(route)->pool.max_per_route);
     put_number(out, "streams", route_streams(route));
     put_number(out, "tunnels_open", route->tunnels_open);
-    put_seconds(out, "learned_idle_timeout_seconds",
-                idle_estimate_timeout(&route->pool.estimate, now));
+    put_seconds(out, "learned_idle_timeout_seconds", route_snapshot(route).learned_idle_timeout);
     put_counters(out, &route->counters);
     put_close(out, '}');
 }
@@ -90,8 +89,8 @@ static void put_daemon(struct buf *out, const struct overview *overview)
     put_number(out, "clients_accepted", overview->proxy->accepted);
     put_errors(out, "refused", overview->proxy->errors);
     put_open(out, "log_lines_dropped", '{');
-    put_number(out, "access", overview->upstreams->log->access.dropped);
-    put_number(out, "messages", overview->upstreams->log->messages.dropped);
+    put_number(out, "access", overview->upstreams->io->log->access.dropped);
+    put_number(out, "messages", overview->upstreams->io->log->messages.dropped);
     put_close(out, '}');
 }
 
@@ -104,7 +103,7 @@ void stats_render(struct buf *out, const struct overview *overview, const char *
     put_open(out, "routes", '[');
     FOR_EACH_ROUTE (route, overview->upstreams) {
         if (route_selected(route, only))
-            put_route(out, route, overview->now);
+            put_route(out, route);
     }
     put_close(out, ']');
     put_close(out, '}');

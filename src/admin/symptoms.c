@@ -22,11 +22,11 @@ static uint32_t minus(uint32_t a, uint32_t b)
 static bool is_failing(const struct symptoms *symptoms)
 {
     const struct tally *latest = &symptoms->recent.latest;
-    if (symptoms->route->pool.failed_dials > 0 && latest->failed_dials >= MIN_FAILURES)
+    if (route_snapshot(symptoms->route).failed_dials > 0 && latest->failed_dials >= MIN_FAILURES)
         return true;
     /* A request lost to a stale connection is that finding's. */
     uint32_t failures = minus(latest->failures, minus(latest->stale, latest->retries));
-    bool back_up = symptoms->route->pool.failed_dials == 0 && latest->opened > 0 &&
+    bool back_up = route_snapshot(symptoms->route).failed_dials == 0 && latest->opened > 0 &&
                    failures <= latest->failed_dials;
     return !back_up && failures >= MIN_FAILURES &&
            at_least_percent(failures, 10, latest->requests + latest->tunnels);
@@ -45,16 +45,16 @@ static bool queue_hurts(const struct symptoms *symptoms, uint32_t queued, bool a
 
 static void find_saturation(struct symptoms *symptoms)
 {
-    const struct pool_route *pool = &symptoms->route->pool;
-    const struct pool *shared = &symptoms->route->upstreams->pool;
+    struct pool_snapshot pool = route_snapshot(symptoms->route);
+    unsigned max = route_settings(symptoms->route)->pool.max_per_route;
     const struct tally *minute = &symptoms->recent.minute;
-    bool by_total = queue_hurts(symptoms, minute->queued_at_total_max, pool->blocked_in != NULL);
-    bool by_route = queue_hurts(symptoms, minute->queued_at_route_max,
-                                symptoms->gauges.leased >= pool->limits.max_per_route);
+    bool by_total = queue_hurts(symptoms, minute->queued_at_total_max, pool.held_back);
+    bool by_route =
+        queue_hurts(symptoms, minute->queued_at_route_max, symptoms->gauges.leased >= max);
     /* With no room to queue, requests are refused before either limit counts them. */
     if (minute->rejected > 0 && !by_total && !by_route) {
-        by_route = pool->peak_size >= pool->limits.max_per_route;
-        by_total = !by_route && shared->size >= shared->max_total;
+        by_route = pool.peak_size >= max;
+        by_total = !by_route && pool_is_full(&symptoms->route->upstreams->pool);
     }
     symptoms->found[FINDING_TOTAL_SATURATED] = by_total;
     symptoms->found[FINDING_ROUTE_SATURATED] = by_route;
@@ -84,7 +84,7 @@ static void find_long_leases(struct symptoms *symptoms)
 {
     if (symptoms->gauges.leased == 0)
         return;
-    const struct pool_limits *limits = &symptoms->route->pool.limits;
+    const struct pool_limits *limits = &route_settings(symptoms->route)->pool;
     struct long_leases leases = leases_longer_than(symptoms->route, CROWDING_LEASE);
     if (!at_least_percent(leases.count, 50, limits->max_per_route))
         leases = leases_longer_than(symptoms->route, limits->lease_timeout);
@@ -132,7 +132,7 @@ struct symptoms symptoms_of(const struct route *route, const struct history *his
     struct symptoms symptoms = {
         .route = route,
         .recent = history_recent(history, route, now),
-        .gauges = pool_route_gauges(&route->pool),
+        .gauges = route_snapshot(route).gauges,
     };
     const struct tally *minute = &symptoms.recent.minute;
     bool *found = symptoms.found;

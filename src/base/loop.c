@@ -10,11 +10,11 @@ mono_t clock_now(void)
     return now.tv_sec * SECOND + now.tv_nsec / 1000;
 }
 
-static void on_timer(evutil_socket_t fd, short what, void *context)
+static void on_wakeup(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct loop *loop = context;
-    loop->timer_at = NEVER;
+    loop->wakeup_at = NEVER;
 }
 
 bool loop_init(struct loop *loop)
@@ -26,35 +26,35 @@ bool loop_init(struct loop *loop)
     *loop = (struct loop){
         .events = event_base_new_with_config(config),
         .now = clock_now(),
-        .timer_at = NEVER,
+        .wakeup_at = NEVER,
     };
     event_config_free(config);
     if (!loop->events)
         return false;
     TAILQ_INIT(&loop->ready);
-    loop->timer = must_exist(evtimer_new(loop->events, on_timer, loop));
+    loop->wakeup = must_exist(evtimer_new(loop->events, on_wakeup, loop));
     return true;
 }
 
 void loop_destroy(struct loop *loop)
 {
-    event_free(loop->timer);
+    event_free(loop->wakeup);
     event_base_free(loop->events);
-    heap_clear(&loop->alarms);
+    timers_clear(&loop->timers);
     buf_store_clear(&loop->buffers);
 }
 
 static void wait_for_events(struct loop *loop)
 {
-    mono_t next = heap_earliest(&loop->alarms);
+    mono_t next = timers_earliest(&loop->timers);
     if (next <= loop->now) {
         event_base_loop(loop->events, EVLOOP_ONCE | EVLOOP_NONBLOCK);
         return;
     }
-    if (next < loop->timer_at || !evtimer_pending(loop->timer, NULL)) {
+    if (next < loop->wakeup_at || !evtimer_pending(loop->wakeup, NULL)) {
         duration_t wait = MIN(next - loop->now, HOUR);
-        evtimer_add(loop->timer, (&(struct timeval){wait / SECOND, wait % SECOND}));
-        loop->timer_at = loop->now + wait;
+        evtimer_add(loop->wakeup, (&(struct timeval){wait / SECOND, wait % SECOND}));
+        loop->wakeup_at = loop->now + wait;
     }
     event_base_loop(loop->events, EVLOOP_ONCE);
 }
@@ -68,8 +68,8 @@ static void unqueue(struct task *task)
 static void run_tasks(struct loop *loop)
 {
     loop->now = clock_now();
-    for (struct alarm *due; (due = heap_pop_due(&loop->alarms, loop->now));)
-        task_wake(CONTAINER_OF(due, struct task, alarm));
+    for (struct timer *due; (due = timers_pop_due(&loop->timers, loop->now));)
+        task_wake(CONTAINER_OF(due, struct task, timer));
     for (struct task *task; (task = TAILQ_FIRST(&loop->ready));) {
         unqueue(task);
         task->run(task);
@@ -101,7 +101,7 @@ void task_wake(struct task *task)
 
 void task_wake_at(struct task *task, mono_t at)
 {
-    heap_ring_by(&task->loop->alarms, &task->alarm, at);
+    timer_set_by(&task->loop->timers, &task->timer, at);
 }
 
 void task_yield(struct task *task)
@@ -121,5 +121,5 @@ void task_cancel(struct task *task)
 {
     if (task->link.tqe_prev)
         unqueue(task);
-    heap_cancel(&task->loop->alarms, &task->alarm);
+    timer_cancel(&task->loop->timers, &task->timer);
 }

@@ -1,5 +1,5 @@
 /*
- * The event loop: a clock, a run queue and alarms, on top of libevent.
+ * The event loop: a clock, a run queue and timers, on top of libevent.
  *
  * Every object that waits has a task. A lower layer never runs its owner's code; it wakes the
  * owner's task, which looks at what changed. A task may be woken for nothing, so each run asks
@@ -11,7 +11,7 @@
 #include <sys/queue.h>
 
 #include "base/buf.h"
-#include "base/heap.h"
+#include "base/timer.h"
 
 struct event;
 struct event_base;
@@ -20,7 +20,7 @@ struct task {
     struct loop *loop;
     void (*run)(struct task *); /* may free the task, after task_cancel() */
     TAILQ_ENTRY(task) link;
-    struct alarm alarm;
+    struct timer timer;
 };
 
 struct loop {
@@ -29,9 +29,9 @@ struct loop {
     struct buf_store buffers;
 
     TAILQ_HEAD(, task) ready;
-    struct heap alarms;
-    struct event *timer;
-    mono_t timer_at;
+    struct timers timers;
+    struct event *wakeup;
+    mono_t wakeup_at;
     bool stopping;
 };
 

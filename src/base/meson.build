@@ -1,3 +1,3 @@
-sources += files('buf.c', 'file.c', 'heap.c', 'histogram.c', 'log.c', 'log_sink.c', 'loop.c', 'memory.c',
+sources += files('buf.c', 'file.c', 'timer.c', 'histogram.c', 'log.c', 'log_sink.c', 'loop.c', 'memory.c',
                  'problem.c')
 embed = find_program('embed.sh')

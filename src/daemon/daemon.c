@@ -13,6 +13,7 @@ struct daemon {
     struct config_source source;
     struct loop loop;
     struct log log;
+    struct io io;
     struct upstreams *upstreams; /* holds the config in force */
     struct proxy *proxy;
     struct admin *admin;
@@ -171,7 +172,7 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
 {
     if (!signals_open(&daemon->signals, &daemon->task, problem))
         return false;
-    daemon->upstreams = upstreams_new(&daemon->loop, &daemon->log, config, problem);
+    daemon->upstreams = upstreams_new(&daemon->io, config, problem);
     if (!daemon->upstreams)
         return false;
     daemon->proxy = proxy_new(daemon->upstreams);
@@ -219,6 +220,7 @@ bool daemon_run(const struct config_source *source, struct config *config, struc
     log_init(&daemon.log, &daemon.loop);
     daemon.log.level = config->log_level;
     daemon.log.journal = stderr_is_journal();
+    io_init(&daemon.io, &daemon.loop, &daemon.log);
     task_init(&daemon.task, &daemon.loop, run);
 
     bool started = start(&daemon, config, problem);
@@ -228,6 +230,7 @@ bool daemon_run(const struct config_source *source, struct config *config, struc
         log_info(&daemon.log, "stopped");
     }
     dismantle(&daemon);
+    io_destroy(&daemon.io);
     log_destroy(&daemon.log);
     loop_destroy(&daemon.loop);
     return started;

@@ -298,8 +298,8 @@ void listeners_close_entrances(struct listeners *listeners)
 void listeners_init(struct listeners *listeners, const struct admin_host *host, struct admin *admin)
 {
     *listeners =
-        (struct listeners){.proxy = host->proxy, .admin = admin, .log = host->upstreams->log};
-    inherited_collect(&listeners->inherited, host->upstreams->loop, listeners->log);
+        (struct listeners){.proxy = host->proxy, .admin = admin, .log = host->upstreams->io->log};
+    inherited_collect(&listeners->inherited, host->upstreams->io->loop, listeners->log);
 }
 
 void listeners_destroy(struct listeners *listeners)

@@ -70,7 +70,7 @@ void notifier_start(struct notifier *notifier, const struct upstreams *upstreams
         .spare_fd = open_spare(),
         .remark = "",
     };
-    task_init(&notifier->task, upstreams->loop, report);
+    task_init(&notifier->task, upstreams->io->loop, report);
     task_wake(&notifier->task);
     notify(notifier, "READY=1\n");
 }

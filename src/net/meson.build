@@ -6,6 +6,7 @@ sources += files(
   'closer.c',
   'dialer.c',
   'dns_client.c',
+  'io.c',
   'listener.c',
   'pipe.c',
   'resolver.c',

@@ -178,7 +178,7 @@ ssize_t stream_probe(struct stream *stream)
 ssize_t socket_write_result(struct stream *stream, ssize_t result)
 {
     if (result > 0) {
-        stream->writes++;
+        stream->written += (uint32_t)result;
         return result;
     }
     stream->writable = errno != EAGAIN;

@@ -29,7 +29,7 @@ struct stream {
     bool watched : 1;
     bool corked : 1;
     int error;          /* errno, or 0 if TLS failed */
-    uint32_t writes;    /* that the kernel took bytes from; wraps */
+    uint32_t written;   /* bytes that the kernel has taken; wraps */
     struct task *owner; /* may be changed at any time */
     struct stream_tls *tls;
     struct event event;

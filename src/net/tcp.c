@@ -3,8 +3,10 @@
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -61,6 +63,13 @@ static struct tcp_info info_of(int fd)
 duration_t tcp_round_trip(int fd)
 {
     return info_of(fd).tcpi_rtt;
+}
+
+uint32_t tcp_unacknowledged(int fd)
+{
+    int bytes = 0;
+    ioctl(fd, SIOCOUTQ, &bytes);
+    return (uint32_t)bytes;
 }
 
 unsigned tcp_accept_queue_length(int listener)

@@ -15,6 +15,8 @@ void tcp_bound_retransmission(int fd, duration_t keep_alive_idle);
 
 /* The kernel's smoothed measure, or 0. */
 duration_t tcp_round_trip(int fd);
+/* Bytes that the kernel has taken, and the peer has not acknowledged. */
+uint32_t tcp_unacknowledged(int fd);
 unsigned tcp_accept_queue_length(int listener);
 
 /* Chooses the congestion control for a socket that listens at this address, or will dial it. */

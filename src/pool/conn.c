@@ -54,7 +54,7 @@ static void set_state(struct pool *pool, struct pool_conn *conn, enum conn_state
     } else if (state == CONN_CLOSING) {
         TAILQ_REMOVE(&route->conns, conn, route_link);
         TAILQ_INSERT_TAIL(&pool->closing, conn, state_link);
-        heap_cancel(&pool->conn_alarms, &conn->alarm);
+        timer_cancel(&pool->conn_timers, &conn->timer);
         if (pool->yielding == conn)
             pool->yielding = NULL;
         route->size--;
@@ -194,7 +194,7 @@ bool conn_check_age(struct pool *pool, struct pool_conn *conn)
         return !conn->retiring;
     struct ending ending = conn_ending(pool, conn);
     if (pool->now < ending.at) {
-        heap_ring_by(&pool->conn_alarms, &conn->alarm, next_look(pool, conn, ending));
+        timer_set_by(&pool->conn_timers, &conn->timer, next_look(pool, conn, ending));
         return true;
     }
     if (conn->state == CONN_WATCHED) {
@@ -202,7 +202,7 @@ bool conn_check_age(struct pool *pool, struct pool_conn *conn)
     } else if (ending.reason == CLOSE_LEARNED_IDLE && !route->witness &&
                idle_estimate_wants_witness(&route->estimate)) {
         set_state(pool, conn, CONN_WATCHED);
-        heap_ring_by(&pool->conn_alarms, &conn->alarm, conn_ending(pool, conn).at);
+        timer_set_by(&pool->conn_timers, &conn->timer, conn_ending(pool, conn).at);
     } else {
         pool_conn_retire(pool, conn, ending.reason);
     }
@@ -231,7 +231,7 @@ static void check_idle_conns_at(struct pool *pool, struct pool_route *route, mon
 {
     struct pool_conn *conn;
     TAILQ_FOREACH (conn, &route->idle, state_link)
-        heap_ring_by(&pool->conn_alarms, &conn->alarm, when);
+        timer_set_by(&pool->conn_timers, &conn->timer, when);
 }
 
 void conn_share_hint(struct pool *pool, const struct pool_conn *conn)
@@ -401,6 +401,12 @@ void pool_conn_validated(struct pool *pool, mono_t now, struct pool_conn *conn, 
         conn->idle_since = now;
     }
     offer(pool, conn, TAILQ_FIRST(&conn->route->waiters), true);
+}
+
+void pool_conn_set_doubt(struct pool *pool, struct pool_conn *conn, bool in_doubt)
+{
+    conn->in_doubt = in_doubt;
+    route_touch(pool, conn->route);
 }
 
 void pool_conn_spent(struct pool *pool, struct pool_conn *conn, enum close_reason reason)

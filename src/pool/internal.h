@@ -29,7 +29,7 @@ void conn_drop_lease(struct pool *, struct pool_conn *);
 /* After a response: its hint, or its lack of one, stands for connections that have had none. */
 void conn_share_hint(struct pool *, const struct pool_conn *);
 void conn_start_validation(struct pool *, struct pool_conn *);
-/* Retires it if its time is up, or else sets its alarm. False if it was retired. */
+/* Retires it if its time is up, or else sets its timer. False if it was retired. */
 bool conn_check_age(struct pool *, struct pool_conn *);
 /* Retires it if it is too old to trust with a request that can't be replayed. False if so. */
 bool conn_check_suspicion(struct pool *, struct pool_conn *);

@@ -3,9 +3,9 @@
 
 #include "pool/internal.h"
 
-void pool_init(struct pool *pool, unsigned max_total, unsigned seed)
+void pool_init(struct pool *pool, unsigned max_total, unsigned seed, void (*wake)(struct pool *))
 {
-    *pool = (struct pool){.max_total = max_total, .random = seed};
+    *pool = (struct pool){.max_total = max_total, .random = seed, .wake = wake};
     TAILQ_INIT(&pool->idle);
     TAILQ_INIT(&pool->closing);
     TAILQ_INIT(&pool->answered);
@@ -16,8 +16,26 @@ void pool_init(struct pool *pool, unsigned max_total, unsigned seed)
 
 void pool_destroy(struct pool *pool)
 {
-    heap_clear(&pool->conn_alarms);
-    heap_clear(&pool->route_alarms);
+    timers_clear(&pool->conn_timers);
+    timers_clear(&pool->route_timers);
+}
+
+static void wake(struct pool *pool)
+{
+    if (!pool->awake)
+        pool->wake(pool);
+    pool->awake = true;
+}
+
+void pool_set_max_total(struct pool *pool, unsigned max_total)
+{
+    pool->max_total = max_total;
+    wake(pool);
+}
+
+bool pool_is_full(const struct pool *pool)
+{
+    return pool->size >= pool->max_total;
 }
 
 void pool_route_init(struct pool_route *route, const struct pool_limits *limits)
@@ -34,6 +52,7 @@ void route_touch(struct pool *pool, struct pool_route *route)
 {
     if (!route->changed_link.tqe_prev)
         TAILQ_INSERT_TAIL(&pool->changed, route, changed_link);
+    wake(pool);
 }
 
 static void untouch(struct pool *pool, struct pool_route *route)
@@ -48,12 +67,46 @@ void pool_route_destroy(struct pool *pool, struct pool_route *route)
     assert(route->size == 0 && route->waiting == 0 && route->fresh_waiting == 0);
     untouch(pool, route);
     route_unblock(route);
-    heap_cancel(&pool->route_alarms, &route->alarm);
+    timer_cancel(&pool->route_timers, &route->timer);
 }
 
-void pool_route_changed(struct pool *pool, struct pool_route *route)
+void pool_route_keep_warm(struct pool *pool, struct pool_route *route, bool keep_warm)
 {
+    if (route->keep_warm != keep_warm)
+        route_touch(pool, route);
+    route->keep_warm = keep_warm;
+}
+
+void pool_route_set_dial_capacity(struct pool *pool, struct pool_route *route, unsigned capacity)
+{
+    route->dial_capacity = capacity;
     route_touch(pool, route);
+}
+
+void pool_route_set_round_trip(struct pool_route *route, duration_t round_trip)
+{
+    route->round_trip = round_trip;
+}
+
+struct pool_snapshot pool_route_snapshot(const struct pool_route *route, mono_t now)
+{
+    return (struct pool_snapshot){
+        .gauges = pool_route_gauges(route),
+        .size = route->size,
+        .peak_size = route->peak_size,
+        .failed_dials = route->failed_dials,
+        .held_back = route->blocked_in != NULL,
+        .queued_at_route_max = route->queued_at_route_max,
+        .queued_at_total_max = route->queued_at_total_max,
+        .learned_idle_timeout = idle_estimate_timeout(&route->estimate, now),
+    };
+}
+
+const char *pool_route_limit_reached(const struct pool *pool, const struct pool_route *route)
+{
+    if (route->size >= route->limits.max_per_route)
+        return "max_per_route";
+    return pool_is_full(pool) ? "limits.max_total" : "max_connecting";
 }
 
 void pool_route_set_limits(struct pool *pool, struct pool_route *route,
@@ -68,7 +121,7 @@ void pool_route_set_limits(struct pool *pool, struct pool_route *route,
         if (conn->requests >= limits->max_requests)
             pool_conn_retire(pool, conn, CLOSE_MAX_REQUESTS);
         else
-            heap_ring_by(&pool->conn_alarms, &conn->alarm, pool->now);
+            timer_set_by(&pool->conn_timers, &conn->timer, pool->now);
     }
     route_touch(pool, route);
 }
@@ -84,15 +137,15 @@ bool pool_evict_idle(struct pool *pool)
     return true;
 }
 
-static void ring_alarms(struct pool *pool)
+static void fire_timers(struct pool *pool)
 {
-    struct alarm *due;
-    while (heap_earliest(&pool->conn_alarms) <= pool->now &&
-           (due = heap_pop_due(&pool->conn_alarms, pool->now)))
-        conn_check_age(pool, CONTAINER_OF(due, struct pool_conn, alarm));
-    while (heap_earliest(&pool->route_alarms) <= pool->now &&
-           (due = heap_pop_due(&pool->route_alarms, pool->now)))
-        route_touch(pool, CONTAINER_OF(due, struct pool_route, alarm));
+    struct timer *due;
+    while (timers_earliest(&pool->conn_timers) <= pool->now &&
+           (due = timers_pop_due(&pool->conn_timers, pool->now)))
+        conn_check_age(pool, CONTAINER_OF(due, struct pool_conn, timer));
+    while (timers_earliest(&pool->route_timers) <= pool->now &&
+           (due = timers_pop_due(&pool->route_timers, pool->now)))
+        route_touch(pool, CONTAINER_OF(due, struct pool_route, timer));
 }
 
 /*
@@ -138,13 +191,16 @@ static bool take_answer(struct pool *pool, struct pool_action *action)
 bool pool_next(struct pool *pool, mono_t now, struct pool_action *action)
 {
     pool->now = now;
-    ring_alarms(pool);
+    pool->awake = true;
+    fire_timers(pool);
     while (pool->size > pool->max_total && pool_evict_idle(pool))
         continue;
     while (!take_close(pool, action) && !take_answer(pool, action)) {
         struct pool_route *route = next_route(pool);
-        if (!route)
+        if (!route) {
+            pool->awake = false;
             return false;
+        }
         if (route_next_action(pool, route, action)) {
             route_touch(pool, route);
             return true;
@@ -156,5 +212,5 @@ bool pool_next(struct pool *pool, mono_t now, struct pool_action *action)
 
 mono_t pool_deadline(const struct pool *pool)
 {
-    return MIN(heap_earliest(&pool->conn_alarms), heap_earliest(&pool->route_alarms));
+    return MIN(timers_earliest(&pool->conn_timers), timers_earliest(&pool->route_timers));
 }

@@ -7,7 +7,7 @@
 
 #include <sys/queue.h>
 
-#include "base/heap.h"
+#include "base/timer.h"
 #include "pool/close_reason.h"
 #include "pool/idle_estimate.h"
 #include "pool/limits.h"
@@ -36,12 +36,12 @@ struct pool_conn {
     duration_t hinted_age; /* the idle age that the upstream's hint allows */
     unsigned jitter;       /* thousandths of the ttl that it gives up */
     bool dedicated;        /* dialled for one lease, and for no other */
-    bool in_doubt;         /* set by the caller: once idle, it is validated whatever its age */
+    bool in_doubt;         /* once idle, it is validated whatever its age */
     bool spare;            /* being dialled for no request, so any may take its slot */
     bool expiring;         /* too close to its end to count towards min_idle */
     struct lease *dialed_for;
     TAILQ_ENTRY(pool_conn) state_link, idle_link, route_link;
-    struct alarm alarm;
+    struct timer timer;
 };
 
 enum lease_state {
@@ -116,7 +116,7 @@ struct pool_route {
 
     struct route_list *blocked_in;
     TAILQ_ENTRY(pool_route) changed_link, blocked_link;
-    struct alarm alarm;
+    struct timer timer;
 };
 
 struct pool {
@@ -124,6 +124,8 @@ struct pool {
     unsigned size;
     mono_t now;
     unsigned random;
+    void (*wake)(struct pool *);
+    bool awake; /* from a wake until pool_next() has nothing more */
 
     struct conn_list idle; /* what may be evicted, from every route: longest idle first */
     struct conn_list closing;
@@ -132,7 +134,7 @@ struct pool {
     /* Routes that only max_total holds back: those with no connection, and the others. */
     struct route_list shut_out, held_back;
     struct pool_conn *yielding; /* a shared one, finishing its leases to make room for those */
-    struct heap conn_alarms, route_alarms;
+    struct timers conn_timers, route_timers;
 };
 
 enum pool_verb {
@@ -154,7 +156,20 @@ struct pool_gauges {
     unsigned leased, available, pending;
 };
 
-void pool_init(struct pool *, unsigned max_total, unsigned seed);
+/* A route as an operator sees it. */
+struct pool_snapshot {
+    struct pool_gauges gauges;
+    unsigned size, peak_size;
+    unsigned failed_dials; /* in a row, up to now */
+    bool held_back;        /* by max_total */
+    uint64_t queued_at_route_max, queued_at_total_max;
+    duration_t learned_idle_timeout; /* NEVER while unknown */
+};
+
+/* `wake` asks the caller to run pool_next() soon, but not from inside that call. */
+void pool_init(struct pool *, unsigned max_total, unsigned seed, void (*wake)(struct pool *));
+void pool_set_max_total(struct pool *, unsigned max_total);
+bool pool_is_full(const struct pool *);
 void pool_destroy(struct pool *);
 
 bool pool_next(struct pool *, mono_t now, struct pool_action *);
@@ -168,8 +183,14 @@ void pool_route_init(struct pool_route *, const struct pool_limits *);
 void pool_route_destroy(struct pool *, struct pool_route *);
 /* Applies new limits to the connections and waiters that it has. */
 void pool_route_set_limits(struct pool *, struct pool_route *, const struct pool_limits *);
-/* After a change to `keep_warm` or `dial_capacity`. */
-void pool_route_changed(struct pool *, struct pool_route *);
+/* Whether min_idle applies. */
+void pool_route_keep_warm(struct pool *, struct pool_route *, bool keep_warm);
+/* How many waiters the next dial is expected to serve. */
+void pool_route_set_dial_capacity(struct pool *, struct pool_route *, unsigned capacity);
+void pool_route_set_round_trip(struct pool_route *, duration_t round_trip);
+struct pool_snapshot pool_route_snapshot(const struct pool_route *, mono_t now);
+/* The setting that keeps the route from dialling now, for a rejection's message. */
+const char *pool_route_limit_reached(const struct pool *, const struct pool_route *);
 struct pool_gauges pool_route_gauges(const struct pool_route *);
 
 void pool_request(struct pool *, mono_t now, struct lease *, struct pool_route *,
@@ -185,6 +206,8 @@ void pool_conn_set_capacity(struct pool *, struct pool_conn *, unsigned capacity
 /* The upstream said that it closes connections idle for `timeout`. */
 void pool_conn_hint(struct pool_conn *, duration_t timeout);
 void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_round_trip);
+/* Whether the upstream may have stopped answering on it. If so, it is validated once idle. */
+void pool_conn_set_doubt(struct pool *, struct pool_conn *, bool in_doubt);
 /* A round trip left it unfit for use. Its waiter gets a new one, not another round trip. */
 void pool_conn_spent(struct pool *, struct pool_conn *, enum close_reason);
 /* The same after no answer. Those idle for longer close too; if it is shared, all that are idle. */

@@ -404,7 +404,7 @@ bool route_next_action(struct pool *pool, struct pool_route *route, struct pool_
     count_newly_held_back(route, room);
     while (uncovered_waiters(route) > route->limits.max_pending)
         lease_reject(pool, TAILQ_LAST(&route->waiters, lease_list), REJECT_QUEUE_FULL);
-    heap_ring_by(&pool->route_alarms, &route->alarm, time_out_waiters(pool, route));
+    timer_set_by(&pool->route_timers, &route->timer, time_out_waiters(pool, route));
     if (room == ROOM_TOTAL_FULL && pool_route_gauges(route).pending > 0)
         block(pool, route);
     else
@@ -413,6 +413,6 @@ bool route_next_action(struct pool *pool, struct pool_route *route, struct pool_
     mono_t top_up = top_up_time(pool, route);
     if (top_up <= pool->now)
         return dial(route, NULL, action);
-    heap_ring_by(&pool->route_alarms, &route->alarm, top_up);
+    timer_set_by(&pool->route_timers, &route->timer, top_up);
     return false;
 }

@@ -7,9 +7,9 @@
 void access_begin(struct access_entry *entry, const struct client *client, const struct head *head,
                   const struct target *target)
 {
-    const struct upstreams *upstreams = client_proxy(client)->upstreams;
-    *entry = (struct access_entry){.request = loop_buf(upstreams->loop), .began = client->since};
-    if (upstreams->log->access.fd < 0)
+    const struct io *io = client_proxy(client)->io;
+    *entry = (struct access_entry){.request = loop_buf(io->loop), .began = client->since};
+    if (io->log->access.fd < 0)
         return;
     buf_append(&entry->request, head ? slice_first(head->method, LONGEST_LOGGED) : SLICE(""));
     buf_append(&entry->request, SLICE(" "));
@@ -41,12 +41,12 @@ void access_end(struct access_entry *entry, const struct client *client, const s
 {
     if (buf_len(&entry->request) == 0)
         return;
-    const struct upstreams *upstreams = client_proxy(client)->upstreams;
+    const struct io *io = client_proxy(client)->io;
     const struct call_record none = {.first_byte = -1};
     call = call ? call : &none;
     struct slice path = buf_slice(&entry->request);
     struct slice method = slice_split(&path, ' ');
-    struct buf line = loop_buf(upstreams->loop);
+    struct buf line = loop_buf(io->loop);
     log_append_time(&line);
 
     const struct {
@@ -70,7 +70,7 @@ void access_end(struct access_entry *entry, const struct client *client, const s
         {"connect_ms", milliseconds(call->opening.connecting)},
         {"tls_ms", milliseconds(call->opening.tls)},
         {"first_byte_ms", milliseconds(call->first_byte)},
-        {"total_ms", milliseconds(upstreams->loop->now - entry->began)},
+        {"total_ms", milliseconds(io->loop->now - entry->began)},
     };
     json_t *object = json_object();
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -78,7 +78,7 @@ void access_end(struct access_entry *entry, const struct client *client, const s
     buf_clear(&line);
     json_dump_callback(object, append_json, &line, JSON_COMPACT | JSON_REAL_PRECISION(12));
     json_decref(object);
-    log_sink_write(&upstreams->log->access, buf_slice(&line));
+    log_sink_write(&io->log->access, buf_slice(&line));
     buf_clear(&line);
     buf_clear(&entry->request);
 }

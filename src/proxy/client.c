@@ -60,12 +60,12 @@ bool client_flush(struct client *client)
         return true;
     buf_consume(&client->output, client->sent_early);
     client->sent_early = 0;
-    uint32_t writes = client->stream.writes;
+    uint32_t written = client->stream.written;
     if (client->gone || stream_flush(&client->stream, &client->output) == IO_ERROR) {
         client->gone = true;
         buf_clear(&client->output);
     }
-    if (client->stream.writes != writes)
+    if (client->stream.written != written)
         client->since = task_now(&client->task);
     return buf_len(&client->output) == 0;
 }
@@ -154,7 +154,7 @@ static bool finish_response(struct client *client)
     if (client->ending == END_RESET)
         stream_abort(&client->stream);
     else if (client->ending == END_CLOSE && !client->gone)
-        closer_add(&client_proxy(client)->upstreams->closer, stream_detach(&client->stream));
+        closer_add(&client_proxy(client)->io->closer, stream_detach(&client->stream));
     if (client->gone || client->ending == END_CLOSE || client->ending == END_RESET)
         client_enter(client, CLIENT_DONE);
     else
@@ -214,7 +214,7 @@ void client_start(struct entrance *entrance, int fd, const union address *addres
                   const struct failure *refusal)
 {
     struct proxy *proxy = entrance->proxy;
-    struct loop *loop = proxy->upstreams->loop;
+    struct loop *loop = proxy->io->loop;
     struct client *client = recycler_take(&proxy->spare_clients, sizeof(*client));
     *client = (struct client){.input = loop_buf(loop),
                               .output = loop_buf(loop),

@@ -14,8 +14,7 @@
 
 static void publish_own_addresses(struct proxy *proxy)
 {
-    struct upstreams *upstreams = proxy->upstreams;
-    free(upstreams->own_addresses);
+    free(proxy->io->own_addresses);
     union address *own = NULL;
     size_t count = 0;
     struct entrance *entrance;
@@ -27,8 +26,8 @@ static void publish_own_addresses(struct proxy *proxy)
         if (entrance->dual_stack)
             address_parse(&own[count++], "0.0.0.0", address_port(&entrance->address));
     }
-    upstreams->own_addresses = own;
-    upstreams->own_address_count = count;
+    proxy->io->own_addresses = own;
+    proxy->io->own_address_count = count;
 }
 
 static void admit(struct entrance *entrance, int fd, union address *peer)
@@ -66,7 +65,7 @@ static void set_paused(struct entrance *entrance, bool paused)
     entrance->paused = paused;
     if (paused) {
         log_warn(
-            proxy->upstreams->log,
+            proxy->io->log,
             "out of file descriptors with %u clients; new ones wait (LimitNOFILE, or ulimit -n)",
             proxy->counters.clients);
         proxy->paused++;
@@ -167,7 +166,7 @@ static void tune_tcp(struct entrance *entrance)
 
 struct entrance *proxy_listen(struct proxy *proxy, int fd, const struct rule *rule)
 {
-    struct loop *loop = proxy->upstreams->loop;
+    struct loop *loop = proxy->io->loop;
     struct entrance *entrance = xmalloc(sizeof(*entrance));
     *entrance = (struct entrance){.proxy = proxy, .fd = fd};
     getsockname(fd, &entrance->address.any, &(socklen_t){sizeof(entrance->address)});

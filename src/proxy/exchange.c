@@ -109,7 +109,7 @@ static void release(struct exchange *exchange)
     call_finish(&exchange->call);
     access_end(&exchange->access, exchange->client, exchange->route, &exchange->call.record);
     if (exchange->pipe)
-        pipe_give(&proxy->upstreams->pipes, exchange->pipe);
+        pipe_give(&proxy->io->pipes, exchange->pipe);
     route_release(exchange->route);
     free(exchange->way_in);
     recycler_give(&proxy->spare_exchanges, exchange, sizeof(*exchange));
@@ -297,7 +297,7 @@ static bool can_splice(struct exchange *exchange)
     if (!call_can_splice(&exchange->call) || client->stream.tls || client->gone)
         return false;
     if (!exchange->pipe)
-        exchange->pipe = pipe_take(&client_proxy(client)->upstreams->pipes);
+        exchange->pipe = pipe_take(&client_proxy(client)->io->pipes);
     return exchange->pipe != NULL;
 }
 
@@ -350,7 +350,7 @@ static bool deliver(struct exchange *exchange)
         size_t held = exchange->pipe->held;
         if (client->gone || pipe_flush(exchange->pipe, &client->stream) == IO_ERROR) {
             client->gone = true;
-            pipe_give(&client_proxy(client)->upstreams->pipes, exchange->pipe);
+            pipe_give(&client_proxy(client)->io->pipes, exchange->pipe);
             exchange->pipe = NULL;
         } else if (exchange->pipe->held < held) {
             client->since = task_now(&client->task);
@@ -433,7 +433,7 @@ static enum progress check_stalls(struct exchange *exchange)
         return STUCK;
     if (!not_reading)
         return blame_client(exchange, 408, "the body stalled (limits.client_stall_timeout)");
-    log_warn(client_proxy(client)->upstreams->log,
+    log_warn(client_proxy(client)->io->log,
              "%s: client %s stopped reading the response (limits.client_stall_timeout)",
              exchange->route->name, address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}));
     client->gone = true;

@@ -24,7 +24,7 @@ void intercept_start(struct client *client, const struct head *head, const struc
 void intercept_explain_departure(const struct client *client, ssize_t how)
 {
     const struct stream *stream = &client->stream;
-    struct log *log = client_proxy(client)->upstreams->log;
+    struct log *log = client_proxy(client)->io->log;
     const char *who = address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0});
     const char *host = client->intercepted->host;
     const char *cause = how == IO_EOF ? "it hung up" : stream_error(stream);
@@ -43,8 +43,8 @@ bool intercept_step(struct client *client)
     if (client->pending_tls && client_flush(client)) {
         /* An idle client needs no record buffers. */
         SSL_set_mode(client->pending_tls, SSL_MODE_RELEASE_BUFFERS);
-        stream_start_tls(&client->stream, client_proxy(client)->upstreams->streams,
-                         client->pending_tls, buf_slice(&client->input));
+        stream_start_tls(&client->stream, client_proxy(client)->io->streams, client->pending_tls,
+                         buf_slice(&client->input));
         client->pending_tls = NULL;
         buf_clear(&client->input);
     }

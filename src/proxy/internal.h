@@ -6,6 +6,7 @@
 #define VIA_SIZE sizeof("1.1 keepwarm-12345678")
 
 struct proxy {
+    struct io *io;
     struct upstreams *upstreams;
     struct proxy_counters counters;
     LIST_HEAD(, client) clients;

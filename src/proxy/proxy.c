@@ -11,7 +11,7 @@
 struct proxy *proxy_new(struct upstreams *upstreams)
 {
     struct proxy *proxy = xmalloc(sizeof(*proxy));
-    *proxy = (struct proxy){.upstreams = upstreams, .cap = UNLIMITED};
+    *proxy = (struct proxy){.io = upstreams->io, .upstreams = upstreams, .cap = UNLIMITED};
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
     uint32_t id = 0;
     RAND_bytes((unsigned char *)&id, sizeof(id));
@@ -49,7 +49,7 @@ const struct proxy_counters *proxy_counters(const struct proxy *proxy)
 
 struct slice proxy_date(struct proxy *proxy)
 {
-    mono_t now = proxy->upstreams->loop->now;
+    mono_t now = proxy->io->loop->now;
     if (now >= proxy->date_expires) {
         struct tm utc;
         (void)strftime(proxy->date, sizeof(proxy->date), "%a, %d %b %Y %H:%M:%S GMT",

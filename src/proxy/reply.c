@@ -57,7 +57,7 @@ void reply_refuse(struct client *client, const struct head *head, const struct t
         route_note_failure(target->route, failure);
     } else {
         proxy->counters.errors[failure->type]++;
-        log_warn(proxy->upstreams->log, "refused client %s: %s",
+        log_warn(proxy->io->log, "refused client %s: %s",
                  address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}), failure->cause);
     }
     answer(client, head, target, failure, error_type_name(failure->type));

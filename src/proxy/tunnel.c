@@ -123,12 +123,12 @@ static ssize_t pump(enum flow *flow, struct stream *from, struct buf *buf, struc
 static bool relay(struct tunnel *tunnel)
 {
     struct client *client = tunnel->client;
-    uint32_t writes = client->stream.writes + tunnel->upstream.writes;
+    uint32_t written = client->stream.written + tunnel->upstream.written;
     ssize_t up = pump(&tunnel->up, &client->stream, &client->input, &tunnel->upstream);
     ssize_t down = pump(&tunnel->down, &tunnel->upstream, &client->output, &client->stream);
     tunnel->access.bytes_in += (uint64_t)MAX(up, 0);
     tunnel->access.bytes_out += (uint64_t)MAX(down, 0);
-    if (writes != client->stream.writes + tunnel->upstream.writes)
+    if (written != client->stream.written + tunnel->upstream.written)
         client->since = task_now(&client->task);
     if (up == IO_EOF)
         tunnel->client_closed =

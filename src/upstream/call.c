@@ -13,12 +13,17 @@ static mono_t now_of(const struct call *call)
     return task_now(call->plan.owner);
 }
 
+static void set_state(struct call *call, enum call_state state)
+{
+    call->plan.route->calls_waiting += (state == CALL_QUEUED) - (call->state == CALL_QUEUED);
+    call->state = state;
+}
+
 /* Pins */
 
 static void release_lease(struct route *route, struct lease *lease)
 {
-    pool_release(&route->upstreams->pool, route->upstreams->loop->now, lease);
-    upstreams_wake(route->upstreams);
+    pool_release(&route->upstreams->pool, route->upstreams->io->loop->now, lease);
 }
 
 /* Takes the lease out of a pin. */
@@ -61,7 +66,7 @@ static void pin_lease(struct call *call)
 static void ask_pool(struct call *call, bool fresh, bool again)
 {
     struct route *route = call->plan.route;
-    call->state = CALL_QUEUED;
+    set_state(call, CALL_QUEUED);
     call->asked_at = now_of(call);
     call->transfer.attempt = (struct attempt){0};
     struct lease_options options = {
@@ -70,7 +75,6 @@ static void ask_pool(struct call *call, bool fresh, bool again)
         .cautious = !call->repeatable || call->transfer.framing != FRAMING_NONE,
     };
     pool_request(&route->upstreams->pool, now_of(call), &call->lease, &route->pool, options);
-    upstreams_wake(route->upstreams);
 }
 
 /* `dial` is the one made for this call, or NULL. */
@@ -93,6 +97,7 @@ static void let_go(struct call *call)
         record_wait(call, dial_failed ? &call->plan.route->dial_failure_times : NULL);
     }
     if (conn) {
+        call->record.sent = call->record.sent || transfer->attempt.written;
         enum close_reason obstacle = transfer_end(transfer);
         conn->route->counters.leases++;
         conn->route->counters.lease_time += (uint64_t)(now_of(call) - transfer->attempt.began);
@@ -105,7 +110,7 @@ static void let_go(struct call *call)
     }
     release_lease(call->plan.route, &call->lease);
     host_watch_stop(&call->vetting);
-    call->state = CALL_OVER;
+    set_state(call, CALL_OVER);
 }
 
 /* A client on another host is checked against the name's addresses before anything is dialled. */
@@ -148,7 +153,7 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
     if (*plan->pin && (*plan->pin)->lease.route == &route->pool) {
         call->lease = unpin(plan->pin);
         call->pins = true;
-        call->state = CALL_QUEUED;
+        set_state(call, CALL_QUEUED);
     }
     call->needs_http1 = call->pins || changes->upgrade;
     if (call->state == CALL_QUEUED)
@@ -163,10 +168,7 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
 void call_answered(struct call *call)
 {
     const struct route *route = call->plan.route;
-    const char *limit = route->pool.size >= route->pool.limits.max_per_route ? "max_per_route"
-                        : upstreams_of(call)->pool.size >= upstreams_of(call)->pool.max_total
-                            ? "limits.max_total"
-                            : "max_connecting";
+    const char *limit = pool_route_limit_reached(&upstreams_of(call)->pool, &route->pool);
     struct failure *failure = &call->transfer.failure;
     if (call->lease.rejection == REJECT_DIAL_FAILED)
         *failure = route->dial_failure;
@@ -198,7 +200,8 @@ static void use_lease(struct call *call)
         if (call->pins)
             connection_retire(conn, CLOSE_CONNECTION_CLOSE);
         record_lease(call, conn);
-        call->state = CALL_ACTIVE;
+        call->record.address = conn->address;
+        set_state(call, CALL_ACTIVE);
     } else if (call->lease.reused || ++call->refusals <= MAX_REFUSALS) {
         /* Nothing was sent, so this is no replay. */
         let_go(call);
@@ -236,6 +239,21 @@ void call_send(struct call *call)
 bool call_request_sent(const struct call *call)
 {
     return transfer_request_sent(&call->transfer);
+}
+
+bool call_has_begun(const struct call *call)
+{
+    return call->transfer.attempt.written;
+}
+
+bool call_has_arrived(const struct call *call)
+{
+    return transfer_has_arrived(&call->transfer);
+}
+
+void call_insist(struct call *call)
+{
+    call->transfer.must_arrive = true;
 }
 
 bool call_can_send(const struct call *call)
@@ -294,7 +312,7 @@ static bool recover(struct call *call)
     if (attempt->loss == LOSS_REFUSED && call->refusals == MAX_REFUSALS - 1)
         connection_retire(attempt->conn, CLOSE_GOAWAY);
     /* An idle sibling has probably died too. Streams that were lost together share a new one. */
-    bool doubts_siblings = call->lease.conn_idled > 0 && route->pool.size > 1;
+    bool doubts_siblings = call->lease.conn_idled > 0 && route_snapshot(route).size > 1;
     bool fresh = attempt->loss == LOSS_CONNECTION_DIED && (!multiplexed || doubts_siblings);
     bool again = replay_decide(call);
     let_go(call);
@@ -327,8 +345,9 @@ static enum parse_result take_final_head(struct call *call, const struct head *h
     if (head->status == 408 && !head->keep_alive && call->lease.reused && call_request_sent(call))
         connection_dropped(attempt->conn, call->lease.conn_idled, CLOSE_CONNECTION_CLOSE);
     call->record.first_byte = now_of(call) - attempt->began;
+    call->record.sent = true;
     route->counters.reused += call->lease.reused;
-    route_note_response(route, call->record.first_byte);
+    route_note_response(route, head->status, call->record.first_byte);
     return PARSE_DONE;
 }
 

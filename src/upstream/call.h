@@ -18,7 +18,9 @@ struct call_plan {
 /* For the access log. */
 struct call_record {
     bool reused, retried;
-    duration_t waited; /* for a connection, apart from opening it */
+    bool sent;             /* some of the request went out; final after call_finish() */
+    union address address; /* of the last connection that it held; AF_UNSPEC if none */
+    duration_t waited;     /* for a connection, apart from opening it */
     struct open_times opening;
     duration_t first_byte; /* from holding a connection to the final head; -1 if none came */
 };
@@ -56,6 +58,15 @@ void call_add_body(struct call *, const struct body_piece *, bool last);
 /* Takes a connection once there is one, and sends what it can. */
 void call_send(struct call *);
 bool call_request_sent(const struct call *);
+/* Whether some of this attempt has been written. Until then, call_finish() withdraws it all. */
+bool call_has_begun(const struct call *);
+/* Whether the upstream has acknowledged or answered some of this attempt. Asks the kernel. */
+bool call_has_arrived(const struct call *);
+/*
+ * A request that has not arrived when its call ends is reset, or the kernel would deliver it late.
+ * After this, it is left to arrive.
+ */
+void call_insist(struct call *);
 /* Whether the upstream may still take more of the request. */
 bool call_can_send(const struct call *);
 /* Whether the client was told to wait for a 100 Continue that has not come. */

@@ -14,7 +14,6 @@ bool route_may_use_http2(const struct route *route)
 void connection_retire(struct connection *conn, enum close_reason reason)
 {
     pool_conn_retire(connection_pool(conn), &conn->pool, reason);
-    upstreams_wake(conn->route->upstreams);
 }
 
 void connection_dropped(struct connection *conn, duration_t age, enum close_reason reason)
@@ -22,7 +21,6 @@ void connection_dropped(struct connection *conn, duration_t age, enum close_reas
     /* A pinned or draining connection's idle age says nothing about the pool's. */
     if (!conn->pool.retiring)
         pool_conn_dropped(connection_pool(conn), task_now(&conn->task), &conn->pool, age, reason);
-    upstreams_wake(conn->route->upstreams);
 }
 
 void connection_take_hint(struct connection *conn, struct keep_alive_hint hint)
@@ -43,9 +41,9 @@ static void fail_to_open(struct connection *conn, const struct failure *failure)
     route->counters.failed_dials++;
     route->dial_failure = *failure;
     route->dial_failure_times = opener_times(conn->opener);
-    if (route->pool.waiting == 0 && !conn->pool.dedicated) {
+    if (route->calls_waiting == 0) {
         route->last_failure = *failure;
-        log_warn(route->upstreams->log, "%s: cannot open a connection: %s", route->name,
+        log_warn(route->upstreams->io->log, "%s: cannot open a connection: %s", route->name,
                  failure->cause);
     }
     pool_conn_failed(connection_pool(conn), task_now(&conn->task), &conn->pool);
@@ -61,7 +59,7 @@ static void establish(struct connection *conn, unsigned capacity)
     histogram_record(&route->counters.connect, now - conn->opener->began);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
     if (!conn->single_use)
-        route->pool.dial_capacity = capacity;
+        pool_route_set_dial_capacity(connection_pool(conn), &route->pool, capacity);
 
     conn->address = conn->opener->address;
     conn->times = opener_times(conn->opener);
@@ -71,7 +69,7 @@ static void establish(struct connection *conn, unsigned capacity)
     host_count_connection(conn->dns.host, +1);
     opener_free(conn->opener);
     conn->opener = NULL;
-    log_debug(route->upstreams->log, "%s: opened a connection to %s", route->name,
+    log_debug(route->upstreams->io->log, "%s: opened a connection to %s", route->name,
               address_format(&conn->address, (char[ADDRESS_TEXT_SIZE]){0}));
     pool_conn_ready(connection_pool(conn), now, &conn->pool, capacity);
 }
@@ -134,7 +132,6 @@ static void go_on_opening(struct connection *conn)
         start_protocol(conn);
     if (conn->opener && conn->opener->failure.type)
         fail_to_open(conn, &conn->opener->failure);
-    upstreams_wake(conn->route->upstreams);
 }
 
 static void run(struct task *task)
@@ -171,14 +168,14 @@ void connection_dial(struct route *route, const struct pool_action *action, bool
         .single_use = needs_http1 && route_may_use_http2(route),
         .hinted_responses = UINT64_MAX,
         .ends_at_parent = settings->parent && !plan.through_parent,
-        .rewritten = loop_buf(route->upstreams->loop),
+        .rewritten = loop_buf(route->upstreams->io->loop),
     };
     if (conn->ends_at_parent && settings->parent->authorization)
         conn->parent_authorization = xstrdup(settings->parent->authorization);
     TAILQ_INIT(&conn->transfers);
     route_hold(route);
     pool_conn_add(&route->upstreams->pool, &conn->pool, action);
-    task_init(&conn->task, route->upstreams->loop, run);
+    task_init(&conn->task, route->upstreams->io->loop, run);
     conn->opener = opener_new(route, plan, &conn->stream, &conn->task);
     task_wake(&conn->task);
 }
@@ -204,7 +201,7 @@ void connection_free(struct connection *conn)
     if (conn->dns.host) {
         route->counters.closed[conn->pool.retiring]++;
         host_count_connection(conn->dns.host, -1);
-        log_debug(route->upstreams->log, "%s: closed a connection after %u requests: %s",
+        log_debug(route->upstreams->io->log, "%s: closed a connection after %u requests: %s",
                   route->name, conn->pool.requests, close_reason_name(conn->pool.retiring));
     }
     validation_stop(conn);
@@ -247,7 +244,7 @@ unsigned route_streams(const struct route *route)
 
 void route_each_connection(const struct route *route, connection_visitor *visit, void *context)
 {
-    mono_t now = route->upstreams->loop->now;
+    mono_t now = route->upstreams->io->loop->now;
     struct pool_conn *each;
     TAILQ_FOREACH (each, &route->pool.conns, route_link) {
         const struct connection *conn = connection_of(each);

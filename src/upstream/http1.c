@@ -95,12 +95,12 @@ static void send_request(struct transfer *transfer)
         tcp_bound_retransmission(conn->stream.fd, NEVER);
         conn->uploading = true;
     }
-    uint32_t writes = conn->stream.writes;
+    uint32_t written = conn->stream.written;
     ssize_t len = 1;
     while (attempt->sent < buf_len(&transfer->request) && (len = write_some(transfer)) > 0)
         attempt->sent += (size_t)len;
     attempt->send_failed = len == IO_ERROR;
-    if (conn->stream.writes == writes)
+    if (conn->stream.written == written)
         return;
     attempt->written = true;
     attempt->acknowledged = false;
@@ -153,6 +153,8 @@ static enum close_reason end(struct transfer *transfer)
     struct connection *conn = transfer->attempt.conn;
     conn->stream.owner = &conn->task;
     enum close_reason obstacle = reuse_obstacle(transfer);
+    if (transfer->attempt.written && !transfer->must_arrive && !transfer_has_arrived(transfer))
+        stream_abort(&conn->stream);
     if (conn->uploading && !obstacle) {
         tcp_bound_retransmission(conn->stream.fd, route_settings(conn->route)->tcp_keepalive);
         conn->uploading = false;

@@ -120,9 +120,8 @@ static void on_settings(struct h2_session *h2)
         retire(h2, CLOSE_GOAWAY);
         return;
     }
-    conn->route->pool.dial_capacity = capacity;
+    pool_route_set_dial_capacity(connection_pool(conn), &conn->route->pool, capacity);
     pool_conn_set_capacity(connection_pool(conn), &conn->pool, capacity);
-    upstreams_wake(conn->route->upstreams);
 }
 
 static void on_goaway(struct h2_session *h2, const nghttp2_goaway *goaway)
@@ -145,10 +144,9 @@ static void on_pong(struct h2_session *h2)
 {
     struct connection *conn = h2->conn;
     h2->ping_expires = 0;
-    conn->pool.in_doubt = false;
+    pool_conn_set_doubt(connection_pool(conn), &conn->pool, false);
     if (conn->pool.state == CONN_VALIDATING)
         pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
-    upstreams_wake(conn->route->upstreams);
 }
 
 static void on_message_frame(struct h2_session *h2, const nghttp2_frame *frame)
@@ -323,9 +321,9 @@ void h2_session_run(struct h2_session *h2)
         read_frames(h2);
     if (conn->dead)
         return;
-    uint32_t writes = conn->stream.writes;
+    uint32_t written = conn->stream.written;
     write_frames(h2);
-    if (h2->mid_response && conn->stream.writes == writes)
+    if (h2->mid_response && conn->stream.written == written)
         stream_acknowledge(&conn->stream);
     h2->mid_response = false;
     check_ping(h2);
@@ -399,7 +397,7 @@ static enum close_reason end(struct transfer *transfer)
         task_wake(&conn->task);
     /* The silence may be the whole connection's. */
     if (transfer->attempt.spoiled == CLOSE_TIMEOUT) {
-        conn->pool.in_doubt = true;
+        pool_conn_set_doubt(connection_pool(conn), &conn->pool, true);
         h2_session_ping(conn->h2);
     }
     h2_stream_close(stream);

@@ -63,7 +63,7 @@ static enum open_phase start_tls(struct opener *opener)
     const char *name =
         settings->tls_server_name ? settings->tls_server_name : route->destination.endpoint.host;
     stream_start_tls(
-        opener->stream, route->upstreams->streams,
+        opener->stream, route->upstreams->io->streams,
         tls_client_new(settings->tls_context, name, opener->plan.alpn, &route->sessions),
         SLICE(""));
     return OPEN_HANDSHAKING;
@@ -73,7 +73,8 @@ static enum open_phase on_connected(struct opener *opener)
 {
     const struct upstreams *upstreams = opener->route->upstreams;
     opener->address = *opener->dialer.winner;
-    if (peer_is_among(opener->stream->fd, upstreams->own_addresses, upstreams->own_address_count)) {
+    if (peer_is_among(opener->stream->fd, upstreams->io->own_addresses,
+                      upstreams->io->own_address_count)) {
         failure_set(&opener->failure, ERROR_PROXY_LOOP_DETECTED,
                     "%s is keepwarm itself; set it as the app's proxy, not as its server (listen)",
                     address_format(&opener->address, (char[ADDRESS_TEXT_SIZE]){0}));

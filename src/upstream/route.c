@@ -76,17 +76,14 @@ void route_start_afresh(struct route *route)
     host_watch_stop(&route->dns);
     host_watch_start(&route->dns, route->upstreams->resolver, first_hop.host, NULL);
     tls_sessions_clear(&route->sessions);
-    route->pool.dial_capacity = route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1;
+    pool_route_set_dial_capacity(&route->upstreams->pool, &route->pool,
+                                 route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1);
 }
 
 void route_keep_warm(struct route *route, bool warm)
 {
-    warm = warm && !route->upstreams->draining;
-    if (route->pool.keep_warm == warm)
-        return;
-    route->pool.keep_warm = warm;
-    pool_route_changed(&route->upstreams->pool, &route->pool);
-    upstreams_wake(route->upstreams);
+    pool_route_keep_warm(&route->upstreams->pool, &route->pool,
+                         warm && !route->upstreams->draining);
 }
 
 static struct route *route_new(struct upstreams *upstreams, const struct rule *rule,
@@ -140,7 +137,7 @@ struct route *route_acquire(struct upstreams *upstreams, const struct rule *rule
     route->abandoned = false;
     route->asked_https = https;
     route->asked_port = asked->port;
-    route->last_used = upstreams->loop->now;
+    route->last_used = upstreams->io->loop->now;
     route_hold(route);
     return route;
 }
@@ -158,14 +155,14 @@ void route_release(struct route *route)
         return;
     TAILQ_INSERT_TAIL(&upstreams->unused, route, unused_link);
     upstreams->unused_count++;
-    upstreams_wake(upstreams);
+    task_wake(&upstreams->task);
 }
 
 mono_t routes_forget_unused(struct upstreams *upstreams)
 {
     for (struct route *next, *oldest = TAILQ_FIRST(&upstreams->unused); oldest; oldest = next) {
         mono_t due = oldest->last_used + UNUSED_LIFETIME;
-        if (upstreams->unused_count <= MAX_UNUSED_ROUTES && upstreams->loop->now < due)
+        if (upstreams->unused_count <= MAX_UNUSED_ROUTES && upstreams->io->loop->now < due)
             return due;
         next = TAILQ_NEXT(oldest, unused_link);
         route_free(oldest);
@@ -181,13 +178,21 @@ void routes_free(struct upstreams *upstreams)
     }
 }
 
-void route_note_response(struct route *route, duration_t elapsed)
+struct pool_snapshot route_snapshot(const struct route *route)
 {
+    return pool_route_snapshot(&route->pool, route->upstreams->io->loop->now);
+}
+
+void route_note_response(struct route *route, unsigned status, duration_t elapsed)
+{
+    if (status >= 200)
+        route->counters.responses[MIN(status / 100, 5) - 2]++;
     histogram_record(&route->counters.response, elapsed);
     route->fastest_response =
         MIN(elapsed, route->fastest_response + route->fastest_response / 64 + 1);
-    route->pool.round_trip =
-        MAX(route->tcp_round_trip, MIN(route->fastest_response, LONGEST_ASSUMED_ROUND_TRIP));
+    pool_route_set_round_trip(
+        &route->pool,
+        MAX(route->tcp_round_trip, MIN(route->fastest_response, LONGEST_ASSUMED_ROUND_TRIP)));
     route_keep_warm(route, !route->abandoned);
 }
 
@@ -195,7 +200,7 @@ void route_note_failure(struct route *route, const struct failure *failure)
 {
     route->counters.errors[failure->type]++;
     route->last_failure = *failure;
-    log_warn(route->upstreams->log, "%s: %s: %s", route->name, error_type_name(failure->type),
+    log_warn(route->upstreams->io->log, "%s: %s: %s", route->name, error_type_name(failure->type),
              failure->cause);
 }
 

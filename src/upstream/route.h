@@ -10,6 +10,8 @@
 #include "net/tls_client.h"
 #include "pool/pool.h"
 
+#define STATUS_CLASSES 4
+
 /* Only uint64_t, so that two sets can be added or subtracted word by word. */
 struct counters {
     uint64_t requests;
@@ -21,8 +23,10 @@ struct counters {
     uint64_t tls_resumed;
     uint64_t stale; /* reused connections that died under a request, before any answer */
     uint64_t failed_dials;
-    uint64_t leases;     /* that have ended */
-    uint64_t lease_time; /* microseconds that those were held */
+    uint64_t leases;                    /* that have ended */
+    uint64_t lease_time;                /* microseconds that those were held */
+    uint64_t abandoned;                 /* writes that were dropped, as their app had given up */
+    uint64_t responses[STATUS_CLASSES]; /* the upstream's final statuses, from 2xx to 5xx */
     uint64_t closed[CLOSE_REASONS];
     uint64_t errors[ERROR_TYPES];
     struct histogram lease_wait; /* from asking for a connection to holding one */
@@ -41,6 +45,7 @@ struct route {
     const struct rule *rule; /* in `config`; a reload changes both, so keep neither */
     struct counters counters;
     unsigned tunnels_open;
+    unsigned calls_waiting; /* for a connection */
     struct failure last_failure;
     struct pool_route pool;
 
@@ -81,8 +86,10 @@ struct endpoint route_asked(const struct route *);
 struct endpoint route_target(const struct route *);
 struct endpoint route_first_hop(const struct route *);
 
+struct pool_snapshot route_snapshot(const struct route *);
+
 /* A final response came after `elapsed`. */
-void route_note_response(struct route *, duration_t elapsed);
+void route_note_response(struct route *, unsigned status, duration_t elapsed);
 /* Counts and logs a failure that an app is told of. */
 void route_note_failure(struct route *, const struct failure *);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "net/pipe.h"
+#include "net/tcp.h"
 #include "upstream/connection.h"
 #include "upstream/http1.h"
 #include "upstream/wire_log.h"
@@ -28,7 +29,8 @@ void transfer_destroy(struct transfer *transfer)
 bool transfer_begin(struct transfer *transfer, struct connection *conn)
 {
     mono_t now = task_now(transfer->owner);
-    transfer->attempt = (struct attempt){.conn = conn, .began = now, .active_at = now};
+    transfer->attempt = (struct attempt){
+        .conn = conn, .began = now, .active_at = now, .offset = conn->stream.written};
     transfer->failure.type = ERROR_NONE;
     if (!conn->transport->begin(transfer)) {
         transfer->attempt.conn = NULL;
@@ -86,6 +88,15 @@ void transfer_send(struct transfer *transfer)
                 attempt->send_failed ? buf_len(&transfer->request) : attempt->sent);
     attempt->sent = 0;
     transfer->whole = false;
+}
+
+bool transfer_has_arrived(const struct transfer *transfer)
+{
+    const struct attempt *attempt = &transfer->attempt;
+    if (!attempt->conn || !attempt->written || attempt->heard)
+        return attempt->heard;
+    const struct stream *stream = &attempt->conn->stream;
+    return tcp_unacknowledged(stream->fd) < stream->written - attempt->offset;
 }
 
 bool transfer_request_sent(const struct transfer *transfer)

@@ -36,6 +36,7 @@ struct attempt {
     bool written;       /* some of it has left this host */
     bool send_failed;   /* the rest is discarded; a response may still be readable */
     bool acknowledged;
+    uint32_t offset; /* what the stream had written before it */
 
     size_t taken; /* of `response`: lent to the caller until its next call */
     uint32_t scanned;
@@ -59,6 +60,7 @@ struct transfer {
     uint64_t body_size; /* so far */
     bool request_ended;
     bool whole; /* `request` still starts with its head */
+    bool must_arrive;
     bool is_head, wants_upgrade, wants_trailers, awaits_continue;
 
     struct buf response;
@@ -88,6 +90,7 @@ enum close_reason transfer_end(struct transfer *);
 bool transfer_has_room(const struct transfer *);
 void transfer_add_body(struct transfer *, const struct body_piece *, bool last);
 void transfer_send(struct transfer *);
+bool transfer_has_arrived(const struct transfer *);
 bool transfer_request_sent(const struct transfer *);
 
 /* Each interim head, then the final one. What they lend lasts until the next call. */

@@ -16,7 +16,8 @@ static void carry_out(const struct pool_action *action)
     case POOL_DIAL:
         connection_dial(route, action, action->lease && call_of(action->lease)->needs_http1);
         /* So that min_idle doesn't keep alive for ever a host that was used once. */
-        if (!route->permanent && route->upstreams->loop->now - route->last_used > LONGEST_WARMING)
+        if (!route->permanent &&
+            route->upstreams->io->loop->now - route->last_used > LONGEST_WARMING)
             route_keep_warm(route, false);
         break;
     case POOL_VALIDATE:
@@ -37,23 +38,21 @@ static void run_pool(struct task *task)
     task_wake_at(task, routes_forget_unused(upstreams));
 }
 
-struct upstreams *upstreams_new(struct loop *loop, struct log *log, struct config *config,
-                                struct problem *problem)
+static void wake_pool(struct pool *pool)
 {
-    struct resolver *resolver = resolver_new(loop, log, &config->dns, problem);
+    task_wake(&CONTAINER_OF(pool, struct upstreams, pool)->task);
+}
+
+struct upstreams *upstreams_new(struct io *io, struct config *config, struct problem *problem)
+{
+    struct resolver *resolver = resolver_new(io->loop, io->log, &config->dns, problem);
     if (!resolver)
         return NULL;
     struct upstreams *upstreams = xmalloc(sizeof(*upstreams));
-    *upstreams = (struct upstreams){.loop = loop,
-                                    .log = log,
-                                    .config = config_ref(config),
-                                    .resolver = resolver,
-                                    .streams = stream_kit_new()};
+    *upstreams = (struct upstreams){.io = io, .config = config_ref(config), .resolver = resolver};
     TAILQ_INIT(&upstreams->unused);
-    pipe_store_init(&upstreams->pipes, loop);
-    closer_init(&upstreams->closer, loop);
-    task_init(&upstreams->task, loop, run_pool);
-    pool_init(&upstreams->pool, config->limits.max_total, (unsigned)clock_now());
+    task_init(&upstreams->task, io->loop, run_pool);
+    pool_init(&upstreams->pool, config->limits.max_total, (unsigned)clock_now(), wake_pool);
     routes_configure(upstreams);
     return upstreams;
 }
@@ -66,11 +65,8 @@ void upstreams_free(struct upstreams *upstreams)
     run_pool(&upstreams->task);
     routes_free(upstreams);
     task_cancel(&upstreams->task);
-    pipe_store_shed(&upstreams->pipes);
-    closer_shed(&upstreams->closer);
     pool_destroy(&upstreams->pool);
     resolver_free(upstreams->resolver);
-    stream_kit_free(upstreams->streams);
     config_unref(upstreams->config);
     free(upstreams);
 }
@@ -79,11 +75,10 @@ void upstreams_configure(struct upstreams *upstreams, struct config *config)
 {
     struct config *previous = upstreams->config;
     upstreams->config = config_ref(config);
-    upstreams->pool.max_total = config->limits.max_total;
+    pool_set_max_total(&upstreams->pool, config->limits.max_total);
     resolver_configure(upstreams->resolver, &config->dns);
     routes_configure(upstreams);
     config_unref(previous);
-    upstreams_wake(upstreams);
 }
 
 void upstreams_stop_warming(struct upstreams *upstreams)
@@ -95,9 +90,7 @@ void upstreams_stop_warming(struct upstreams *upstreams)
 
 bool upstreams_shed_idle(struct upstreams *upstreams)
 {
-    upstreams_wake(upstreams);
-    return closer_shed(&upstreams->closer) || pipe_store_shed(&upstreams->pipes) ||
-           pool_evict_idle(&upstreams->pool);
+    return io_shed_descriptors(upstreams->io) || pool_evict_idle(&upstreams->pool);
 }
 
 struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)

@@ -1,13 +1,11 @@
 /* Every route, and the pool, resolver and settings that they share. */
 #pragma once
 
-#include "net/closer.h"
-#include "net/pipe.h"
+#include "net/io.h"
 #include "upstream/route.h"
 
 struct upstreams {
-    struct loop *loop;
-    struct log *log;
+    struct io *io;
     struct config *config;
     struct pool pool;
     struct route *routes;      /* a uthash table */
@@ -15,19 +13,10 @@ struct upstreams {
 
     struct task task;
     struct resolver *resolver;
-    struct stream_kit *streams;
     TAILQ_HEAD(, route) unused;
     unsigned unused_count;
     uint64_t last_route_id;
     bool draining;
-
-    /* The proxy's, but kept here so that a dial can take their descriptors. */
-    struct pipe_store pipes;
-    struct closer closer;
-
-    /* Where keepwarm itself listens, so that it never dials there. Kept by the proxy. */
-    union address *own_addresses;
-    size_t own_address_count;
 };
 
 /* Oldest first. */
@@ -35,7 +24,7 @@ struct upstreams {
     for (struct route * (each) = (upstreams)->routes; (each); (each) = (each)->hh.next)
 
 /* Takes a reference to the config. NULL if the resolver can't start. */
-struct upstreams *upstreams_new(struct loop *, struct log *, struct config *, struct problem *);
+struct upstreams *upstreams_new(struct io *, struct config *, struct problem *);
 
 /* Closes every connection. Free the proxy first. */
 void upstreams_free(struct upstreams *);
@@ -45,12 +34,6 @@ void upstreams_configure(struct upstreams *, struct config *);
 
 /* For shutdown: opens no more connections ahead of need. */
 void upstreams_stop_warming(struct upstreams *);
-
-/* Has the pool act, later in this turn, on what it has been told. */
-static inline void upstreams_wake(struct upstreams *upstreams)
-{
-    task_wake(&upstreams->task);
-}
 
 /* After EMFILE: closes spare descriptors, or else an idle connection. False if there are none. */
 bool upstreams_shed_idle(struct upstreams *);

@@ -66,5 +66,4 @@ void validation_run(struct connection *conn)
         pool_conn_spent(connection_pool(conn), &conn->pool, obstacle);
     else
         pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
-    upstreams_wake(conn->route->upstreams);
 }

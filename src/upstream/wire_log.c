@@ -59,9 +59,9 @@ void wire_log(const struct route *route, const char *direction, struct slice hea
         line = slice_split(&line, '\r');
         if (line.len == 0)
             break;
-        struct buf text = loop_buf(route->upstreams->loop);
+        struct buf text = loop_buf(route->upstreams->io->loop);
         (first ? append_masked : append_field)(&text, line);
-        log_info(route->upstreams->log, "%s %s %.*s", route->name, direction,
+        log_info(route->upstreams->io->log, "%s %s %.*s", route->name, direction,
                  SLICE_ARGS(buf_slice(&text)));
         buf_clear(&text);
     }

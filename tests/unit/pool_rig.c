@@ -15,10 +15,16 @@ struct pool_limits rig_limits(void)
                                 .learn_idle_timeout = true};
 }
 
+/* The rig runs the pool after every event anyway. */
+static void ignore_wake(struct pool *pool)
+{
+    (void)pool;
+}
+
 void rig_start(struct rig *rig, unsigned max_total, const struct pool_limits *limits)
 {
     *rig = (struct rig){.now = HOUR};
-    pool_init(&rig->pool, max_total, 1);
+    pool_init(&rig->pool, max_total, 1, ignore_wake);
     for (size_t i = 0; i < RIG_ROUTES; i++)
         pool_route_init(&rig->routes[i], limits);
 }
@@ -44,9 +50,9 @@ static void check_progress(const struct rig *rig, const struct pool_route *route
     if (pool_route_gauges(route).pending == 0)
         return;
     bool route_is_full = route->size >= route->limits.max_per_route;
-    bool pool_is_full = rig->pool.size >= rig->pool.max_total;
+    bool is_full = rig->pool.size >= rig->pool.max_total;
     bool dials_are_busy = route->in_state[CONN_DIALING] >= route->limits.max_connecting;
-    assert_true(route_is_full || pool_is_full || dials_are_busy);
+    assert_true(route_is_full || is_full || dials_are_busy);
     assert_true(dials_are_busy || route->in_state[CONN_IDLE] == 0);
     for (size_t i = 0; i < RIG_ROUTES && !route_is_full && !dials_are_busy; i++)
         assert_int_equal(rig->routes[i].in_state[CONN_IDLE], 0);

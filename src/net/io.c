@@ -1,0 +1,20 @@
+#include "net/io.h"
+
+void io_init(struct io *io, struct loop *loop, struct log *log)
+{
+    *io = (struct io){.loop = loop, .log = log, .streams = stream_kit_new()};
+    pipe_store_init(&io->pipes, loop);
+    closer_init(&io->closer, loop);
+}
+
+void io_destroy(struct io *io)
+{
+    pipe_store_shed(&io->pipes);
+    closer_shed(&io->closer);
+    stream_kit_free(io->streams);
+}
+
+bool io_shed_descriptors(struct io *io)
+{
+    return closer_shed(&io->closer) || pipe_store_shed(&io->pipes);
+}

@@ -1,0 +1,26 @@
+/* What all the sockets of one loop share, whichever side they face. */
+#pragma once
+
+#include "base/log.h"
+#include "net/address.h"
+#include "net/closer.h"
+#include "net/pipe.h"
+
+struct io {
+    struct loop *loop;
+    struct log *log;
+    struct stream_kit *streams;
+    struct pipe_store pipes;
+    struct closer closer;
+
+    /* Where keepwarm itself listens, so that it never dials there. The listeners keep it. */
+    union address *own_addresses;
+    size_t own_address_count;
+};
+
+void io_init(struct io *, struct loop *, struct log *);
+/* Close every stream first. */
+void io_destroy(struct io *);
+
+/* Closes descriptors that nothing is using. False if there were none. */
+bool io_shed_descriptors(struct io *);
