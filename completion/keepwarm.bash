@@ -18,7 +18,7 @@ _keepwarm() {
     local cur prev words cword split
     _init_completion -s -n : || return
 
-    local commands command='' operands=0 i
+    local commands command='' action='' i
     commands=$("$1" --help | sed -n 's/^  \([a-z]\+\)  .*/\1/p')
     for ((i = 1; i < cword; i++)); do
         if [[ $command == exec && ${words[i]} == -- ]]; then
@@ -26,15 +26,15 @@ _keepwarm() {
             return
         elif [[ -z $command && $'\n'$commands$'\n' == *$'\n'"${words[i]}"$'\n'* ]]; then
             command=${words[i]}
-        elif [[ ${words[i]} == init ]]; then
-            operands=1
+        elif [[ $command == ca && -z $action && ${words[i]} =~ ^(init|trust)$ ]]; then
+            action=${words[i]}
         fi
     done
 
     case $prev in
         -c | --config) _filedir 'y?(a)ml' ;;
         --ca-file) _filedir ;;
-        --dir) _filedir -d ;;
+        --dir | --root) _filedir -d ;;
         --log-level) _keepwarm_offer 'error warn info debug' ;;
         --format) _keepwarm_offer 'shell systemd' ;;
         --admin | --listen | --days | --max-wait) ;;
@@ -46,8 +46,10 @@ _keepwarm() {
                     sed -n 's/^ \+\(-., \)\?\(--[a-z-]\+\).*/\2/p')"
             elif [[ -z $command ]]; then
                 _keepwarm_offer "$commands"
-            elif [[ $command == ca ]] && ((operands == 0)); then
-                _keepwarm_offer init
+            elif [[ $command == ca && -z $action ]]; then
+                _keepwarm_offer 'init trust'
+            elif [[ $action == trust ]]; then
+                _filedir
             elif [[ $command == exec ]]; then
                 _keepwarm_offer --
             fi

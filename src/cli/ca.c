@@ -1,171 +1,111 @@
-/* keepwarm ca init: makes the local CA for `intercept`. */
-#include <errno.h>
-#include <openssl/pem.h>
-#include <stdio.h>
-#include <unistd.h>
+/* keepwarm ca: reads the arguments of `init` and `trust`. */
+#include <limits.h>
 
-#include "base/file.h"
+#include "cli/ca_init.h"
+#include "cli/ca_trust.h"
 #include "cli/options.h"
 #include "config/values.h"
-#include "net/ca_certificate.h"
-#include "net/tls_context.h"
 
-#define MAX_HOSTS 200
 #define DEFAULT_DAYS "1825"
 #define MAX_DAYS 36500
 
-struct order {
-    struct endpoint hosts[MAX_HOSTS];
-    size_t host_count;
-    uint64_t days;
+struct arguments {
+    const char *dir, *root, *days;
+    bool remove;
+    char **operands; /* after the action */
 };
 
-struct ca_files {
-    char *cert, *key;
-};
-
-static bool add_host(struct order *order, const char *text, struct problem *problem)
+static bool add_host(struct ca_request *request, const char *text, struct problem *problem)
 {
-    struct endpoint *host = &order->hosts[order->host_count++];
+    struct endpoint *host = &request->hosts[request->host_count++];
     if (!match_type.parse(&(struct input){.text = text, .problem = problem}, host))
         return false;
     return strcmp(host->host, "*") != 0 ||
            fail(problem, "name the hosts: a CA for \"*\" could pose as any site");
 }
 
-static bool read_order(struct order *order, char **hosts, const char *days, struct problem *problem)
+static bool read_request(struct ca_request *request, char **hosts, const char *days,
+                         struct problem *problem)
 {
-    if (!slice_to_number(slice_of(days), &order->days) || order->days < 1 || order->days > MAX_DAYS)
+    if (!slice_to_number(slice_of(days), &request->days) || request->days < 1 ||
+        request->days > MAX_DAYS)
         return fail(problem, "--days takes a number from 1 to %d", MAX_DAYS);
     for (; *hosts; hosts++) {
-        if (order->host_count == MAX_HOSTS)
-            return fail(problem, "a CA covers at most %d hosts; try \"*.example.com\"", MAX_HOSTS);
-        if (!add_host(order, *hosts, problem))
+        if (request->host_count == CA_MAX_HOSTS)
+            return fail(problem, "a CA covers at most %d hosts; try \"*.example.com\"",
+                        CA_MAX_HOSTS);
+        if (!add_host(request, *hosts, problem))
             return false;
     }
-    return order->host_count > 0 || fail(problem, "name at least one HOST to intercept");
+    return request->host_count > 0 || fail(problem, "name at least one HOST to intercept");
 }
 
-/* Saves what has been written to `pem`, and empties it. */
-static bool save(BIO *pem, const char *path, mode_t mode, struct problem *problem)
+static int init(const struct usage *usage, const struct arguments *given)
 {
-    char *bytes;
-    long len = BIO_get_mem_data(pem, &bytes);
-    bool saved = file_create(path, (struct slice){bytes, (size_t)len}, mode);
-    if (!saved && errno == EEXIST)
-        fail(problem, "%s exists already; remove it, or choose another --dir", path);
-    else if (!saved)
-        fail(problem, "cannot write %s: %s", path, strerror(errno));
-    (void)BIO_reset(pem);
-    return saved;
+    if (given->remove)
+        return usage_error(usage, "--remove is for 'ca trust'");
+    if (!given->dir || !*given->dir)
+        return usage_error(usage, "--dir is needed: where ca.pem and ca.key go");
+    if (given->root && !*given->root)
+        return usage_error(usage, "--root needs a folder: where root.pem and root.key go");
+    struct ca_request request = {.dir = given->dir, .root_dir = given->root};
+    struct problem problem;
+    if (!read_request(&request, given->operands, given->days ? given->days : DEFAULT_DAYS,
+                      &problem))
+        return usage_error(usage, "%s", problem.text);
+    return ca_init(&request, &problem) ? EXIT_FINE : report_failure(&problem);
 }
 
-/* Both files, or neither. */
-static bool save_ca(const struct issuer *ca, const struct ca_files *files, struct problem *problem)
+static int trust(const struct usage *usage, const struct arguments *given)
 {
-    BIO *pem = must_exist(BIO_new(BIO_s_secmem()));
-    PEM_write_bio_X509(pem, ca->certificate);
-    bool saved = save(pem, files->cert, 0644, problem);
-    PEM_write_bio_PrivateKey(pem, ca->key, NULL, NULL, 0, NULL, NULL);
-    if (saved && !save(pem, files->key, 0600, problem)) {
-        unlink(files->cert);
-        saved = false;
-    }
-    BIO_free(pem);
-    return saved;
-}
-
-static bool make_ca(const struct order *order, const struct ca_files *files,
-                    struct problem *problem)
-{
-    struct issuer ca = {.key = certificate_key_new()};
-    ca.certificate = certificate_for_ca(ca.key, order->hosts, order->host_count,
-                                        (time_t)order->days * DAY_SECONDS);
-    bool made = ca.certificate ? save_ca(&ca, files, problem)
-                               : fail(problem, "cannot make the CA: %s", tls_take_error());
-    X509_free(ca.certificate);
-    EVP_PKEY_free(ca.key);
-    return made;
-}
-
-/* A JSON string is a YAML one too. */
-static void print_yaml_string(const char *before, const char *text, const char *after)
-{
-    json_t *string = text_to_json(text);
-    printf("%s", before);
-    json_dumpf(string, stdout, JSON_ENCODE_ANY);
-    printf("%s", after);
-    json_decref(string);
-}
-
-/* All of it is YAML, so that it can be saved as a first configuration. */
-static void print_next_steps(const struct order *order, const struct ca_files *files)
-{
-    printf("# Made a CA that can vouch only for these hosts, valid for %d days.\n"
-           "# Add this to keepwarm.yaml, then run: keepwarm reload\nca:\n",
-           (int)order->days);
-    print_yaml_string("  cert_file: ", files->cert, "\n");
-    print_yaml_string("  key_file: ", files->key, "\nupstreams:\n");
-    for (size_t i = 0; i < order->host_count; i++) {
-        char match[ENDPOINT_TEXT_SIZE];
-        print_yaml_string("  - match: ", endpoint_format(&order->hosts[i], "", match),
-                          "\n    intercept: true\n");
-    }
-    puts("# If keepwarm runs as a service, let it read the key:\n"
-         "#   chgrp keepwarm ca.key && chmod 640 ca.key\n"
-         "# Apps must trust ca.pem. Nothing does yet; choose one of these:\n"
-         "#   one command    keepwarm exec -- COMMAND\n"
-         "#   a shell        eval \"$(keepwarm env)\"\n"
-         "#   a service      keepwarm env --format systemd, saved as its EnvironmentFile\n"
-         "#   all of Debian  cp ca.pem /usr/local/share/ca-certificates/keepwarm.crt\n"
-         "#                  update-ca-certificates");
-}
-
-static bool init(const struct order *order, const char *dir, struct problem *problem)
-{
-    char *folder = folder_make(dir) ? realpath(dir, NULL) : NULL;
-    if (!folder)
-        return fail(problem, "cannot make the folder %s: %s", dir, strerror(errno));
-    struct ca_files files = {xasprintf("%s/ca.pem", folder), xasprintf("%s/ca.key", folder)};
-    bool made = make_ca(order, &files, problem);
-    if (made)
-        print_next_steps(order, &files);
-    free(files.cert);
-    free(files.key);
-    free(folder);
-    return made;
+    if (given->dir || given->root || given->days)
+        return usage_error(usage, "--dir, --root and --days are for 'ca init'");
+    if (!given->operands[0] || given->operands[1])
+        return usage_error(usage, "trust takes one FILE, such as root.pem");
+    struct problem problem;
+    return ca_trust(given->operands[0], given->remove, &problem) ? EXIT_FINE
+                                                                 : report_failure(&problem);
 }
 
 int cli_ca(int argc, char **argv)
 {
-    const char *dir = NULL;
-    const char *days = DEFAULT_DAYS;
+    struct arguments given = {0};
     const struct cli_option options[] = {
-        {.name = "dir", .argument = "DIR", .value = &dir, .help = "Where ca.pem and ca.key go"},
+        {.name = "dir",
+         .argument = "DIR",
+         .value = &given.dir,
+         .help = "Where ca.pem and ca.key go"},
+        {.name = "root",
+         .argument = "ROOT",
+         .value = &given.root,
+         .help = "Where root.pem and root.key are, or go"},
         {.name = "days",
          .argument = "N",
-         .value = &days,
+         .value = &given.days,
          .help = "How long the CA is valid (default " DEFAULT_DAYS ")"},
+        {.name = "remove", .flag = &given.remove, .help = "With trust: stop trusting the root"},
         {0},
     };
     const struct usage usage = {
         .command = "ca",
-        .synopsis = "init --dir DIR [--days N] HOST...",
-        .about = "Makes a CA for `intercept` that can vouch only for these hosts and their\n"
+        .synopsis = "init [--root ROOT] --dir DIR [--days N] HOST...\n"
+                    "       keepwarm ca trust [--remove] FILE",
+        .about = "init makes a CA for `intercept` that can vouch only for these hosts and their\n"
                  "subdomains, and prints the YAML to use it. A HOST is a name, an address or\n"
-                 "\"*.example.com\". It overwrites nothing, and changes no trust store.",
+                 "\"*.example.com\". Without --root, it overwrites nothing.\n\n"
+                 "With --root, a root signs the CA, and apps trust that root once. To add a host\n"
+                 "or to renew, run it again with every host, and reload. The root's key can pose\n"
+                 "as any site to those apps, so keep it away from the daemon.\n\n"
+                 "trust adds a root to the system's trust store, Java's included.",
         .options = options,
         .min_operands = 1,
         .max_operands = INT_MAX,
     };
     char **operands = options_parse(&usage, argc, argv);
-    if (strcmp(operands[0], "init") != 0)
-        return usage_error(&usage, "unknown action '%s'; the only one is init", operands[0]);
-    if (!dir || !*dir)
-        return usage_error(&usage, "--dir is needed: where ca.pem and ca.key go");
-    struct order order = {0};
-    struct problem problem;
-    if (!read_order(&order, operands + 1, days, &problem))
-        return usage_error(&usage, "%s", problem.text);
-    return init(&order, dir, &problem) ? EXIT_FINE : report_failure(&problem);
+    given.operands = operands + 1;
+    if (strcmp(operands[0], "init") == 0)
+        return init(&usage, &given);
+    if (strcmp(operands[0], "trust") == 0)
+        return trust(&usage, &given);
+    return usage_error(&usage, "unknown action '%s'; there are init and trust", operands[0]);
 }

@@ -129,6 +129,8 @@ int cli_check(int argc, char **argv)
     }
     for (const struct config_warning *warning = config->warnings; warning; warning = warning->next)
         (void)fprintf(stderr, "warning: %s\n", warning->text);
+    if (config->ca && ca_expires_soon(config->ca, &problem))
+        (void)fprintf(stderr, "warning: %s\n", problem.text);
     if (target)
         print_route(config, &url, lines);
     else if (json)

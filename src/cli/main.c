@@ -21,7 +21,7 @@ static const struct command commands[] = {
     {"probe", cli_probe, "Test an origin directly, and suggest a rule for it"},
     {"exec", cli_exec, "Run a command through the proxy"},
     {"env", cli_env, "Print the same settings for a shell or a systemd unit"},
-    {"ca", cli_ca, "Make the local CA for intercept (ca init)"},
+    {"ca", cli_ca, "Make the local CA for intercept (ca init), or trust it (ca trust)"},
     {0},
 };
 

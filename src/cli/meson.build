@@ -1,6 +1,9 @@
 cli_sources = files(
   'admin_client.c',
   'ca.c',
+  'ca_folder.c',
+  'ca_init.c',
+  'ca_trust.c',
   'check.c',
   'doctor.c',
   'env.c',

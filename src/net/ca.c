@@ -1,21 +1,18 @@
 #include "net/ca.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
-#include <openssl/x509v3.h>
-#include <sys/stat.h>
 #include <uthash.h>
 
 #include "base/memory.h"
 #include "net/ca_certificate.h"
+#include "net/ca_file.h"
 #include "net/tls_context.h"
 
 #define MAX_LEAVES 1024
 #define LEAF_LIFETIME (7 * DAY_SECONDS)
 #define LEAF_RENEWAL_AGE DAY_SECONDS
+#define EXPIRY_NOTICE (30 * DAY_SECONDS)
 
 struct leaf {
     X509 *certificate;
@@ -25,78 +22,70 @@ struct leaf {
 };
 
 struct ca {
+    STACK_OF(X509) * chain; /* from the issuer's certificate, which it owns, towards the root */
     struct issuer issuer;
     char *pem;
+    char fingerprint[FINGERPRINT_SIZE];
     SSL_CTX *server;
     EVP_PKEY *leaf_key;  /* one for every leaf; it never leaves memory */
     struct leaf *leaves; /* by host, least recently used first */
 };
 
-static FILE *open_pem(const char *key, const char *path, struct problem *problem)
+static bool is_root_above(const struct ca *ca, X509 *link)
 {
-    /* Opening a pipe would block the loop, and a device may never end. */
-    struct stat status;
-    bool is_special = stat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    FILE *file = is_special ? NULL : fopen(path, "re");
-    if (!file)
-        fail(problem, "cannot read the CA's %s %s: %s", key, path,
-             is_special ? "not a regular file" : strerror(errno));
-    return file;
+    return link != ca->issuer.certificate && certificate_is_root(link);
 }
 
-static bool is_valid_today(const X509 *certificate, struct problem *problem)
+/* The end of a sentence about the CA, which says what is due and what to do about it. */
+static bool explain_expiry(const struct ca *ca, X509 *link, struct problem *problem)
 {
-    bool is_early = X509_cmp_current_time(X509_get0_notBefore(certificate)) >= 0;
-    if (!is_early && X509_cmp_current_time(X509_get0_notAfter(certificate)) > 0)
-        return true;
-    struct tm limit = {0};
-    char date[32];
-    ASN1_TIME_to_tm((is_early ? X509_get0_notBefore : X509_get0_notAfter)(certificate), &limit);
-    (void)strftime(date, sizeof(date), "%F %R UTC", &limit);
-    if (is_early)
-        return fail(problem, "is not valid until %s; check the clock", date);
-    return fail(problem, "expired on %s; make a new one with 'keepwarm ca init'", date);
+    char date[DATE_TEXT_SIZE];
+    time_t end = certificate_end(link);
+    const char *verb = end > time(NULL) ? "expires" : "expired";
+    if (is_root_above(ca, link))
+        return fail(problem,
+                    "has a root that %s on %s; make a new one with 'keepwarm ca init --root', in "
+                    "new folders, and have apps trust it",
+                    verb, date_format(end, date));
+    return fail(problem, "%s on %s; %s", verb, date_format(end, date),
+                sk_X509_num(ca->chain) > 1 ? "renew it with 'keepwarm ca init --root', and reload"
+                                           : "make a new one with 'keepwarm ca init'");
 }
 
-static bool load_certificate(struct issuer *issuer, const char *path, struct problem *problem)
+/* In a tie it is the one nearer the root, since renewing the other would not help. */
+static X509 *first_to_expire(const struct ca *ca)
 {
-    FILE *file = open_pem("cert_file", path, problem);
-    if (!file)
+    X509 *first = ca->issuer.certificate;
+    for (int i = 1; i < sk_X509_num(ca->chain); i++) {
+        if (certificate_end(sk_X509_value(ca->chain, i)) <= certificate_end(first))
+            first = sk_X509_value(ca->chain, i);
+    }
+    return first;
+}
+
+static bool is_valid_today(const struct ca *ca, struct problem *problem)
+{
+    for (int i = 0; i < sk_X509_num(ca->chain); i++) {
+        char date[DATE_TEXT_SIZE];
+        time_t start = certificate_start(sk_X509_value(ca->chain, i));
+        if (start > time(NULL))
+            return fail(problem, "is not valid until %s; check the clock",
+                        date_format(start, date));
+    }
+    return ca_expiry(ca) > time(NULL) || explain_expiry(ca, first_to_expire(ca), problem);
+}
+
+static bool load_files(struct ca *ca, const char *cert_file, const char *key_file,
+                       struct problem *problem)
+{
+    ca->chain = ca_read_chain("the CA's cert_file", cert_file, problem);
+    if (!ca->chain)
         return false;
-    issuer->certificate = PEM_read_X509(file, NULL, NULL, "");
-    (void)fclose(file);
-    if (!issuer->certificate)
-        fail(problem, "holds no PEM certificate");
-    else if (!X509_check_ca(issuer->certificate))
-        fail(problem, "is not a CA certificate; make one with 'keepwarm ca init'");
-    else if (is_valid_today(issuer->certificate, problem))
-        return true;
-    return fail(problem, "the CA's cert_file %s %s", path, problem->text);
-}
-
-static bool load_key(struct issuer *issuer, const char *path, struct problem *problem)
-{
-    FILE *file = open_pem("key_file", path, problem);
-    if (!file)
-        return false;
-    /* An empty passphrase, or OpenSSL would ask for one on the terminal. */
-    issuer->key = PEM_read_PrivateKey(file, NULL, NULL, "");
-    (void)fclose(file);
-    if (!issuer->key)
-        return fail(problem, "the CA's key_file %s holds no unencrypted PEM key", path);
-    return X509_check_private_key(issuer->certificate, issuer->key) ||
-           fail(problem, "the CA's key_file %s does not match its certificate", path);
-}
-
-static char *to_pem(X509 *certificate)
-{
-    BIO *memory = must_exist(BIO_new(BIO_s_mem()));
-    PEM_write_bio_X509(memory, certificate);
-    char *bytes;
-    long len = BIO_get_mem_data(memory, &bytes);
-    char *pem = xstrndup(bytes, (size_t)len);
-    BIO_free(memory);
-    return pem;
+    ca->issuer.certificate = sk_X509_value(ca->chain, 0);
+    if (!is_valid_today(ca, problem))
+        return fail(problem, "the CA's cert_file %s %s", cert_file, problem->text);
+    ca->issuer.key = ca_read_key("the CA's key_file", key_file, ca->issuer.certificate, problem);
+    return ca->issuer.key != NULL;
 }
 
 static int select_http1(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_len,
@@ -109,7 +98,7 @@ static int select_http1(SSL *ssl, const unsigned char **chosen, unsigned char *c
     return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-static SSL_CTX *server_context_new(X509 *ca_certificate)
+static SSL_CTX *server_context_new(const STACK_OF(X509) * chain)
 {
     SSL_CTX *server = must_exist(SSL_CTX_new(TLS_server_method()));
     SSL_CTX_set_min_proto_version(server, TLS1_2_VERSION);
@@ -121,23 +110,27 @@ static SSL_CTX *server_context_new(X509 *ca_certificate)
     SSL_CTX_set_options(server, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(server, SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_alpn_select_cb(server, select_http1, NULL);
-    /* Clients have a root already, but need to be sent an intermediate. */
-    if (!(X509_get_extension_flags(ca_certificate) & EXFLAG_SS))
-        SSL_CTX_add1_chain_cert(server, ca_certificate);
+    /*
+     * Clients have a root already, but need to be sent an intermediate. SSL_CTX_add1_chain_cert()
+     * won't do: before a leaf is set, it files the chain under RSA keys.
+     */
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        if (!certificate_is_root(sk_X509_value(chain, i)))
+            SSL_CTX_add_extra_chain_cert(server, must_exist(X509_dup(sk_X509_value(chain, i))));
+    }
     return server;
 }
 
 struct ca *ca_load(const char *cert_file, const char *key_file, struct problem *problem)
 {
     struct ca *ca = xcalloc(1, sizeof(*ca));
-    if (!load_certificate(&ca->issuer, cert_file, problem) ||
-        !load_key(&ca->issuer, key_file, problem)) {
-        ERR_clear_error();
+    if (!load_files(ca, cert_file, key_file, problem)) {
         ca_free(ca);
         return NULL;
     }
-    ca->pem = to_pem(ca->issuer.certificate);
-    ca->server = server_context_new(ca->issuer.certificate);
+    ca->pem = certificate_to_pem(sk_X509_value(ca->chain, sk_X509_num(ca->chain) - 1));
+    certificate_fingerprint(ca->issuer.certificate, ca->fingerprint);
+    ca->server = server_context_new(ca->chain);
     ca->leaf_key = certificate_key_new();
     return ca;
 }
@@ -168,13 +161,36 @@ void ca_free(struct ca *ca)
     SSL_CTX_free(ca->server);
     free(ca->pem);
     EVP_PKEY_free(ca->issuer.key);
-    X509_free(ca->issuer.certificate);
+    ca_chain_free(ca->chain);
     free(ca);
 }
 
 bool ca_covers(const struct ca *ca, const char *host_pattern)
 {
-    return certificate_permits(ca->issuer.certificate, host_pattern);
+    for (int i = 0; i < sk_X509_num(ca->chain); i++) {
+        if (!certificate_permits(sk_X509_value(ca->chain, i), host_pattern))
+            return false;
+    }
+    return true;
+}
+
+time_t ca_expiry(const struct ca *ca)
+{
+    return certificate_end(first_to_expire(ca));
+}
+
+time_t ca_warning_time(const struct ca *ca)
+{
+    return ca_expiry(ca) - EXPIRY_NOTICE;
+}
+
+bool ca_expires_soon(const struct ca *ca, struct problem *warning)
+{
+    if (time(NULL) < ca_warning_time(ca))
+        return false;
+    explain_expiry(ca, first_to_expire(ca), warning);
+    fail(warning, "the CA %s", warning->text);
+    return true;
 }
 
 const char *ca_certificate_pem(const struct ca *ca)
@@ -182,9 +198,14 @@ const char *ca_certificate_pem(const struct ca *ca)
     return ca->pem;
 }
 
+const char *ca_fingerprint(const struct ca *ca)
+{
+    return ca->fingerprint;
+}
+
 static bool can_vouch(const struct ca *ca, const char *host, struct problem *problem)
 {
-    if (!is_valid_today(ca->issuer.certificate, problem))
+    if (!is_valid_today(ca, problem))
         return fail(problem, "the CA %s", problem->text);
     return ca_covers(ca, host) || fail(problem, "the CA does not cover %s", host);
 }

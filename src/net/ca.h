@@ -2,12 +2,14 @@
 #pragma once
 
 #include <openssl/types.h>
+#include <time.h>
 
 #include "base/problem.h"
 
 struct ca;
 
 /*
+ * `cert_file` holds the CA's certificate, and may go on with those above it, up to the root.
  * NULL if a file is unreadable, the two don't match, it is no CA, or it is not valid today. The
  * problem names "cert_file" or "key_file" first, whichever is at fault.
  */
@@ -18,8 +20,17 @@ void ca_free(struct ca *);
 /* Whether the name constraints allow a host, or every host of "*.SUFFIX" or of "*". */
 bool ca_covers(const struct ca *, const char *host_pattern);
 
-/* The certificate alone, as PEM. */
+/* When the first of its certificates expires, the root included. */
+time_t ca_expiry(const struct ca *);
+/* A month before that. */
+time_t ca_warning_time(const struct ca *);
+/* Whether the warning time has come. If so, `warning` says what expires when, and what to do. */
+bool ca_expires_soon(const struct ca *, struct problem *warning);
+
+/* What apps must trust, as PEM: the root, or the certificate nearest to it that the file holds. */
 const char *ca_certificate_pem(const struct ca *);
+/* Tells one signing certificate from another, also under the same root. */
+const char *ca_fingerprint(const struct ca *);
 
 /*
  * The server side of a new TLS connection, with no BIO yet, that presents a short-lived certificate

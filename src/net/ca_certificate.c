@@ -1,5 +1,6 @@
 #include "net/ca_certificate.h"
 
+#include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
 
@@ -36,7 +37,7 @@ static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *
     return added;
 }
 
-/* What both kinds have. Returns the random serial number, or 0 on failure. */
+/* What every kind has. Returns the random serial number, or 0 on failure. */
 static uint64_t begin(X509 *certificate, EVP_PKEY *key, time_t lifetime)
 {
     uint64_t serial = 0;
@@ -84,26 +85,44 @@ static void write_constraints(struct buf *text, const struct endpoint *hosts, si
             buf_printf(text, ",permitted;IP:%s/255.255.255.255", host);
         }
     }
-    buf_printf(text, "%s%s%s%c", has_name ? "" : ",permitted;DNS:invalid",
+    buf_printf(text, "%s%s%s%c", has_name ? "" : ",permitted;DNS:" NO_DNS_NAME,
                has_v4 ? "" : ",excluded;IP:0.0.0.0/0.0.0.0",
                has_v6 ? "" : ",excluded;IP:::/::", '\0');
 }
 
-X509 *certificate_for_ca(EVP_PKEY *key, const struct endpoint *hosts, size_t count, time_t lifetime)
+/* `depth` is how many more CAs may stand between this one and a server. */
+static bool begin_ca(X509 *ca, EVP_PKEY *key, time_t lifetime, const char *kind, int depth)
 {
-    X509 *ca = must_exist(X509_new());
     uint64_t serial = begin(ca, key, lifetime);
     /* Trust stores find a CA by its subject, so two must not share one. */
-    char *name = xasprintf("keepwarm local CA %08x", (unsigned)serial);
+    char *name = xasprintf("keepwarm %s CA %08x", kind, (unsigned)serial);
+    char *basics = xasprintf("critical,CA:TRUE,pathlen:%d", depth);
+    bool begun = serial && add_subject(ca, "CN", name) &&
+                 add_extension(ca, ca, NID_basic_constraints, basics) &&
+                 add_extension(ca, ca, NID_key_usage, "critical,keyCertSign,cRLSign");
+    free(basics);
+    free(name);
+    return begun;
+}
+
+X509 *certificate_for_root(EVP_PKEY *key, time_t lifetime)
+{
+    X509 *root = must_exist(X509_new());
+    return finish(root, begin_ca(root, key, lifetime, "root", 1), &(struct issuer){root, key});
+}
+
+X509 *certificate_for_ca(const struct issuer *root, EVP_PKEY *key, const struct endpoint *hosts,
+                         size_t count, time_t lifetime)
+{
+    X509 *ca = must_exist(X509_new());
     struct buf constraints = {0};
     write_constraints(&constraints, hosts, count);
-    bool complete = serial && add_subject(ca, "CN", name) &&
-                    add_extension(ca, ca, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
-                    add_extension(ca, ca, NID_key_usage, "critical,keyCertSign,cRLSign") &&
+    bool complete = begin_ca(ca, key, lifetime, "local", 0) &&
                     add_extension(ca, ca, NID_name_constraints, buf_slice(&constraints).ptr);
     buf_clear(&constraints);
-    free(name);
-    return finish(ca, complete, &(struct issuer){ca, key});
+    if (complete && root && certificate_end(root->certificate) < certificate_end(ca))
+        complete = X509_set1_notAfter(ca, X509_get0_notAfter(root->certificate));
+    return finish(ca, complete, root ? root : &(struct issuer){ca, key});
 }
 
 X509 *certificate_for_host(const struct issuer *issuer, EVP_PKEY *key, const char *host,
@@ -120,6 +139,60 @@ X509 *certificate_for_host(const struct issuer *issuer, EVP_PKEY *key, const cha
                     add_extension(leaf, NULL, NID_subject_alt_name, name);
     free(name);
     return finish(leaf, complete, issuer);
+}
+
+bool certificate_is_root(X509 *certificate)
+{
+    return X509_get_extension_flags(certificate) & EXFLAG_SS;
+}
+
+bool certificate_signed_by(X509 *certificate, X509 *signer)
+{
+    return X509_check_issued(signer, certificate) == X509_V_OK &&
+           X509_verify(certificate, X509_get0_pubkey(signer)) == 1;
+}
+
+static time_t to_unix_time(const ASN1_TIME *moment)
+{
+    struct tm parts;
+    return ASN1_TIME_to_tm(moment, &parts) ? timegm(&parts) : 0;
+}
+
+time_t certificate_start(const X509 *certificate)
+{
+    return to_unix_time(X509_get0_notBefore(certificate));
+}
+
+time_t certificate_end(const X509 *certificate)
+{
+    return to_unix_time(X509_get0_notAfter(certificate));
+}
+
+const char *date_format(time_t moment, char text[DATE_TEXT_SIZE])
+{
+    struct tm parts = {0};
+    gmtime_r(&moment, &parts);
+    (void)strftime(text, DATE_TEXT_SIZE, "%F %R UTC", &parts);
+    return text;
+}
+
+const char *certificate_fingerprint(const X509 *certificate, char text[FINGERPRINT_SIZE])
+{
+    unsigned char digest[SHA256_DIGEST_LENGTH] = {0};
+    X509_digest(certificate, EVP_sha256(), digest, NULL);
+    OPENSSL_buf2hexstr_ex(text, FINGERPRINT_SIZE, NULL, digest, sizeof(digest), '\0');
+    return text;
+}
+
+char *certificate_to_pem(const X509 *certificate)
+{
+    BIO *memory = must_exist(BIO_new(BIO_s_mem()));
+    PEM_write_bio_X509(memory, certificate);
+    char *bytes;
+    long len = BIO_get_mem_data(memory, &bytes);
+    char *pem = xstrndup(bytes, (size_t)len);
+    BIO_free(memory);
+    return pem;
 }
 
 static struct slice bytes_of(const ASN1_STRING *string)

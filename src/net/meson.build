@@ -3,6 +3,7 @@ sources += files(
   'address_book.c',
   'ca.c',
   'ca_certificate.c',
+  'ca_file.c',
   'closer.c',
   'dialer.c',
   'dns_client.c',

@@ -41,7 +41,8 @@ static int make_ca(void **state)
     struct fixture *fixture = *state = xcalloc(1, sizeof(*fixture));
     struct issuer *issuer = &fixture->issuer;
     issuer->key = certificate_key_new();
-    issuer->certificate = certificate_for_ca(issuer->key, hosts, COUNT_OF(hosts), 30 * DAY_SECONDS);
+    issuer->certificate =
+        certificate_for_ca(NULL, issuer->key, hosts, COUNT_OF(hosts), 30 * DAY_SECONDS);
 
     char path[] = "/tmp/keepwarm-test-XXXXXX";
     FILE *file = must_exist(fdopen(mkstemp(path), "w"));
