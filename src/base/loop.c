@@ -1,7 +1,22 @@
 #include "base/loop.h"
 
+#include <errno.h>
 #include <event2/event.h>
+#include <signal.h>
 #include <time.h>
+
+/* A wait that took less than this found its events already there. */
+#define SHORTEST_SLEEP MILLISECOND
+#define LONG_TURN (10 * MILLISECOND)
+
+/* A stop can begin just as a wait returns, and then nothing but SIGCONT tells it from sleep. */
+static volatile sig_atomic_t was_stopped;
+
+static void on_continue(int number)
+{
+    (void)number;
+    was_stopped = true;
+}
 
 mono_t clock_now(void)
 {
@@ -32,6 +47,8 @@ bool loop_init(struct loop *loop)
     if (!loop->events)
         return false;
     TAILQ_INIT(&loop->ready);
+    sigaction(SIGCONT, &(struct sigaction){.sa_handler = on_continue, .sa_flags = SA_RESTART},
+              NULL);
     loop->wakeup = must_exist(evtimer_new(loop->events, on_wakeup, loop));
     return true;
 }
@@ -59,6 +76,34 @@ static void wait_for_events(struct loop *loop)
     event_base_loop(loop->events, EVLOOP_ONCE);
 }
 
+/* libevent hands over only so many events at a time. */
+static void take_all_events(struct loop *loop)
+{
+    struct task **last;
+    do {
+        last = loop->ready.tqh_last;
+        event_base_loop(loop->events, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    } while (loop->ready.tqh_last != last);
+}
+
+static void begin_turn(struct loop *loop)
+{
+    mono_t idle_from = clock_now();
+    errno = 0;
+    wait_for_events(loop);
+    /* Freezing a cgroup sends no signal, but interrupts the wait. */
+    bool interrupted = errno == EINTR;
+    loop->last_turn = loop->now;
+    loop->now = clock_now();
+    loop->events_since = loop->now - idle_from > SHORTEST_SLEEP ? loop->now : loop->last_turn;
+    if (interrupted || was_stopped) {
+        was_stopped = false;
+        loop->events_since = 0;
+    }
+    if (loop->now - loop->events_since > LONG_TURN)
+        take_all_events(loop);
+}
+
 static void unqueue(struct task *task)
 {
     TAILQ_REMOVE(&task->loop->ready, task, link);
@@ -67,7 +112,6 @@ static void unqueue(struct task *task)
 
 static void run_tasks(struct loop *loop)
 {
-    loop->now = clock_now();
     for (struct timer *due; (due = timers_pop_due(&loop->timers, loop->now));)
         task_wake(CONTAINER_OF(due, struct task, timer));
     for (struct task *task; (task = TAILQ_FIRST(&loop->ready));) {
@@ -78,8 +122,9 @@ static void run_tasks(struct loop *loop)
 
 void loop_run(struct loop *loop)
 {
+    loop->now = clock_now();
     for (run_tasks(loop); !loop->stopping; run_tasks(loop))
-        wait_for_events(loop);
+        begin_turn(loop);
     loop->stopping = false;
 }
 

@@ -25,7 +25,10 @@ struct task {
 
 struct loop {
     struct event_base *events;
-    mono_t now; /* read once a turn */
+    mono_t now;       /* read once a turn */
+    mono_t last_turn; /* what `now` was before */
+    /* How early this turn's events may have happened; 0 if the process was stopped meanwhile. */
+    mono_t events_since;
     struct buf_store buffers;
 
     TAILQ_HEAD(, task) ready;
