@@ -13,6 +13,8 @@
 
 #define KEEP_ALIVE_PROBES 3
 #define LONGEST_KEEP_ALIVE 32767 /* the kernel's limit, in seconds */
+#define TIME_WAIT_TIMER 3        /* as sock_diag numbers a socket's timers */
+#define TIME_WAIT_SECONDS 60
 
 static void set_tcp_option(int fd, int option, int value)
 {
@@ -77,10 +79,29 @@ unsigned tcp_accept_queue_length(int listener)
     return info_of(listener).tcpi_unacked;
 }
 
-bool peer_is_gone(int fd)
+struct tcp_times tcp_times(int fd)
 {
-    /* A hang-up in both directions, or an error, is reported without being asked for. */
-    return poll(&(struct pollfd){.fd = fd}, 1, 0) > 0;
+    struct tcp_info info = info_of(fd);
+    return (struct tcp_times){info.tcpi_last_data_recv * MILLISECOND,
+                              info.tcpi_last_ack_recv * MILLISECOND};
+}
+
+/* A hang-up in both directions, or an error, is reported without being asked for. */
+static int hang_ups(int fd)
+{
+    struct pollfd query = {.fd = fd, .events = POLLRDHUP};
+    return poll(&query, 1, 0) > 0 ? query.revents : 0;
+}
+
+enum peer_state peer_state(int fd)
+{
+    int events = hang_ups(fd);
+    return events & ~POLLRDHUP ? PEER_GONE : events ? PEER_FINISHED : PEER_OPEN;
+}
+
+bool peer_has_reset(int fd)
+{
+    return hang_ups(fd) & POLLERR;
 }
 
 static bool both_ends(int fd, union address *local, union address *peer)
@@ -103,11 +124,21 @@ static void copy_ip(uint32_t into[4], const union address *address)
         memcpy(into, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
 }
 
-bool local_peer_has_closed(int fd)
+/* A closed socket whose FIN is acknowledged counts down from tcp_fin_timeout. */
+static duration_t time_since_close(int fd, const struct inet_diag_msg *closed)
+{
+    int seconds = 0;
+    getsockopt(fd, IPPROTO_TCP, TCP_LINGER2, &seconds, &(socklen_t){sizeof(seconds)});
+    if (closed->idiag_timer != TIME_WAIT_TIMER || seconds > TIME_WAIT_SECONDS)
+        return NEVER;
+    return seconds * SECOND - closed->idiag_expires * MILLISECOND;
+}
+
+enum peer_socket local_peer_socket(int fd, duration_t *closed_for)
 {
     union address local, peer;
     if (!both_ends(fd, &local, &peer))
-        return false;
+        return PEER_SOCKET_UNKNOWN;
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 request;
@@ -126,7 +157,7 @@ bool local_peer_has_closed(int fd)
 
     int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     if (kernel < 0)
-        return false;
+        return PEER_SOCKET_UNKNOWN;
     struct {
         struct nlmsghdr header;
         struct inet_diag_msg socket;
@@ -135,8 +166,14 @@ bool local_peer_has_closed(int fd)
                  recv(kernel, &reply, sizeof(reply), 0) == sizeof(reply) &&
                  reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
     close(kernel);
+    /* With no such connection, the kernel answers with whatever listens on that port. */
+    if (!found || reply.socket.idiag_state == TCP_LISTEN)
+        return PEER_SOCKET_UNKNOWN;
     /* A socket that no process holds has no inode. */
-    return found && reply.socket.idiag_inode == 0;
+    if (reply.socket.idiag_inode != 0)
+        return PEER_SOCKET_OPEN;
+    *closed_for = time_since_close(fd, &reply.socket);
+    return PEER_SOCKET_CLOSED;
 }
 
 bool peer_is_among(int fd, const union address *listeners, size_t count)

@@ -22,11 +22,39 @@ unsigned tcp_accept_queue_length(int listener);
 /* Chooses the congestion control for a socket that listens at this address, or will dial it. */
 void tcp_suit_path(int fd, const union address *);
 
-/* Whether the peer has reset the connection or, on a unix socket, closed it. */
-bool peer_is_gone(int fd);
+/* All 0 for a unix socket. A FIN counts as an acknowledgement, and a reset as nothing. */
+struct tcp_times {
+    duration_t since_data, since_ack; /* that came from the peer */
+};
+struct tcp_times tcp_times(int fd);
 
-/* After the FIN of a peer on this host: whether it closed its socket, not just shut it down. */
-bool local_peer_has_closed(int fd);
+enum peer_state {
+    PEER_OPEN,
+    PEER_FINISHED, /* it will send no more; it may have closed, or only shut down */
+    PEER_GONE,     /* it has reset the connection or, on a unix socket, closed it */
+};
+enum peer_state peer_state(int fd);
+
+static inline bool peer_is_gone(int fd)
+{
+    return peer_state(fd) == PEER_GONE;
+}
+
+/* Only until a read or write has taken the error. */
+bool peer_has_reset(int fd);
+
+enum peer_socket {
+    PEER_SOCKET_UNKNOWN, /* it is not on this host, or the kernel has forgotten it */
+    PEER_SOCKET_OPEN,
+    PEER_SOCKET_CLOSED,
+};
+/* Looks at the peer's own socket. `closed_for` is NEVER unless the kernel can tell. */
+enum peer_socket local_peer_socket(int fd, duration_t *closed_for);
+
+static inline bool local_peer_has_closed(int fd)
+{
+    return local_peer_socket(fd, &(duration_t){0}) == PEER_SOCKET_CLOSED;
+}
 
 /* Whether the socket is connected to this host, at an address that one of `listeners` covers. */
 bool peer_is_among(int fd, const union address *listeners, size_t count);
