@@ -74,9 +74,8 @@ void pipe_give(struct pipe_store *store, struct pipe *pipe)
 
 ssize_t pipe_fill(struct pipe *pipe, struct stream *from, uint64_t most)
 {
-    if (!from->readable)
+    if (!socket_read_may_succeed(from))
         return IO_AGAIN;
-    from->read_was_short = false;
     ssize_t len = socket_read_result(from, splice(from->fd, NULL, pipe->write_end, NULL,
                                                   MIN(most, PIPE_CAPACITY), SPLICE_F_NONBLOCK));
     if (len > 0)

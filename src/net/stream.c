@@ -4,19 +4,21 @@
 #include <event2/event.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "net/stream_socket.h"
 
+/* Longer than a connection of a busy route stays idle. */
+#define RECHECK_AFTER_MS 200
+
 static void on_event(evutil_socket_t fd, short what, void *context)
 {
     (void)fd;
     struct stream *stream = context;
-    if (what & (EV_READ | EV_CLOSED)) {
+    if (what & (EV_READ | EV_CLOSED))
         stream->readable = true;
-        stream->read_was_short = false;
-    }
     if (what & EV_WRITE)
         stream->writable = true;
     if (what & EV_CLOSED)
@@ -97,8 +99,49 @@ static ssize_t failed_or_blocked(struct stream *stream)
         stream_watch(stream);
         return IO_AGAIN;
     }
-    stream->error = errno;
+    /* The kernel reports a failure once. After that, writes get EPIPE and reads a clean end. */
+    if (!stream->error) {
+        stream->error = (uint16_t)errno;
+        stream->cut_short = !stream->hung_up && errno != EPIPE;
+    }
     return IO_ERROR;
+}
+
+static uint32_t milliseconds(const struct stream *stream)
+{
+    return (uint32_t)(task_now(stream->owner) / MILLISECOND);
+}
+
+/*
+ * A short read stands for an empty socket, which saves the read that would say so. That misses a
+ * reset which came with the last bytes, as libevent reports the two as one event. So the kernel is
+ * asked once more after a pause, unless a write has shown by then that the connection is alive.
+ */
+static void presume_empty(struct stream *stream)
+{
+    stream->readable = false;
+    stream->presumed_empty = true;
+    stream->presumed_at = milliseconds(stream);
+}
+
+static bool is_readable(struct stream *stream)
+{
+    if (stream->readable || !stream->presumed_empty || !stream->watched)
+        return stream->readable;
+    mono_t since =
+        task_now(stream->owner) / MILLISECOND - (milliseconds(stream) - stream->presumed_at);
+    if (task_due(stream->owner, (since + RECHECK_AFTER_MS) * MILLISECOND)) {
+        stream->presumed_empty = false;
+        stream->readable = poll(&(struct pollfd){.fd = stream->fd, .events = POLLIN}, 1, 0) != 0;
+    }
+    return stream->readable;
+}
+
+bool socket_read_may_succeed(struct stream *stream)
+{
+    if (!is_readable(stream))
+        stream_watch(stream);
+    return stream->readable;
 }
 
 ssize_t socket_read_result(struct stream *stream, ssize_t result)
@@ -107,23 +150,19 @@ ssize_t socket_read_result(struct stream *stream, ssize_t result)
     if (result == 0)
         stream->hung_up = true;
     if (result >= 0)
-        return result;
+        return result == 0 && stream->cut_short ? IO_ERROR : result;
     stream->readable = errno != EAGAIN;
     return failed_or_blocked(stream);
 }
 
 ssize_t socket_read(struct stream *stream, char *into, size_t room, int flags)
 {
-    if (!stream->readable) {
-        stream_watch(stream);
+    if (!socket_read_may_succeed(stream))
         return IO_AGAIN;
-    }
-    ssize_t len = recv(stream->fd, into, room, flags);
-    stream->read_was_short = len > 0 && (size_t)len < room;
-    /* A write has already taken the reset's error, which leaves what looks like a clean end. */
-    if (len == 0 && stream->error == ECONNRESET)
-        return IO_ERROR;
-    return socket_read_result(stream, len);
+    ssize_t len = socket_read_result(stream, recv(stream->fd, into, room, flags));
+    if (len > 0 && (size_t)len < room && !stream->hung_up && !stream->error)
+        presume_empty(stream);
+    return len;
 }
 
 ssize_t stream_read(struct stream *stream, char *into, size_t room)
@@ -131,9 +170,9 @@ ssize_t stream_read(struct stream *stream, char *into, size_t room)
     return stream->tls ? tls_read(stream, into, room) : socket_read(stream, into, room, 0);
 }
 
-bool stream_may_have_input(const struct stream *stream)
+bool stream_may_have_input(struct stream *stream)
 {
-    return stream->readable || (stream->tls && tls_has_input(stream));
+    return is_readable(stream) || (stream->tls && tls_has_input(stream));
 }
 
 ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
@@ -150,22 +189,6 @@ ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
     return len;
 }
 
-void stream_expect_silence(struct stream *stream)
-{
-    if (stream->read_was_short && !stream->hung_up) {
-        stream->readable = false;
-        stream->presumed_empty = true;
-    }
-}
-
-bool stream_doubt_silence(struct stream *stream, mono_t at)
-{
-    if (stream->readable || !stream->presumed_empty || !task_due(stream->owner, at))
-        return false;
-    stream->readable = true;
-    return true;
-}
-
 ssize_t stream_probe(struct stream *stream)
 {
     char byte;
@@ -178,6 +201,7 @@ ssize_t stream_probe(struct stream *stream)
 ssize_t socket_write_result(struct stream *stream, ssize_t result)
 {
     if (result > 0) {
+        stream->presumed_empty = false;
         stream->written += (uint32_t)result;
         return result;
     }

@@ -23,14 +23,15 @@ struct stream {
     int fd;            /* -1 when closed */
     bool readable : 1; /* false once a read would block */
     bool writable : 1;
-    bool hung_up : 1; /* the peer has sent its FIN; bytes before it may still be unread */
-    bool read_was_short : 1;
+    bool hung_up : 1;   /* the peer has sent its FIN; bytes before it may still be unread */
+    bool cut_short : 1; /* it failed before any FIN came */
     bool presumed_empty : 1;
     bool watched : 1;
     bool corked : 1;
-    int error;          /* errno, or 0 if TLS failed */
-    uint32_t written;   /* bytes that the kernel has taken; wraps */
-    struct task *owner; /* may be changed at any time */
+    uint16_t error;       /* the first errno, or 0 if TLS failed */
+    uint32_t presumed_at; /* in milliseconds; wraps */
+    uint32_t written;     /* bytes that the kernel has taken; wraps */
+    struct task *owner;   /* may be changed at any time */
     struct stream_tls *tls;
     struct event event;
 };
@@ -52,21 +53,28 @@ void stream_move(struct stream *to, struct stream *from, struct task *owner);
 
 void stream_watch(struct stream *);
 
+/* A connection that failed never gives IO_EOF, even if it was a write that met the failure. */
 ssize_t stream_read(struct stream *, char *into, size_t room);
 /* Appends up to `room` bytes. An empty buffer holds no memory afterwards unless it got some. */
 ssize_t stream_fill(struct stream *, struct buf *, size_t room);
-/* At the end of a message: takes a short read as proof that the socket is empty. */
-void stream_expect_silence(struct stream *);
-/*
- * That misses a reset which came with the last bytes, as libevent reports both as one. So this
- * wakes the owner `at` a later time, when it returns true and has the next read ask the kernel.
- */
-bool stream_doubt_silence(struct stream *, mono_t at);
 /* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */
 ssize_t stream_probe(struct stream *);
 
-/* False if a read is sure to find nothing. Costs no system call. */
-bool stream_may_have_input(const struct stream *);
+/* False if a read would give IO_AGAIN. On a watched stream, the owner is woken when that changes.
+ */
+bool stream_may_have_input(struct stream *);
+
+/* The stream now does this by itself. These two go with their last callers. */
+static inline void stream_expect_silence(struct stream *stream)
+{
+    (void)stream;
+}
+
+static inline bool stream_doubt_silence(struct stream *stream, mono_t at)
+{
+    (void)at;
+    return !stream->readable && stream_may_have_input(stream);
+}
 
 /* After IO_AGAIN, offer the same bytes again, or those and more. */
 ssize_t stream_write(struct stream *, struct slice);

@@ -3,6 +3,8 @@
 
 #include "net/stream.h"
 
+/* If not, the owner is woken when it may. */
+bool socket_read_may_succeed(struct stream *);
 ssize_t socket_read(struct stream *, char *into, size_t room, int flags);
 ssize_t socket_write(struct stream *, struct slice);
 /* Turns what a system call returned into a count or an IO_ value, and remembers it. */
@@ -18,4 +20,6 @@ bool tls_shutdown(struct stream *);
 void tls_moved(struct stream *);
 void tls_free(struct stream *);
 const char *tls_error(const struct stream *);
+/* OpenSSL's SSL_R_ code for that error, or 0. */
+int tls_error_reason(const struct stream *);
 enum error_type tls_error_type(const struct stream *);
