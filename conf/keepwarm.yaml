@@ -64,6 +64,7 @@ defaults:
     # key_file:
     # server_name:                # in place of the route's host
     # min_version: "1.2"
+    # legacy: false               # for small keys, old ciphers, no secure renegotiation
 
 # For intercept. Make the files with: keepwarm ca init --dir DIR HOST...
 ca:

@@ -121,9 +121,12 @@ static struct tls_context *choose_tls(const struct route_settings *settings,
     tls.verify = !trust->insecure;
     if (trust->ca_file)
         tls.ca_file = (char *)trust->ca_file;
-    struct tls_identity identity;
-    return tls_identify(&identity, &tls, problem) ? tls_context_new(&tls, &identity, problem)
-                                                  : NULL;
+    struct tls_contexts *contexts = tls_contexts_new();
+    struct tls_context *context = tls_contexts_get(contexts, NULL, &tls, problem);
+    if (context)
+        tls_context_ref(context);
+    tls_contexts_free(contexts);
+    return context;
 }
 
 static bool probe_with(const struct config *config, const struct probe_request *request,

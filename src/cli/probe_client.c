@@ -7,6 +7,7 @@
 #include "http/writer.h"
 #include "net/dialer.h"
 #include "net/tls_client.h"
+#include "net/tls_failure.h"
 
 #define LONGEST_ANSWER (10 * SECOND)
 #define READ_SIZE (16 * KIB)
@@ -101,9 +102,11 @@ static bool shake_hands(struct probe_client *client, mono_t deadline, struct pro
     dial->tls_version = SSL_get_version(ssl);
     if (result == IO_AGAIN)
         return fail(problem, "the TLS handshake did not finish in time (connect_timeout)");
-    return result > 0 ||
-           fail(problem, "the TLS handshake failed: %s",
-                result == IO_EOF ? "the origin hung up" : stream_error(&client->stream));
+    if (result > 0)
+        return true;
+    struct failure failure;
+    tls_explain_handshake(&client->stream, result, &failure);
+    return fail(problem, "%s", failure.cause);
 }
 
 bool probe_connect(struct probe_client *client, struct probe_dial *dial, struct problem *problem)
@@ -172,7 +175,8 @@ static enum probe_outcome explain_no_answer(struct probe_client *client, ssize_t
                                             struct problem *problem)
 {
     if (io == IO_ERROR)
-        fail(problem, "the connection failed before the answer: %s", stream_error(&client->stream));
+        fail(problem, "the connection failed before the answer: %s%s",
+             stream_error(&client->stream), tls_helpful_setting(&client->stream));
     else
         fail(problem, io == IO_EOF ? "the origin hung up before it answered" : "no answer in time");
     return io == IO_AGAIN ? PROBE_SILENCE : PROBE_HUNG_UP;

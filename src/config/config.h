@@ -128,7 +128,7 @@ struct config {
     char *ca_cert_file, *ca_key_file;
     struct rule_index *index;
     struct origin *origins;
-    struct shared_context *tls_contexts;
+    struct tls_contexts *tls_contexts;
     struct arena arena;
 };
 

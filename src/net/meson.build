@@ -16,4 +16,6 @@ sources += files(
   'tcp.c',
   'tls_client.c',
   'tls_context.c',
+  'tls_failure.c',
+  'tls_file.c',
 )

@@ -19,6 +19,7 @@ struct stream_tls {
     bool notified;
     int write_errno; /* OpenSSL is not told, as it would then refuse to read what has come */
     const char *error;
+    int reason;
     enum error_type error_type;
 };
 
@@ -113,6 +114,7 @@ SSL *stream_ssl(const struct stream *stream)
 static void note_tls_failure(struct stream_tls *tls)
 {
     int reason = ERR_GET_REASON(ERR_peek_error());
+    tls->reason = reason;
     tls->error = tls_take_error();
     tls->error_type = ERROR_TLS_PROTOCOL_ERROR;
     if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
@@ -208,6 +210,11 @@ bool tls_shutdown(struct stream *stream)
 const char *tls_error(const struct stream *stream)
 {
     return stream->tls->error;
+}
+
+int tls_error_reason(const struct stream *stream)
+{
+    return stream->tls->reason;
 }
 
 enum error_type tls_error_type(const struct stream *stream)

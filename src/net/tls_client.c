@@ -1,5 +1,7 @@
 #include "net/tls_client.h"
 
+#include <openssl/err.h>
+
 #include "base/memory.h"
 #include "net/address.h"
 
@@ -49,6 +51,27 @@ static void offer_protocols(SSL *ssl, enum alpn_offer offer)
     SSL_set_alpn_protos(ssl, (const unsigned char *)lists[offer], (unsigned)strlen(lists[offer]));
 }
 
+static int refuse_any_name(int is_valid, X509_STORE_CTX *verification)
+{
+    (void)is_valid;
+    X509_STORE_CTX_set_error(verification, X509_V_ERR_HOSTNAME_MISMATCH);
+    return 0;
+}
+
+static void expect_name(SSL *ssl, const char *name)
+{
+    X509_VERIFY_PARAM *expected = SSL_get0_param(ssl);
+    union address literal;
+    bool is_address = address_parse(&literal, name, 0);
+    if (!is_address)
+        SSL_set_tlsext_host_name(ssl, name);
+    /* OpenSSL 4 refuses a name such as a-.test. With no name to check, any certificate passes. */
+    if (!(is_address ? X509_VERIFY_PARAM_set1_ip_asc(expected, name)
+                     : X509_VERIFY_PARAM_set1_host(expected, name, 0)))
+        SSL_set_verify(ssl, SSL_get_verify_mode(ssl), refuse_any_name);
+    ERR_clear_error();
+}
+
 SSL *tls_client_new(struct tls_context *context, const char *server_name, enum alpn_offer offer,
                     struct tls_sessions *sessions)
 {
@@ -58,12 +81,10 @@ SSL *tls_client_new(struct tls_context *context, const char *server_name, enum a
 
     SSL *ssl = must_exist(SSL_new(context->ssl));
     SSL_set_connect_state(ssl);
-    /* Without its name to check, any certificate would pass. */
-    must_exist(SSL_set1_host(ssl, server_name) ? ssl : NULL);
-    union address literal;
-    if (!address_parse(&literal, server_name, 0))
-        SSL_set_tlsext_host_name(ssl, server_name);
+    expect_name(ssl, server_name);
     offer_protocols(ssl, offer);
+    /* For a server that wants a certificate on some paths only. HTTP/2 forbids it. */
+    SSL_set_post_handshake_auth(ssl, offer != ALPN_HTTP2 && SSL_get_certificate(ssl));
     SSL_set_app_data(ssl, sessions);
     if (sessions)
         resume(ssl, sessions);
@@ -73,6 +94,14 @@ SSL *tls_client_new(struct tls_context *context, const char *server_name, enum a
 void tls_client_keep_no_sessions(SSL *ssl)
 {
     SSL_set_app_data(ssl, NULL);
+}
+
+bool tls_client_offered_session(const SSL *ssl)
+{
+    /* Before the server's certificate has come, only an old session can know it. */
+    OSSL_HANDSHAKE_STATE state = SSL_get_state(ssl);
+    bool at_hello = state == TLS_ST_CW_CLNT_HELLO || state == TLS_ST_CR_SRVR_HELLO;
+    return SSL_session_reused(ssl) || (at_hello && SSL_get0_peer_certificate(ssl));
 }
 
 bool tls_client_chose_http2(const SSL *ssl)

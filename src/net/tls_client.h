@@ -30,6 +30,11 @@ enum alpn_offer {
 SSL *tls_client_new(struct tls_context *, const char *server_name, enum alpn_offer,
                     struct tls_sessions *sessions);
 void tls_client_keep_no_sessions(SSL *);
+/*
+ * After a failed handshake: whether an old session was in play. Some servers fail the handshake
+ * when they can't resume, so clear the sessions and try once more.
+ */
+bool tls_client_offered_session(const SSL *);
 bool tls_client_chose_http2(const SSL *);
 
 void tls_sessions_clear(struct tls_sessions *);

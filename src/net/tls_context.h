@@ -7,6 +7,7 @@
 
 struct tls_settings {
     bool verify;
+    bool legacy;     /* allows small keys, old ciphers and no secure renegotiation */
     char *ca_file;   /* NULL for the system's trust store */
     char *cert_file; /* NULL for no client certificate */
     char *key_file;
@@ -24,12 +25,22 @@ struct tls_context {
     unsigned references;
 };
 
-/* Reads the files; false if one can't be read. */
-bool tls_identify(struct tls_identity *, const struct tls_settings *, struct problem *);
+/*
+ * The contexts of one configuration. Equal settings share a context, and equal roots share a trust
+ * store, as the system's takes tens of milliseconds and a megabyte to load. A set reads each file
+ * of roots once, so make a new set to see a change.
+ */
+struct tls_contexts *tls_contexts_new(void);
+/* NULL is ignored. A context that somebody else refers to lives on. */
+void tls_contexts_free(struct tls_contexts *);
+/*
+ * The context for these settings, which the set owns. What has not changed is taken from
+ * `previous`, which may be NULL. Returns NULL if a file is unusable; the problem then names that
+ * file's key before any other.
+ */
+struct tls_context *tls_contexts_get(struct tls_contexts *, const struct tls_contexts *previous,
+                                     const struct tls_settings *, struct problem *);
 
-/* NULL if a file is unusable. The system's trust store takes tens of milliseconds to load. */
-struct tls_context *tls_context_new(const struct tls_settings *, const struct tls_identity *,
-                                    struct problem *);
 struct tls_context *tls_context_ref(struct tls_context *);
 /* NULL is ignored. */
 void tls_context_unref(struct tls_context *);
