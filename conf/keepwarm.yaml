@@ -48,6 +48,7 @@ defaults:
   # validate_timeout: 1s
   # tcp_keepalive: 30s
   # retry: idempotent             # never, idempotent, keyed (also with Idempotency-Key) or always
+  # abandoned_writes: auto        # drop a write whose app gave up; or always send, or always drop
 
   # scheme: keep                  # https: an http:// request leaves over TLS
   # rewrite_to_http: false        # map such a route's redirects and cookies back to http://

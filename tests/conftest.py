@@ -29,6 +29,7 @@ from support.dns import DnsStub  # noqa: E402
 from support.network import TwoHosts  # noqa: E402
 from support.nginx import Nginx  # noqa: E402
 from support.origin import Origin  # noqa: E402
+from support.peer import Peer  # noqa: E402
 from support.ports import BlackHole, Ports  # noqa: E402
 from support.relay import Relay  # noqa: E402
 
@@ -141,6 +142,12 @@ def relay(cleanup):
     """relay(port, delay=0.02) starts a relay to a loopback port; see Relay."""
     return lambda *args, **options: cleanup.enter_context(
         contextlib.closing(Relay(*args, **options)))
+
+
+@pytest.fixture
+def peer(cleanup):
+    """A TCP server whose connections the test drives itself; see Peer."""
+    return Peer(cleanup)
 
 
 @pytest.fixture

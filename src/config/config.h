@@ -19,6 +19,12 @@ enum retry_policy {
     RETRY_ALWAYS,
 };
 
+enum abandoned_writes {
+    ABANDONED_AUTO,
+    ABANDONED_SEND,
+    ABANDONED_DROP,
+};
+
 enum scheme_policy {
     SCHEME_KEEP,
     SCHEME_HTTPS,
@@ -48,6 +54,7 @@ struct route_settings {
     struct validation_request *validate_request;
     duration_t validate_timeout;
     enum retry_policy retry;
+    enum abandoned_writes abandoned_writes;
     duration_t tcp_keepalive;
     enum scheme_policy scheme;
     bool rewrite_to_http;

@@ -63,6 +63,7 @@ static const struct key rule_keys[] = {
     VALUE("min_idle", count_type, IN_POOL(min_idle), "0"),
     VALUE("reuse_order", reuse_order_type, IN_POOL(reuse_order), "lifo"),
     VALUE("retry", retry_type, IN_ROUTE(retry), "idempotent"),
+    VALUE("abandoned_writes", abandoned_writes_type, IN_ROUTE(abandoned_writes), "auto"),
     VALUE("tcp_keepalive", tcp_keepalive_type, IN_ROUTE(tcp_keepalive), "30s"),
     VALUE("scheme", scheme_type, IN_ROUTE(scheme), "keep"),
     VALUE("rewrite_to_http", boolean_type, IN_ROUTE(rewrite_to_http), "false"),

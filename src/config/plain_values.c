@@ -91,6 +91,8 @@ const struct value_type reuse_order_type = KEYWORDS({"lifo", REUSE_LIFO}, {"fifo
 const struct value_type retry_type =
     KEYWORDS({"never", RETRY_NEVER}, {"idempotent", RETRY_IDEMPOTENT}, {"keyed", RETRY_KEYED},
              {"always", RETRY_ALWAYS}, {"off", RETRY_NEVER});
+const struct value_type abandoned_writes_type =
+    KEYWORDS({"auto", ABANDONED_AUTO}, {"send", ABANDONED_SEND}, {"drop", ABANDONED_DROP});
 const struct value_type scheme_type = KEYWORDS({"keep", SCHEME_KEEP}, {"https", SCHEME_HTTPS});
 const struct value_type http_version_type =
     KEYWORDS({"1.1", HTTP_VERSION_1_1}, {"auto", HTTP_VERSION_AUTO}, {"2", HTTP_VERSION_2},

@@ -70,6 +70,7 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     if (config != settings(daemon))
         upstreams_configure(daemon->upstreams, config);
     listeners_apply(&daemon->listeners, config, &plan);
+    proxy_reconfigure(daemon->proxy);
     fit_clients_to_descriptors(daemon);
     for (const struct config_warning *warning = config->warnings; warning; warning = warning->next)
         log_warn(&daemon->log, "%s", warning->text);
@@ -132,7 +133,7 @@ static void begin_drain(struct daemon *daemon)
     notify_stopping(&daemon->notifier, settings(daemon)->shutdown_timeout);
     admin_set_draining(daemon->admin);
     upstreams_stop_warming(daemon->upstreams);
-    listeners_close_entrances(&daemon->listeners);
+    listeners_stop_accepting(&daemon->listeners);
     log_info(&daemon->log, "draining; a second signal exits at once");
     proxy_drain(daemon->proxy, &daemon->task);
 }

@@ -11,7 +11,7 @@ struct listener {
     const struct rule *rule; /* whose own port this is; only while it is part of a plan */
 
     int fd; /* -1 if closed. Once it serves, the proxy or the admin endpoint owns it */
-    struct entrance *entrance;
+    struct proxy_listener *accepting;
     struct inherited_socket *inherited; /* of which `fd` is a copy */
     ino_t file;                         /* the socket file that we made, or 0 */
 
@@ -210,7 +210,7 @@ static void stop_serving(struct listeners *listeners, struct listener *listener)
     if (listener->is_admin)
         admin_listen(listeners->admin, -1);
     else
-        entrance_close(listener->entrance, !socket_lives_on);
+        proxy_listener_close(listener->accepting, !socket_lives_on);
     listener->fd = -1;
 }
 
@@ -228,16 +228,16 @@ static void start_serving(struct listeners *listeners, struct listener *listener
     if (listener->is_admin)
         admin_listen(listeners->admin, listener->fd);
     else
-        listener->entrance = proxy_listen(listeners->proxy, listener->fd, listener->rule);
+        listener->accepting = proxy_listen(listeners->proxy, listener->fd, listener->rule);
     announce(listeners, listener, "listening");
 }
 
 static void carry_on(struct listener *listener)
 {
     listener->fd = listener->counterpart->fd;
-    listener->entrance = listener->counterpart->entrance;
-    if (listener->entrance)
-        entrance_set_rule(listener->entrance, listener->rule);
+    listener->accepting = listener->counterpart->accepting;
+    if (listener->accepting)
+        proxy_listener_set_rule(listener->accepting, listener->rule);
 }
 
 static void mark_inherited_in_use(struct listeners *listeners)
@@ -287,7 +287,7 @@ bool listeners_open_control(struct listeners *listeners, const char *path, struc
     return true;
 }
 
-void listeners_close_entrances(struct listeners *listeners)
+void listeners_stop_accepting(struct listeners *listeners)
 {
     FOR_EACH_LISTENER (open, &listeners->open) {
         if (!open->is_admin)

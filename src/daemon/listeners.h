@@ -37,4 +37,4 @@ void listeners_apply(struct listeners *, const struct config *, struct listener_
 bool listeners_open_control(struct listeners *, const char *path, struct problem *);
 
 /* For shutdown: closes all but the admin endpoint's. */
-void listeners_close_entrances(struct listeners *);
+void listeners_stop_accepting(struct listeners *);

@@ -3,15 +3,21 @@
 #include <jansson.h>
 
 #define LONGEST_LOGGED 1024
+#define STATUS_CLIENT_LEFT 499
+
+bool access_log_is_on(const struct client *client)
+{
+    return client_proxy(client)->io->log->access.fd >= 0;
+}
 
 void access_begin(struct access_entry *entry, const struct client *client, const struct head *head,
                   const struct target *target)
 {
-    const struct io *io = client_proxy(client)->io;
-    *entry = (struct access_entry){.request = loop_buf(io->loop), .began = client->since};
-    if (io->log->access.fd < 0)
+    *entry = (struct access_entry){.request = loop_buf(client->task.loop), .began = client->since};
+    if (!access_log_is_on(client))
         return;
-    buf_append(&entry->request, head ? slice_first(head->method, LONGEST_LOGGED) : SLICE(""));
+    struct slice method = head ? head->method : slice_of(target ? "CONNECT" : "");
+    buf_append(&entry->request, slice_first(method, LONGEST_LOGGED));
     buf_append(&entry->request, SLICE(" "));
     /* A query may hold a credential. Other bytes are escaped as a URL's, to be valid in JSON. */
     struct slice path = target ? target->path : SLICE("");
@@ -63,6 +69,7 @@ void access_end(struct access_entry *entry, const struct client *client, const s
         {"error", entry->error ? json_string(error_type_name(entry->error)) : json_null()},
         {"bytes_in", json_integer((json_int_t)entry->bytes_in)},
         {"bytes_out", json_integer((json_int_t)entry->bytes_out)},
+        {"sent", json_boolean(call->sent)},
         {"reused", json_boolean(call->reused)},
         {"retried", json_boolean(call->retried)},
         {"wait_ms", milliseconds(call->waited)},

@@ -1,21 +1,5 @@
 #include "proxy/client.h"
 
-#include "proxy/exchange.h"
-#include "proxy/intercept.h"
-#include "proxy/reply.h"
-#include "proxy/request.h"
-#include "proxy/tunnel.h"
-
-#define HEAD_READ (16 * KIB)
-#define MOST_STRAY_BREAKS 64
-#define STEPS_PER_TURN 32
-#define TLS_HANDSHAKE_RECORD 0x16
-#define MOST_LINGERING_REFUSALS 16
-#define LINGER_SILENCE (5 * SECOND)
-#define LONGEST_LINGER (30 * SECOND)
-/* An app that was just served may already be sending again; it is answered, and told to close. */
-#define CLOSING_GRACE SECOND
-
 void client_enter(struct client *client, enum client_state state)
 {
     client->state = state;
@@ -35,7 +19,7 @@ void client_finish(struct client *client, enum client_ending ending)
 
 bool client_may_stay(const struct client *client)
 {
-    return client->entrance->fd >= 0 && !client_proxy(client)->paused;
+    return client->listener->fd >= 0 && !client_proxy(client)->paused && !client->last_request;
 }
 
 bool client_is_local(const struct client *client)
@@ -43,9 +27,23 @@ bool client_is_local(const struct client *client)
     return client->address.any.sa_family == AF_UNIX || address_is_loopback(&client->address);
 }
 
+ssize_t client_note_input(struct client *client, ssize_t result)
+{
+    /* Bytes that were found without waiting may be as old as those before them. */
+    if (result > 0 && client->awaits_input)
+        client->last_input = client->task.loop->events_since;
+    client->awaits_input = result == IO_AGAIN;
+    return result;
+}
+
+ssize_t client_read(struct client *client, size_t room)
+{
+    return client_note_input(client, stream_fill(&client->stream, &client->input, room));
+}
+
 ssize_t client_read_more(struct client *client, size_t room)
 {
-    ssize_t len = stream_fill(&client->stream, &client->input, room);
+    ssize_t len = client_read(client, room);
     /* The app's Nagle algorithm may be holding the rest back until we acknowledge. */
     if (len == IO_AGAIN && !client->acknowledged) {
         stream_acknowledge(&client->stream);
@@ -68,194 +66,4 @@ bool client_flush(struct client *client)
     if (client->stream.written != written)
         client->since = task_now(&client->task);
     return buf_len(&client->output) == 0;
-}
-
-/* Each of these steps returns false to wait. */
-
-static bool await_request(struct client *client)
-{
-    const struct limits *limits = client_limits(client);
-    /* A little past what Keep-Alive announced, for an app that counts to the last moment. */
-    duration_t patience =
-        client->served ? limits->client_idle_timeout + MIN(limits->client_idle_timeout / 10, SECOND)
-                       : limits->client_head_timeout;
-    if (client->entrance->fd < 0)
-        patience = MIN(patience, CLOSING_GRACE);
-    if (!task_due(&client->task, client->since + patience))
-        return false;
-    client_enter(client, CLIENT_DONE);
-    return true;
-}
-
-static bool await_rest_of_head(struct client *client)
-{
-    if (!task_due(&client->task, client->since + client_limits(client)->client_head_timeout))
-        return false;
-    struct failure failure;
-    failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
-                "the request's head took too long (limits.client_head_timeout)");
-    failure.status = 408;
-    reply_refuse(client, NULL, NULL, &failure);
-    return true;
-}
-
-/* False if the head is not yet whole. */
-static bool take_head(struct client *client)
-{
-    struct head head;
-    struct failure failure;
-    struct head_input input = {buf_slice(&client->input), client_limits(client)->max_header_size,
-                               &client->scanned};
-    enum parse_result result = request_parse(&head, input, &failure);
-    if (result == PARSE_DONE) {
-        request_serve(client, &head);
-    } else if (result == PARSE_FAILED) {
-        if (input.bytes.ptr[0] == TLS_HANDSHAKE_RECORD)
-            failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
-                        "the app spoke TLS to the proxy's port; give it the proxy as http://, or "
-                        "have it call http:// URLs and add a rule with `scheme: https`");
-        reply_refuse(client, NULL, NULL, &failure);
-    }
-    return result != PARSE_MORE;
-}
-
-static bool read_request(struct client *client)
-{
-    struct buf *input = &client->input;
-    pin_check(&client->pin);
-    if (buf_len(input) > 0) {
-        size_t stray = leading_line_breaks(buf_slice(input));
-        buf_consume(input, stray <= MOST_STRAY_BREAKS ? stray : 0);
-        if (buf_len(input) == 0 || take_head(client))
-            return true;
-    }
-    bool begun = buf_len(input) > 0;
-    ssize_t len = begun ? client_read_more(client, HEAD_READ)
-                        : stream_fill(&client->stream, input, HEAD_READ);
-    if (len == IO_AGAIN)
-        return begun ? await_rest_of_head(client) : await_request(client);
-    if (len <= 0 && client->intercepted && !client->served && !begun)
-        intercept_explain_departure(client, len);
-    if (len <= 0)
-        client_enter(client, CLIENT_DONE);
-    else if (!begun && leading_line_breaks(buf_slice(input)) < (size_t)len)
-        client->since = task_now(&client->task);
-    return true;
-}
-
-static bool finish_response(struct client *client)
-{
-    bool closing = client->ending == END_CLOSE || client->ending == END_LINGER;
-    if (!client_flush(client) || (closing && !client->gone && !stream_shutdown(&client->stream))) {
-        if (!task_due(&client->task, client->since + client_limits(client)->client_stall_timeout))
-            return false;
-        client->ending = END_RESET;
-    }
-    if (client->ending == END_RESET)
-        stream_abort(&client->stream);
-    else if (client->ending == END_CLOSE && !client->gone)
-        closer_add(&client_proxy(client)->io->closer, stream_detach(&client->stream));
-    if (client->gone || client->ending == END_CLOSE || client->ending == END_RESET)
-        client_enter(client, CLIENT_DONE);
-    else
-        client_enter(client, client->ending == END_LINGER ? CLIENT_LINGERING : CLIENT_READING);
-    return true;
-}
-
-static bool linger(struct client *client)
-{
-    mono_t now = task_now(&client->task);
-    pin_end(&client->pin);
-    ssize_t len = stream_fill(&client->stream, &client->input, 64 * KIB);
-    buf_clear(&client->input);
-    if (len > 0)
-        client->last_second = (uint32_t)((now - client->since) / SECOND);
-    duration_t silence = client_may_stay(client) ? LINGER_SILENCE : CLOSING_GRACE;
-    mono_t deadline = client->since + MIN(client->last_second * SECOND + silence, LONGEST_LINGER);
-    if (len == IO_EOF || len == IO_ERROR || task_due(&client->task, deadline))
-        client_enter(client, CLIENT_DONE);
-    return len > 0 || client->state == CLIENT_DONE;
-}
-
-static bool step(struct client *client)
-{
-    switch (client->state) {
-    case CLIENT_READING:
-        return read_request(client);
-    case CLIENT_IN_EXCHANGE:
-        return exchange_step(client->exchange);
-    case CLIENT_IN_TUNNEL:
-        return tunnel_step(client->tunnel);
-    case CLIENT_STARTING_TLS:
-        return intercept_step(client);
-    case CLIENT_FINISHING:
-        return finish_response(client);
-    case CLIENT_LINGERING:
-        return linger(client);
-    case CLIENT_DONE:
-        break;
-    }
-    return false;
-}
-
-static void run(struct task *task)
-{
-    struct client *client = CONTAINER_OF(task, struct client, task);
-    unsigned steps = 0;
-    while (steps < STEPS_PER_TURN && step(client))
-        steps++;
-    if (client->state == CLIENT_DONE)
-        client_free(client);
-    else if (steps == STEPS_PER_TURN)
-        task_yield(task);
-}
-
-void client_start(struct entrance *entrance, int fd, const union address *address,
-                  const struct failure *refusal)
-{
-    struct proxy *proxy = entrance->proxy;
-    struct loop *loop = proxy->io->loop;
-    struct client *client = recycler_take(&proxy->spare_clients, sizeof(*client));
-    *client = (struct client){.input = loop_buf(loop),
-                              .output = loop_buf(loop),
-                              .entrance = entrance,
-                              .address = *address,
-                              .turned_away = refusal != NULL};
-    task_init(&client->task, loop, run);
-    stream_open(&client->stream, fd, &client->task);
-    LIST_INSERT_HEAD(&proxy->clients, client, link);
-    client_enter(client, CLIENT_READING);
-    task_wake(&client->task);
-    if (!refusal) {
-        proxy->counters.clients++;
-        return;
-    }
-    reply_refuse(client, NULL, NULL, refusal);
-    if (++proxy->turned_away > MOST_LINGERING_REFUSALS)
-        client->ending = END_CLOSE;
-}
-
-void client_free(struct client *client)
-{
-    struct proxy *proxy = client_proxy(client);
-    if (client->state == CLIENT_IN_EXCHANGE)
-        exchange_abort(client->exchange);
-    else if (client->state == CLIENT_IN_TUNNEL)
-        tunnel_close(client->tunnel);
-    else if (client->state == CLIENT_STARTING_TLS)
-        SSL_free(client->pending_tls);
-    pin_end(&client->pin);
-    /* A FIN would pass for the end of a body that has no length. */
-    if (client->state == CLIENT_FINISHING &&
-        (client->ending == END_RESET || buf_len(&client->output) > 0))
-        stream_abort(&client->stream);
-    stream_close(&client->stream);
-    task_cancel(&client->task);
-    buf_clear(&client->input);
-    buf_clear(&client->output);
-    free(client->intercepted);
-    LIST_REMOVE(client, link);
-    *(client->turned_away ? &proxy->turned_away : &proxy->counters.clients) -= 1;
-    entrance_lose_client(client->entrance);
-    recycler_give(&proxy->spare_clients, client, sizeof(*client));
 }

@@ -1,13 +1,14 @@
-/* One connection from an app: its requests in turn, and its end. An idle one holds no buffer. */
+/* One connection from an app, and what all its states share. An idle one holds no buffer. */
 #pragma once
 
 #include "proxy/internal.h"
 
 enum client_state {
+    CLIENT_SNIFFING, /* awaiting the first bytes, which tell the protocol */
+    CLIENT_STARTING_TLS,
     CLIENT_READING, /* a request's head, or idle before one */
     CLIENT_IN_EXCHANGE,
     CLIENT_IN_TUNNEL,
-    CLIENT_STARTING_TLS,
     CLIENT_FINISHING, /* writing the last of a response */
     CLIENT_LINGERING, /* discarding input, as a close with some unread would be a reset */
     CLIENT_DONE,
@@ -18,23 +19,21 @@ enum client_ending {
     END_KEEP_ALIVE,
     END_CLOSE,
     END_LINGER,
-    END_RESET, /* the only way to show that a body with no framing is cut short */
+    END_RESET, /* the only way to show that bytes with no framing are cut short */
 };
 
 struct client {
     struct task task;
     struct stream stream;
     struct buf input, output;
-    struct entrance *entrance;
+    struct proxy_listener *listener;
     LIST_ENTRY(client) link;
-    union {
-        struct exchange *exchange;
-        struct tunnel *tunnel;
-        SSL *pending_tls; /* until the answer to CONNECT has been written */
-    };
+    struct exchange *exchange;
+    struct tunnel *tunnel; /* while sniffing, a held one or NULL */
     struct pin *pin;
-    struct endpoint *intercepted; /* what its CONNECT asked for, if we ended the TLS inside */
-    mono_t since;                 /* the start of the state, or the last progress in it */
+    struct endpoint *authority; /* what its CONNECT named, if we look inside; or else NULL */
+    mono_t since;               /* the start of the state, or the last progress in it */
+    mono_t last_input;          /* how early the last bytes that were read may have come */
     union address address;
     union {
         uint32_t scanned;     /* of the head being read */
@@ -43,26 +42,30 @@ struct client {
     enum client_state state : 8;
     enum client_ending ending : 8;
     uint8_t sent_early; /* bytes of the next status line */
+    bool allowed : 1;   /* by `allow`, as it stands now */
     bool served : 1;
     bool turned_away : 1;
     bool acknowledged : 1;
-    bool half_closed : 1; /* it has sent its FIN, and was still there afterwards */
+    bool awaits_input : 1;   /* the last read found nothing */
+    bool tried_upstream : 1; /* while sniffing */
+    bool last_request : 1;   /* a new connection would be served in another way */
     bool gone : 1;
 };
 
 static inline struct proxy *client_proxy(const struct client *client)
 {
-    return client->entrance->proxy;
+    return client->listener->proxy;
+}
+
+static inline const struct config *client_config(const struct client *client)
+{
+    return proxy_config(client_proxy(client));
 }
 
 static inline const struct limits *client_limits(const struct client *client)
 {
-    return &proxy_config(client_proxy(client))->limits;
+    return &client_config(client)->limits;
 }
-
-/* With a `refusal`, the client is told that and no more. */
-void client_start(struct entrance *, int fd, const union address *, const struct failure *refusal);
-void client_free(struct client *);
 
 void client_enter(struct client *, enum client_state);
 /* Writes what is left in `output`, and then ends as told. */
@@ -72,7 +75,11 @@ void client_finish(struct client *, enum client_ending);
 bool client_may_stay(const struct client *);
 bool client_is_local(const struct client *);
 
-/* Appends to `input`, like stream_fill(), for the rest of a request that has begun. */
+/* Keeps `last_input` true. Takes what a read or a handshake gave, and returns it. */
+ssize_t client_note_input(struct client *, ssize_t result);
+/* Appends to `input`, like stream_fill(). */
+ssize_t client_read(struct client *, size_t room);
+/* The same, for the rest of a request that has begun. */
 ssize_t client_read_more(struct client *, size_t room);
 /* Writes `output`. False while some is left. For a client that is gone, it discards. */
 bool client_flush(struct client *);

@@ -6,6 +6,7 @@
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
+#define WATCH_SOON (2 * MILLISECOND)
 #define UPLOAD_READ (64 * KIB)
 #define OUTPUT_BATCH (48 * KIB)
 #define PIECES_PER_STEP 1024
@@ -16,24 +17,43 @@
 /* A larger response may still be in the kernel at the close, where a stray byte would reset it. */
 #define SAFE_TO_CLOSE_ON (32 * KIB)
 
+/* The request's body, as it is taken from the client. */
+enum upload_state {
+    UPLOAD_RELAYING,      /* as fast as the call has room */
+    UPLOAD_READING_AHEAD, /* without that limit: the kernel holds all that the client will send */
+    UPLOAD_WHOLE,
+    UPLOAD_BROKEN_OFF, /* the client has seen a refusal and stopped short, and still reads */
+};
+
+/* The response, as it is taken from the call. */
+enum download_state {
+    DOWNLOAD_AWAITING_HEAD,
+    DOWNLOAD_UNCOMMITTED, /* none of it has been written, so an error can still take its place */
+    DOWNLOAD_RELAYING,
+    DOWNLOAD_WHOLE,
+};
+
 struct exchange {
     struct client *client;
     struct route *route;
     struct access_entry access;
-    bool http10, is_head, is_safe;
+    mono_t began;
+    bool http10, is_head, is_write;
     bool keep_alive; /* as the client asked, and then as it was told */
-    char *way_in;    /* only if the response is to hide the upstream's TLS */
+    char *authority; /* only if the response is to hide the upstream's TLS */
 
-    struct body upload;
+    enum upload_state upload;
+    struct body body;
     bool finishes_upload; /* even once the response is whole */
-    bool reads_ahead;     /* the kernel holds all that the client will ever send */
-    bool upload_dropped;  /* the client has stopped short of its end, and still reads */
 
-    enum framing framing;   /* of the response, towards the client */
+    enum download_state download;
+    unsigned status;
+    enum framing framing;   /* towards the client */
     size_t before_response; /* output that precedes the final head */
-    bool committed;         /* some of the final response may have been written */
-    struct pipe *pipe;      /* what it holds follows the client's output */
+    uint64_t downloaded;
+    struct pipe *pipe; /* what it holds follows the client's output */
 
+    struct presence presence;
     mono_t abandoned; /* when the response was left to nobody */
     uint64_t discarded;
     struct call call;
@@ -47,7 +67,21 @@ enum progress {
 
 static bool is_answered(const struct exchange *exchange)
 {
-    return exchange->access.status != 0;
+    return exchange->download != DOWNLOAD_AWAITING_HEAD;
+}
+
+static bool is_status_line_next(const struct exchange *exchange)
+{
+    return !is_answered(exchange) && buf_len(&exchange->client->output) == 0;
+}
+
+/* The log has a status only if the client was there to get it, and asking is only for the log. */
+static void log_status(struct exchange *exchange, unsigned status)
+{
+    struct client *client = exchange->client;
+    if (access_log_is_on(client))
+        presence_ask(&exchange->presence, client, is_status_line_next(exchange));
+    exchange->access.status = client->gone ? 0 : status;
 }
 
 /* Starting */
@@ -60,14 +94,21 @@ static struct slice upstream_host(const struct target *target, char text[ENDPOIN
     return slice_of(destination_authority(destination, text));
 }
 
-static bool hides_tls(const struct client *client, const struct target *target)
+static bool hides_tls(const struct target *target)
 {
     return target->rule->settings.rewrite_to_http && target->route->destination.https &&
-           (!target->https || client->entrance->rule_name) && target->way_in.len > 0;
+           !target->asked_for_tls && target->authority.len > 0;
+}
+
+static void note_end_of_upload(struct exchange *exchange)
+{
+    if (body_is_done(&exchange->body))
+        exchange->upload = UPLOAD_WHOLE;
 }
 
 void exchange_start(struct client *client, const struct head *head, const struct target *target)
 {
+    assert(client->state == CLIENT_READING);
     struct proxy *proxy = client_proxy(client);
     struct exchange *exchange = recycler_take(&proxy->spare_exchanges, sizeof(*exchange));
     *exchange = (struct exchange){
@@ -75,16 +116,16 @@ void exchange_start(struct client *client, const struct head *head, const struct
         .route = target->route,
         .http10 = head->http10,
         .is_head = slice_equal(head->method, SLICE("HEAD")),
-        .is_safe = method_is_safe(head->method),
+        .began = client->since,
+        .is_write = !method_is_safe(head->method),
         .keep_alive = head->keep_alive,
-        .way_in =
-            hides_tls(client, target) ? xstrndup(target->way_in.ptr, target->way_in.len) : NULL,
+        .authority =
+            hides_tls(target) ? xstrndup(target->authority.ptr, target->authority.len) : NULL,
     };
     route_hold(target->route);
     access_begin(&exchange->access, client, head, target);
-    body_start(&exchange->upload, head->framing, head->length);
-    if (body_is_done(&exchange->upload))
-        stream_expect_silence(&client->stream);
+    body_start(&exchange->body, head->framing, head->length);
+    note_end_of_upload(exchange);
     client->exchange = exchange;
     client_enter(client, CLIENT_IN_EXCHANGE);
 
@@ -99,6 +140,8 @@ void exchange_start(struct client *client, const struct head *head, const struct
                                    .public_only = target->public_only,
                                    .pin = &client->pin};
     call_start(&exchange->call, &plan, head, &changes);
+    if (exchange->is_write && target->rule->settings.abandoned_writes == ABANDONED_SEND)
+        call_insist(&exchange->call);
 }
 
 /* Ending */
@@ -106,22 +149,24 @@ void exchange_start(struct client *client, const struct head *head, const struct
 static void release(struct exchange *exchange)
 {
     struct proxy *proxy = client_proxy(exchange->client);
+    exchange->client->exchange = NULL;
     call_finish(&exchange->call);
+    exchange->access.bytes_out = exchange->downloaded;
     access_end(&exchange->access, exchange->client, exchange->route, &exchange->call.record);
     if (exchange->pipe)
         pipe_give(&proxy->io->pipes, exchange->pipe);
     route_release(exchange->route);
-    free(exchange->way_in);
+    free(exchange->authority);
     recycler_give(&proxy->spare_exchanges, exchange, sizeof(*exchange));
 }
 
 static enum progress end(struct exchange *exchange, enum client_ending ending)
 {
     struct client *client = exchange->client;
-    if (ending != END_RESET && !body_is_done(&exchange->upload))
+    if (ending != END_RESET && exchange->upload != UPLOAD_WHOLE)
         ending = END_LINGER;
     if (ending == END_CLOSE &&
-        (buf_len(&client->input) > 0 || exchange->access.bytes_out > SAFE_TO_CLOSE_ON))
+        (buf_len(&client->input) > 0 || exchange->downloaded > SAFE_TO_CLOSE_ON))
         ending = END_LINGER;
     release(exchange);
     client_finish(client, ending);
@@ -152,14 +197,15 @@ static enum progress report(struct exchange *exchange, const struct failure *fai
     exchange->access.error = failure->type;
     if (is_answered(exchange)) {
         /* A malformed response can still be taken back, if none of it has left. */
-        if (exchange->committed || failure->type == ERROR_HTTP_RESPONSE_INCOMPLETE)
+        if (exchange->download != DOWNLOAD_UNCOMMITTED ||
+            failure->type == ERROR_HTTP_RESPONSE_INCOMPLETE)
             return cut_short(exchange);
         buf_truncate(&client->output, exchange->before_response);
     }
-    exchange->access.status = failure->status;
-    exchange->access.bytes_out = 0;
+    log_status(exchange, failure->status);
+    exchange->downloaded = 0;
     bool keep_alive =
-        exchange->keep_alive && body_is_done(&exchange->upload) && client_may_stay(client);
+        exchange->keep_alive && exchange->upload == UPLOAD_WHOLE && client_may_stay(client);
     reply_write_failure(client, exchange->route, failure,
                         (struct reply_style){keep_alive, exchange->is_head});
     return end(exchange, keep_alive ? END_KEEP_ALIVE : END_CLOSE);
@@ -177,14 +223,15 @@ static enum progress blame_client(struct exchange *exchange, unsigned status, co
 
 static bool is_uploading(const struct exchange *exchange)
 {
-    return !body_is_done(&exchange->upload) && !exchange->upload_dropped;
+    return exchange->upload == UPLOAD_RELAYING || exchange->upload == UPLOAD_READING_AHEAD;
 }
 
 static bool wants_upload(const struct exchange *exchange)
 {
     const struct call *call = &exchange->call;
     return is_uploading(exchange) &&
-           (call_has_room(call) || (exchange->reads_ahead && call_can_send(call)));
+           (call_has_room(call) ||
+            (exchange->upload == UPLOAD_READING_AHEAD && call_can_send(call)));
 }
 
 /* A client that sees a refusal may close its side, and then read the rest (RFC 9112, 9.5). */
@@ -192,9 +239,9 @@ static enum progress end_upload_short(struct exchange *exchange)
 {
     if (!is_answered(exchange))
         return blame_client(exchange, 400, "the body ends before its stated end");
-    if (exchange->access.status < 300 && !call_response_read(&exchange->call))
+    if (exchange->status < 300 && exchange->download != DOWNLOAD_WHOLE)
         return abandon(exchange);
-    exchange->upload_dropped = true;
+    exchange->upload = UPLOAD_BROKEN_OFF;
     exchange->finishes_upload = false;
     return MOVED;
 }
@@ -205,13 +252,14 @@ static enum progress relay_upload(struct exchange *exchange)
     enum progress progress = STUCK;
     while (wants_upload(exchange)) {
         struct body_piece piece;
-        const char *fault = body_read(&exchange->upload, buf_slice(&client->input), &piece);
+        const char *fault = body_read(&exchange->body, buf_slice(&client->input), &piece);
         if (fault)
             return blame_client(exchange, fault == trailers_too_large ? 431 : 400, fault);
         if (piece.consumed > 0) {
-            call_add_body(&exchange->call, &piece, body_is_done(&exchange->upload));
+            call_add_body(&exchange->call, &piece, body_is_done(&exchange->body));
             exchange->access.bytes_in += piece.data.len;
             buf_consume(&client->input, piece.consumed);
+            note_end_of_upload(exchange);
         } else if (progress == MOVED && buf_len(&client->input) == 0) {
             break;
         } else {
@@ -224,8 +272,6 @@ static enum progress relay_upload(struct exchange *exchange)
         progress = MOVED;
         client->since = task_now(&client->task);
     }
-    if (progress == MOVED && body_is_done(&exchange->upload))
-        stream_expect_silence(&client->stream);
     return progress;
 }
 
@@ -234,7 +280,7 @@ static enum progress relay_upload(struct exchange *exchange)
 /* An upstream that accepted may still be reading. After a refusal, a little is worth sending. */
 static bool is_upload_worth_finishing(const struct exchange *exchange, const struct head *head)
 {
-    const struct body *upload = &exchange->upload;
+    const struct body *upload = &exchange->body;
     if (call_awaits_continue(&exchange->call))
         return false;
     bool little_left = body_is_done(upload) ||
@@ -244,7 +290,9 @@ static bool is_upload_worth_finishing(const struct exchange *exchange, const str
 
 static void decide_delivery(struct exchange *exchange, const struct head *head)
 {
-    exchange->access.status = head->status;
+    log_status(exchange, head->status);
+    exchange->download = DOWNLOAD_UNCOMMITTED;
+    exchange->status = head->status;
     exchange->before_response = buf_len(&exchange->client->output);
     exchange->framing = head->framing;
     if (head->framing == FRAMING_CHUNKED || head->framing == FRAMING_UNTIL_CLOSE)
@@ -252,7 +300,7 @@ static void decide_delivery(struct exchange *exchange, const struct head *head)
     exchange->finishes_upload = is_upload_worth_finishing(exchange, head);
     /* An upstream that is closing may not take the rest, and the client's connection then ends. */
     bool upload_will_end =
-        body_is_done(&exchange->upload) || (exchange->finishes_upload && head->keep_alive);
+        exchange->upload == UPLOAD_WHOLE || (exchange->finishes_upload && head->keep_alive);
     exchange->keep_alive = exchange->keep_alive && client_may_stay(exchange->client) &&
                            exchange->framing != FRAMING_UNTIL_CLOSE && upload_will_end;
 }
@@ -270,9 +318,9 @@ static void pass_head(struct exchange *exchange, const struct head *head)
         .keep_alive = exchange->keep_alive,
         .idle_timeout = client_limits(client)->client_idle_timeout,
         .via = proxy_via(proxy, head->http10),
-        .date = proxy_date(proxy),
-        .hide_tls_of = exchange->way_in ? &exchange->route->destination.endpoint : NULL,
-        .way_in = slice_of(exchange->way_in ? exchange->way_in : ""),
+        .date = reply_date(proxy),
+        .hide_tls_of = exchange->authority ? &exchange->route->destination.endpoint : NULL,
+        .way_in = slice_of(exchange->authority ? exchange->authority : ""),
     };
     write_response(&client->output, head, &changes);
 }
@@ -280,7 +328,7 @@ static void pass_head(struct exchange *exchange, const struct head *head)
 static void pass_piece(struct exchange *exchange, const struct body_piece *piece)
 {
     struct buf *output = &exchange->client->output;
-    exchange->access.bytes_out += piece->data.len;
+    exchange->downloaded += piece->data.len;
     body_write(output, exchange->framing, piece->data);
     if (call_response_read(&exchange->call))
         body_write_end(output, exchange->framing, piece->trailers);
@@ -310,7 +358,7 @@ static enum parse_result take_from_call(struct exchange *exchange)
             pass_head(exchange, &head);
     } else if (can_splice(exchange)) {
         result = call_splice(&exchange->call, exchange->pipe);
-        exchange->access.bytes_out += exchange->pipe->held;
+        exchange->downloaded += exchange->pipe->held;
     } else {
         struct body_piece piece;
         if ((result = call_read_body(&exchange->call, &piece)) == PARSE_DONE)
@@ -321,7 +369,7 @@ static enum parse_result take_from_call(struct exchange *exchange)
 
 static bool wants_download(const struct exchange *exchange)
 {
-    return !call_response_read(&exchange->call) && !is_piping(exchange) &&
+    return exchange->download != DOWNLOAD_WHOLE && !is_piping(exchange) &&
            buf_len(&exchange->client->output) < OUTPUT_BATCH;
 }
 
@@ -334,6 +382,8 @@ static enum progress relay_download(struct exchange *exchange)
             return report(exchange, call_failure(&exchange->call));
         if (result == PARSE_MORE)
             return STUCK;
+        if (call_response_read(&exchange->call))
+            exchange->download = DOWNLOAD_WHOLE;
         progress = MOVED;
     }
     return progress;
@@ -344,7 +394,8 @@ static bool deliver(struct exchange *exchange)
 {
     struct client *client = exchange->client;
     bool was_full = is_piping(exchange) || buf_len(&client->output) >= OUTPUT_BATCH;
-    exchange->committed = is_answered(exchange);
+    if (exchange->download == DOWNLOAD_UNCOMMITTED)
+        exchange->download = DOWNLOAD_RELAYING;
     exchange->discarded += client->gone ? buf_len(&client->output) : 0;
     if (client_flush(client) && is_piping(exchange)) {
         size_t held = exchange->pipe->held;
@@ -364,7 +415,7 @@ static bool deliver(struct exchange *exchange)
 static bool is_call_complete(const struct exchange *exchange)
 {
     const struct call *call = &exchange->call;
-    return call_response_read(call) &&
+    return exchange->download == DOWNLOAD_WHOLE &&
            (call_request_sent(call) || !call_can_send(call) || !exchange->finishes_upload);
 }
 
@@ -379,7 +430,7 @@ static enum progress hand_over_to_tunnel(struct exchange *exchange)
 
 static enum progress conclude(struct exchange *exchange)
 {
-    if (exchange->access.status == 101)
+    if (exchange->status == 101)
         return hand_over_to_tunnel(exchange);
     /* The connection goes back now, however slowly the client takes the last of the response. */
     call_finish(&exchange->call);
@@ -388,31 +439,97 @@ static enum progress conclude(struct exchange *exchange)
     return end(exchange, exchange->keep_alive ? END_KEEP_ALIVE : END_CLOSE);
 }
 
-/* Waiting, and giving up */
+/* The client's departure */
 
-/* With the client gone, a whole write is still sent, and a short response is read to its end. */
-static bool is_worth_going_on(struct exchange *exchange)
+static bool is_unsent_write(const struct exchange *exchange)
 {
     const struct call *call = &exchange->call;
-    bool is_unanswered_write = !exchange->is_safe && !is_answered(exchange);
-    if (exchange->upload_dropped)
-        return false;
-    if (!exchange->is_safe && !call_request_sent(call) && call_can_send(call))
+    return exchange->is_write && !is_answered(exchange) && !call_has_begun(call) &&
+           call_can_send(call);
+}
+
+static bool has_connection(const struct exchange *exchange)
+{
+    return exchange->call.lease.state == LEASE_HELD;
+}
+
+static enum abandoned_writes write_policy(const struct exchange *exchange)
+{
+    return route_settings(exchange->route)->abandoned_writes;
+}
+
+/* Before a write first goes out, makes sure of its app. False while that takes a round trip. */
+static bool confirm_write(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    if (!is_unsent_write(exchange) || write_policy(exchange) == ABANDONED_SEND)
         return true;
+    if (has_connection(exchange) &&
+        (write_policy(exchange) == ABANDONED_DROP || !presence_is_too_early_to_doubt(client))) {
+        bool was_probed = exchange->presence.state == PRESENCE_PROBED;
+        presence_ask(&exchange->presence, client, !was_probed && is_status_line_next(exchange));
+    }
+    if (is_uploading(exchange) && !call_has_room(&exchange->call))
+        presence_ask_behind_upload(&exchange->presence, client);
+    return exchange->presence.state != PRESENCE_PROBED || !has_connection(exchange);
+}
+
+/* A short response is read to its end, which saves the connection. */
+static bool is_worth_salvaging(struct exchange *exchange)
+{
     if (!exchange->abandoned)
         exchange->abandoned = task_now(&exchange->client->task);
-    return (is_unanswered_write || call_unread_cost(call) <= SHORT_REMAINDER) &&
+    return ((exchange->is_write && !is_answered(exchange)) ||
+            call_unread_cost(&exchange->call) <= SHORT_REMAINDER) &&
            exchange->discarded <= SHORT_REMAINDER &&
            !task_due(&exchange->client->task, exchange->abandoned + SALVAGE_TIME);
 }
 
+/* An app that gave up believes that its write failed, and may already have sent it again. */
+static enum progress follow_departure(struct exchange *exchange)
+{
+    struct call *call = &exchange->call;
+    bool is_wanted = exchange->presence.state == PRESENCE_LEFT_AT_ONCE ||
+                     write_policy(exchange) == ABANDONED_SEND;
+    if (is_unsent_write(exchange) && (!is_wanted || write_policy(exchange) == ABANDONED_DROP)) {
+        exchange->route->counters.abandoned++;
+        return abandon(exchange);
+    }
+    if (exchange->upload == UPLOAD_BROKEN_OFF ||
+        (exchange->is_write && !is_wanted && !is_answered(exchange) && !call_has_arrived(call)))
+        return abandon(exchange);
+    if (exchange->is_write && is_wanted)
+        call_insist(call);
+    bool is_still_sending = exchange->is_write && !call_request_sent(call) && call_can_send(call);
+    return is_still_sending || is_worth_salvaging(exchange) ? STUCK : abandon(exchange);
+}
+
+/*
+ * Most one-shot clients are answered before watching begins, and so never pay for it. It begins
+ * sooner where only the time of the event can tell whether the app left at once.
+ */
+static enum progress watch_client(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    bool is_waiting = is_unsent_write(exchange) && !has_connection(exchange);
+    bool is_urgent = is_waiting || (exchange->is_write && client->address.any.sa_family == AF_UNIX);
+    if (!is_uploading(exchange) || is_unsent_write(exchange))
+        presence_watch(&exchange->presence, client,
+                       exchange->began + (is_urgent ? WATCH_SOON : AT_ONCE),
+                       is_status_line_next(exchange));
+    return client->gone ? follow_departure(exchange) : STUCK;
+}
+
+/* Waiting */
+
 /* Only reading the rest of an upload that is held up shows whether its client sent all of it. */
 static bool starts_reading_ahead(struct exchange *exchange)
 {
-    if (!is_uploading(exchange) || exchange->reads_ahead || call_has_room(&exchange->call))
+    if (exchange->upload != UPLOAD_RELAYING || call_has_room(&exchange->call) ||
+        !presence_has_stopped_sending(exchange->client))
         return false;
-    exchange->reads_ahead = presence_has_stopped_sending(exchange->client);
-    return exchange->reads_ahead;
+    exchange->upload = UPLOAD_READING_AHEAD;
+    return true;
 }
 
 static enum progress check_stalls(struct exchange *exchange)
@@ -420,12 +537,12 @@ static enum progress check_stalls(struct exchange *exchange)
     struct client *client = exchange->client;
     duration_t patience = client_limits(client)->client_stall_timeout;
     bool not_reading = buf_len(&client->output) > 0 || is_piping(exchange);
-    bool not_sending = (wants_upload(exchange) || exchange->upload_dropped) &&
+    bool not_sending = (wants_upload(exchange) || exchange->upload == UPLOAD_BROKEN_OFF) &&
                        !call_awaits_continue(&exchange->call);
-    if (!not_reading && call_response_read(&exchange->call)) {
+    if (!not_reading && exchange->download == DOWNLOAD_WHOLE) {
         if (!wants_upload(exchange))
             patience = route_settings(exchange->route)->response_timeout;
-        if (exchange->access.status >= 300)
+        if (exchange->status >= 300)
             patience = MIN(patience, REFUSED_UPLOAD_SILENCE);
         return task_due(&client->task, client->since + patience) ? end(exchange, END_CLOSE) : STUCK;
     }
@@ -443,27 +560,27 @@ static enum progress check_stalls(struct exchange *exchange)
 bool exchange_step(struct exchange *exchange)
 {
     struct client *client = exchange->client;
+    assert(client->state == CLIENT_IN_EXCHANGE);
     enum progress upload = relay_upload(exchange);
     if (upload == OVER)
         return true;
-    if (!is_uploading(exchange))
-        presence_check(client, exchange->access.began,
-                       !is_answered(exchange) && buf_len(&client->output) == 0);
-    if (client->gone && !is_worth_going_on(exchange))
-        return abandon(exchange);
-
-    bool had_room = call_has_room(&exchange->call);
-    call_send(&exchange->call);
-    enum progress download = relay_download(exchange);
-    if (download == OVER || (is_call_complete(exchange) && conclude(exchange) == OVER))
+    bool may_send = confirm_write(exchange);
+    if (watch_client(exchange) == OVER)
         return true;
 
     bool was_gone = client->gone;
+    bool had_room = call_has_room(&exchange->call);
+    if (may_send)
+        call_send(&exchange->call);
+    enum progress download = may_send ? relay_download(exchange) : STUCK;
+    if (download == OVER || (is_call_complete(exchange) && conclude(exchange) == OVER))
+        return true;
+
     bool made_room = deliver(exchange) || (!had_room && call_has_room(&exchange->call));
     if (made_room || download == MOVED || client->gone != was_gone ||
         (upload == MOVED && wants_upload(exchange)) || starts_reading_ahead(exchange))
         return true;
-    if (client->gone && !is_worth_going_on(exchange))
-        return abandon(exchange);
+    if (client->gone && follow_departure(exchange) == OVER)
+        return true;
     return check_stalls(exchange) == OVER;
 }

@@ -1,7 +1,7 @@
 /* One request and its response, between a client and a call. */
 #pragma once
 
-#include "proxy/request.h"
+#include "proxy/target.h"
 
 /* Puts the client in CLIENT_IN_EXCHANGE. It keeps nothing of `head` or `target`. */
 void exchange_start(struct client *, const struct head *, const struct target *);

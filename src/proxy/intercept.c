@@ -2,21 +2,23 @@
 
 #include "proxy/reply.h"
 
-void intercept_start(struct client *client, const struct head *head, const struct target *target)
+void intercept_start(struct client *client, struct target *target)
 {
+    assert(client->state == CLIENT_SNIFFING && buf_len(&client->output) == 0);
     struct problem problem;
-    client->pending_tls =
-        ca_accept(proxy_config(client_proxy(client))->ca, target->asked.host, &problem);
-    if (!client->pending_tls) {
+    SSL *ssl = ca_accept(client_config(client)->ca, target->asked.host, &problem);
+    if (!ssl) {
         struct failure failure;
         failure_set(&failure, ERROR_PROXY_CONFIGURATION_ERROR, "cannot intercept: %.200s (ca)",
                     problem.text);
-        reply_refuse(client, head, target, &failure);
+        reply_refuse(client, NULL, target_with_route(target, client), &failure);
         return;
     }
-    client->intercepted = xmalloc(sizeof(*client->intercepted));
-    *client->intercepted = target->asked;
-    reply_write_established(client);
+    /* An idle client needs no record buffers. */
+    SSL_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS);
+    stream_start_tls(&client->stream, client_proxy(client)->io->streams, ssl,
+                     buf_slice(&client->input));
+    buf_clear(&client->input);
     client_enter(client, CLIENT_STARTING_TLS);
 }
 
@@ -26,7 +28,7 @@ void intercept_explain_departure(const struct client *client, ssize_t how)
     const struct stream *stream = &client->stream;
     struct log *log = client_proxy(client)->io->log;
     const char *who = address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0});
-    const char *host = client->intercepted->host;
+    const char *host = client_destination(client)->host;
     const char *cause = how == IO_EOF ? "it hung up" : stream_error(stream);
     if (SSL_get_state(stream_ssl(stream)) == TLS_ST_BEFORE ||
         SSL_get_state(stream_ssl(stream)) == TLS_ST_SR_CLNT_HELLO)
@@ -40,15 +42,8 @@ void intercept_explain_departure(const struct client *client, ssize_t how)
 
 bool intercept_step(struct client *client)
 {
-    if (client->pending_tls && client_flush(client)) {
-        /* An idle client needs no record buffers. */
-        SSL_set_mode(client->pending_tls, SSL_MODE_RELEASE_BUFFERS);
-        stream_start_tls(&client->stream, client_proxy(client)->io->streams, client->pending_tls,
-                         buf_slice(&client->input));
-        client->pending_tls = NULL;
-        buf_clear(&client->input);
-    }
-    ssize_t result = client->pending_tls ? IO_AGAIN : stream_handshake(&client->stream);
+    assert(client->state == CLIENT_STARTING_TLS);
+    ssize_t result = client_note_input(client, stream_handshake(&client->stream));
     if (result == IO_AGAIN &&
         !task_due(&client->task, client->since + client_limits(client)->client_head_timeout))
         return false;
@@ -57,7 +52,6 @@ bool intercept_step(struct client *client)
     /* Its request may be waiting, behind Nagle's algorithm, for its Finished to be acknowledged. */
     if (result > 0)
         stream_acknowledge(&client->stream);
-    SSL_free(client->pending_tls);
     client_enter(client, result > 0 ? CLIENT_READING : CLIENT_DONE);
     return true;
 }

@@ -1,10 +1,10 @@
-/* Ends the TLS inside a CONNECT here, so that its requests are served like any others. */
+/* Ends an app's TLS here, so that its requests are served like any others. */
 #pragma once
 
-#include "proxy/request.h"
+#include "proxy/target.h"
 
-/* Accepts the CONNECT, and puts the client in CLIENT_STARTING_TLS. */
-void intercept_start(struct client *, const struct head *, const struct target *);
+/* For a client whose input begins with a handshake. Puts it in CLIENT_STARTING_TLS. */
+void intercept_start(struct client *, struct target *);
 
 /* False to wait. */
 bool intercept_step(struct client *);

@@ -1,20 +1,24 @@
 /* What the proxy's own files share. */
 #pragma once
 
+#include <assert.h>
+
 #include "proxy/proxy.h"
 
 #define VIA_SIZE sizeof("1.1 keepwarm-12345678")
+/* An app that leaves this soon after its last byte never meant to wait for an answer. */
+#define AT_ONCE (20 * MILLISECOND)
 
 struct proxy {
     struct io *io;
     struct upstreams *upstreams;
     struct proxy_counters counters;
     LIST_HEAD(, client) clients;
-    LIST_HEAD(, entrance) entrances; /* the open ones */
-    unsigned turned_away;            /* clients that are only being told no */
-    unsigned cap;                    /* what the descriptors allow */
-    unsigned paused;                 /* entrances that are waiting for a descriptor */
-    struct task *drained;            /* set while shutting down */
+    LIST_HEAD(, proxy_listener) listeners; /* the open ones */
+    unsigned turned_away;                  /* clients that are only being told no */
+    unsigned cap;                          /* what the descriptors allow */
+    unsigned paused;                       /* listeners that are waiting for a descriptor */
+    struct task *drained;                  /* set while shutting down */
 
     struct recycler spare_clients, spare_exchanges;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */
@@ -23,7 +27,7 @@ struct proxy {
 };
 
 /* Lives on, closed, until its last client has gone. */
-struct entrance {
+struct proxy_listener {
     struct proxy *proxy;
     int fd; /* -1 once closed */
     unsigned clients;
@@ -31,11 +35,14 @@ struct entrance {
     bool dual_stack;
     char *rule_name; /* NULL for a general listener */
     struct destination destination;
+    bool accepts_tls; /* its rule intercepts */
 
     struct task task;
     struct event *event;
     bool paused;
-    LIST_ENTRY(entrance) link;
+    bool has_backlog;    /* clients may have been left in the queue last time */
+    mono_t queued_since; /* how early those in the queue may have come */
+    LIST_ENTRY(proxy_listener) link;
 };
 
 static inline const struct config *proxy_config(const struct proxy *proxy)
@@ -43,10 +50,23 @@ static inline const struct config *proxy_config(const struct proxy *proxy)
     return proxy->upstreams->config;
 }
 
-/* The time of day, as a Date field gives it. */
-struct slice proxy_date(struct proxy *);
 /* Our entry for Via, or an empty slice if that is off. */
-struct slice proxy_via(const struct proxy *, bool http10);
+static inline struct slice proxy_via(const struct proxy *proxy, bool http10)
+{
+    return (struct slice){proxy->via[http10], proxy_config(proxy)->via ? VIA_SIZE - 1 : 0};
+}
 
-/* A client of this entrance has gone. */
-void entrance_lose_client(struct entrance *);
+static inline void proxy_wake_listeners(struct proxy *proxy)
+{
+    struct proxy_listener *listener;
+    LIST_FOREACH (listener, &proxy->listeners, link)
+        task_wake(&listener->task);
+}
+
+static inline void proxy_listener_free_if_unused(struct proxy_listener *listener)
+{
+    if (listener->fd >= 0 || listener->clients > 0)
+        return;
+    free(listener->rule_name);
+    free(listener);
+}

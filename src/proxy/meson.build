@@ -1,12 +1,16 @@
 sources += files(
   'access_log.c',
   'client.c',
-  'entrance.c',
   'exchange.c',
+  'guard.c',
   'intercept.c',
+  'listener.c',
   'presence.c',
   'proxy.c',
   'reply.c',
   'request.c',
+  'session.c',
+  'sniff.c',
+  'target.c',
   'tunnel.c',
 )

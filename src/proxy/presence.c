@@ -4,47 +4,165 @@
 
 #include "net/tcp.h"
 
-/* Most one-shot clients are answered sooner, and so never cost the calls that watching takes. */
-#define WATCH_AFTER (20 * MILLISECOND)
-#define DOUBT_SILENCE_AFTER SECOND
-#define HALF_CLOSED_PROBE (15 * SECOND)
+#define HALF_CLOSED_KEEP_ALIVE (15 * SECOND)
+#define SHORTEST_LOOK_INTERVAL (50 * MILLISECOND)
+/* The kernel dates a close from the acknowledgement of its FIN, which may be delayed this long. */
+#define DELAYED_ACK (100 * MILLISECOND)
+/* No event tells that a probe was acknowledged. */
+#define PROBE_POLL (5 * MILLISECOND)
+#define PROBE_PATIENCE SECOND
 #define MOST_READ_AHEAD (256 * KIB)
 
-/* A closed socket answers these bytes with a reset, and a half-closed one keeps them. */
-static void start_status_line(struct client *client)
+static bool has_left(const struct presence *presence)
 {
-    ssize_t len = stream_write(&client->stream, SLICE("HTTP/1."));
-    client->sent_early = (uint8_t)MAX(len, 0);
+    return presence->state == PRESENCE_LEFT_AT_ONCE || presence->state == PRESENCE_GAVE_UP;
+}
+
+static void leave(struct presence *presence, struct client *client, bool at_once)
+{
+    presence->state = at_once ? PRESENCE_LEFT_AT_ONCE : PRESENCE_GAVE_UP;
+    client->gone = true;
+}
+
+static duration_t since_last_input(const struct client *client)
+{
+    return task_now(&client->task) - client->last_input;
+}
+
+bool presence_is_too_early_to_doubt(const struct client *client)
+{
+    /* The clock is read again, as this turn may have stalled. So may a long sleep before it. */
+    const struct loop *loop = client->task.loop;
+    return clock_now() - MIN(client->last_input, loop->last_turn) <= AT_ONCE;
+}
+
+/*
+ * The longest that it can have waited, given that it left `ago`. The kernel knows when the last
+ * bytes came, but with TLS those may be the close_notify, so our own record counts too.
+ */
+static duration_t longest_wait(const struct client *client, const struct tcp_times *times,
+                               duration_t ago)
+{
+    bool kernel_knows = client->address.any.sa_family != AF_UNIX && !client->stream.tls;
+    return MAX(times->since_data, kernel_knows ? 0 : since_last_input(client)) - ago;
+}
+
+/* A closed socket answers these bytes with a reset, and a half-closed one keeps them. */
+static bool send_probe(struct client *client)
+{
+    struct slice rest = slice_from(SLICE("HTTP/1.1 "), client->sent_early);
+    struct slice probe = slice_first(rest, client->sent_early ? 1 : strlen("HTTP/1."));
+    ssize_t len = probe.len > 0 ? stream_write(&client->stream, probe) : 0;
+    client->sent_early += (uint8_t)MAX(len, 0);
+    return len > 0;
+}
+
+static void take_as_half_closed(struct presence *presence, const struct client *client)
+{
+    /* It may yet close in time. After that, no event may come to tell of its close. */
+    bool is_early = since_last_input(client) < AT_ONCE;
+    presence->state = is_early ? PRESENCE_ASSUMED : PRESENCE_HALF_CLOSED;
+    presence->finished_at_once = presence->finished_at_once && is_early;
+    presence->next_look =
+        is_early ? client->last_input + AT_ONCE
+                 : task_now(&client->task) +
+                       MAX((task_now(&client->task) - client->since) / 8, SHORTEST_LOOK_INTERVAL);
+}
+
+/* Its FIN has come, over TCP. A probe of another host is only worth its byte when `needed`. */
+static void tell_close_from_half_close(struct presence *presence, struct client *client,
+                                       bool may_probe, bool needed)
+{
+    int fd = client->stream.fd;
+    struct tcp_times times = tcp_times(fd);
+    bool is_first = presence->state == PRESENCE_ASSUMED && !presence->next_look;
+    if (is_first)
+        presence->finished_at_once = longest_wait(client, &times, times.since_ack) <= AT_ONCE;
+
+    duration_t closed_for;
+    enum peer_socket socket = local_peer_socket(fd, &closed_for);
+    if (socket == PEER_SOCKET_CLOSED) {
+        leave(presence, client,
+              presence->finished_at_once && times.since_ack - closed_for <= AT_ONCE + DELAYED_ACK);
+        return;
+    }
+    if (is_first)
+        tcp_keep_alive(fd, HALF_CLOSED_KEEP_ALIVE);
+    bool is_unknown = socket == PEER_SOCKET_UNKNOWN;
+    bool probed = may_probe && (is_first || (needed && is_unknown)) && send_probe(client);
+    if (probed && is_unknown) {
+        presence->state = PRESENCE_PROBED;
+        presence->probed_at = task_now(&client->task);
+        presence->next_look = presence->probed_at + PROBE_POLL;
+    } else {
+        take_as_half_closed(presence, client);
+    }
+    if (probed && peer_is_gone(fd))
+        leave(presence, client, presence->finished_at_once);
+}
+
+static void look(struct presence *presence, struct client *client, bool may_probe, bool needed)
+{
+    int fd = client->stream.fd;
+    enum peer_state peer = client->gone ? PEER_GONE : peer_state(fd);
+    bool is_due = presence->next_look && task_now(&client->task) >= presence->next_look;
+    if (peer == PEER_GONE) {
+        /* A reset leaves no time behind, unless it only answers a probe. */
+        struct tcp_times times = tcp_times(fd);
+        leave(presence, client,
+              presence->state == PRESENCE_PROBED ? presence->finished_at_once
+                                                 : longest_wait(client, &times, 0) <= AT_ONCE);
+    } else if (presence->state == PRESENCE_PROBED) {
+        mono_t now = task_now(&client->task);
+        if (tcp_unacknowledged(fd) > 0 && now < presence->probed_at + PROBE_PATIENCE)
+            presence->next_look = now + PROBE_POLL;
+        else
+            take_as_half_closed(presence, client);
+    } else if (peer == PEER_FINISHED && client->address.any.sa_family != AF_UNIX &&
+               (needed || is_due || !presence->next_look)) {
+        tell_close_from_half_close(presence, client, may_probe, needed);
+    }
+    if (presence->next_look && !has_left(presence))
+        task_wake_at(&client->task, presence->next_look);
+}
+
+void presence_watch(struct presence *presence, struct client *client, mono_t start,
+                    bool status_line_is_next)
+{
+    struct stream *stream = &client->stream;
+    if (!stream->watched && task_due(&client->task, start))
+        stream_watch(stream);
+    bool has_news =
+        stream->watched &&
+        (stream->hung_up || (stream_may_have_input(stream) && stream_probe(stream) != IO_AGAIN));
+    if (!has_left(presence) && (has_news || client->gone || presence->next_look))
+        look(presence, client, status_line_is_next, false);
+}
+
+void presence_ask(struct presence *presence, struct client *client, bool status_line_is_next)
+{
+    if (!has_left(presence))
+        look(presence, client, status_line_is_next, true);
+}
+
+void presence_ask_behind_upload(struct presence *presence, struct client *client)
+{
+    if (has_left(presence) || presence->next_look ||
+        !task_due(&client->task, client->last_input + AT_ONCE))
+        return;
+    look(presence, client, false, false);
+    /* This look comes a little after the time that it is to judge. */
+    if (!has_left(presence) && local_peer_has_closed(client->stream.fd))
+        leave(presence, client, since_last_input(client) <= 2 * AT_ONCE);
 }
 
 bool presence_has_stopped_sending(struct client *client)
 {
-    if (!task_due(&client->task, client->since + WATCH_AFTER))
+    if (!task_due(&client->task, client->since + AT_ONCE))
         return false;
     stream_watch(&client->stream);
     int fd = client->stream.fd;
     int unread;
     return peer_is_gone(fd) || (client->stream.hung_up && ioctl(fd, FIONREAD, &unread) == 0 &&
                                 (size_t)unread <= MOST_READ_AHEAD);
-}
-
-void presence_check(struct client *client, mono_t began, bool status_line_is_next)
-{
-    struct stream *stream = &client->stream;
-    if (!stream->watched && task_due(&client->task, began + WATCH_AFTER))
-        stream_watch(stream);
-    else if (stream->watched && stream_doubt_silence(stream, began + DOUBT_SILENCE_AFTER))
-        stream_probe(stream);
-    if (client->gone || !stream->watched || !(stream->readable || stream->hung_up))
-        return;
-    if (stream->hung_up && !client->half_closed) {
-        client->half_closed = true;
-        /* No FIN is left to tell us when it does close. */
-        tcp_keep_alive(stream->fd, HALF_CLOSED_PROBE);
-        if (status_line_is_next)
-            start_status_line(client);
-        else
-            client->gone = local_peer_has_closed(stream->fd);
-    }
-    client->gone = client->gone || peer_is_gone(stream->fd);
 }

@@ -1,13 +1,41 @@
-/* Tells a client that has left from one that has only finished sending: both send a FIN. */
+/*
+ * Tells whether the app still waits for its answer and, if it has left, whether it ever meant to.
+ * That takes some work, since an app that has only finished sending sends the same FIN.
+ */
 #pragma once
 
 #include "proxy/client.h"
 
-/*
- * Sets `gone` if it has left. For a client with no more of its request to come, and who has
- * waited since `began`. `status_line_is_next` says that nothing else will be written to it first.
- */
-void presence_check(struct client *, mono_t began, bool status_line_is_next);
+enum presence_state {
+    PRESENCE_ASSUMED,
+    PRESENCE_PROBED,      /* it sent a FIN; if it has closed, a reset is on its way */
+    PRESENCE_HALF_CLOSED, /* it sent a FIN, and was seen to wait afterwards */
+    PRESENCE_LEFT_AT_ONCE,
+    PRESENCE_GAVE_UP, /* it waited and then left, or it can't be told which */
+};
 
-/* For a client whose upload is held up: whether it has reset, or its FIN is not far ahead. */
+/* Zeroed for each request. */
+struct presence {
+    enum presence_state state;
+    bool finished_at_once; /* what the kernel said of its FIN, before a probe overwrote that */
+    mono_t next_look;      /* 0 for none */
+    mono_t probed_at;
+};
+
+/*
+ * These set the client's `gone` once it has left. `status_line_is_next` says that nothing else will
+ * be written to it first, so that the start of one can serve as a probe.
+ */
+
+/* Follows the client's events, from `start` on. Costs nothing before then, or while it is quiet. */
+void presence_watch(struct presence *, struct client *, mono_t start, bool status_line_is_next);
+/* Asks the kernel now. The answer is still to come while the state is PRESENCE_PROBED. */
+void presence_ask(struct presence *, struct client *, bool status_line_is_next);
+/* The same for an upload that is held up, where the FIN may be stuck behind unread bytes. */
+void presence_ask_behind_upload(struct presence *, struct client *);
+
+/* Whether its last bytes are so recent that it can't have given up yet. Makes no system call. */
+bool presence_is_too_early_to_doubt(const struct client *);
+
+/* For an upload that is held up: whether the client has reset, or its FIN is not far ahead. */
 bool presence_has_stopped_sending(struct client *);

@@ -3,10 +3,8 @@
 #include <openssl/rand.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
-#include "proxy/client.h"
-#include "proxy/internal.h"
+#include "proxy/session.h"
 
 struct proxy *proxy_new(struct upstreams *upstreams)
 {
@@ -23,17 +21,35 @@ struct proxy *proxy_new(struct upstreams *upstreams)
 void proxy_free(struct proxy *proxy)
 {
     proxy->drained = NULL;
-    for (struct entrance *next, *each = LIST_FIRST(&proxy->entrances); each; each = next) {
+    for (struct proxy_listener *next, *each = LIST_FIRST(&proxy->listeners); each; each = next) {
         next = LIST_NEXT(each, link);
-        entrance_close(each, false);
+        proxy_listener_close(each, false);
     }
     for (struct client *next, *each = LIST_FIRST(&proxy->clients); each; each = next) {
         next = LIST_NEXT(each, link);
-        client_free(each);
+        session_end(each);
     }
     recycler_clear(&proxy->spare_clients);
     recycler_clear(&proxy->spare_exchanges);
     free(proxy);
+}
+
+void proxy_reconfigure(struct proxy *proxy)
+{
+    struct client *client;
+    LIST_FOREACH (client, &proxy->clients, link)
+        session_reconfigure(client);
+}
+
+void proxy_cap_clients(struct proxy *proxy, unsigned most)
+{
+    proxy->cap = most;
+    proxy_wake_listeners(proxy);
+}
+
+unsigned proxy_max_clients(const struct proxy *proxy)
+{
+    return MIN(proxy->cap, proxy_config(proxy)->limits.max_clients);
 }
 
 void proxy_drain(struct proxy *proxy, struct task *done)
@@ -45,21 +61,4 @@ void proxy_drain(struct proxy *proxy, struct task *done)
 const struct proxy_counters *proxy_counters(const struct proxy *proxy)
 {
     return &proxy->counters;
-}
-
-struct slice proxy_date(struct proxy *proxy)
-{
-    mono_t now = proxy->io->loop->now;
-    if (now >= proxy->date_expires) {
-        struct tm utc;
-        (void)strftime(proxy->date, sizeof(proxy->date), "%a, %d %b %Y %H:%M:%S GMT",
-                       gmtime_r(&(time_t){time(NULL)}, &utc));
-        proxy->date_expires = now + SECOND / 2;
-    }
-    return (struct slice){proxy->date, sizeof(proxy->date) - 1};
-}
-
-struct slice proxy_via(const struct proxy *proxy, bool http10)
-{
-    return (struct slice){proxy->via[http10], proxy_config(proxy)->via ? VIA_SIZE - 1 : 0};
 }

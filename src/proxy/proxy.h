@@ -4,7 +4,7 @@
 #include "upstream/upstreams.h"
 
 struct proxy;
-struct entrance;
+struct proxy_listener;
 
 struct proxy_counters {
     unsigned clients;             /* open now, tunnels included */
@@ -14,8 +14,11 @@ struct proxy_counters {
 
 /* Settings come from upstreams->config, so upstreams_configure() changes them here too. */
 struct proxy *proxy_new(struct upstreams *);
-/* Closes every client and entrance at once. */
+/* Closes every client and listener at once. */
 void proxy_free(struct proxy *);
+
+/* After a reload, and its changes to listeners: applies it to clients that are connected. */
+void proxy_reconfigure(struct proxy *);
 
 /* Lowers limits.max_clients to what the descriptor limit allows; UNLIMITED lifts that. */
 void proxy_cap_clients(struct proxy *, unsigned most);
@@ -25,17 +28,17 @@ unsigned proxy_max_clients(const struct proxy *);
  * Accepts on a non-blocking listening socket, which it owns from now on, and tunes it for the job.
  * `rule` is the rule whose own port this is, or NULL for a general listener; it is not kept.
  */
-struct entrance *proxy_listen(struct proxy *, int fd, const struct rule *rule);
+struct proxy_listener *proxy_listen(struct proxy *, int fd, const struct rule *rule);
 /* After a reload that keeps the socket. */
-void entrance_set_rule(struct entrance *, const struct rule *rule);
+void proxy_listener_set_rule(struct proxy_listener *, const struct rule *rule);
 /*
  * Stops accepting, and closes the socket; its clients finish the request that they have begun.
  * With `serve_backlog` it first accepts those already queued, whom the close would reset. Pass
  * false for a socket that the service manager keeps open for the next process.
  */
-void entrance_close(struct entrance *, bool serve_backlog);
+void proxy_listener_close(struct proxy_listener *, bool serve_backlog);
 
-/* For shutdown, after closing every entrance: wakes `done` once no client is left. */
+/* For shutdown, after closing every listener: wakes `done` once no client is left. */
 void proxy_drain(struct proxy *, struct task *done);
 
 const struct proxy_counters *proxy_counters(const struct proxy *);

@@ -1,6 +1,20 @@
 #include "proxy/reply.h"
 
+#include <time.h>
+
 #include "proxy/access_log.h"
+
+struct slice reply_date(struct proxy *proxy)
+{
+    mono_t now = proxy->io->loop->now;
+    if (now >= proxy->date_expires) {
+        struct tm utc;
+        (void)strftime(proxy->date, sizeof(proxy->date), "%a, %d %b %Y %H:%M:%S GMT",
+                       gmtime_r(&(time_t){time(NULL)}, &utc));
+        proxy->date_expires = now + SECOND / 2;
+    }
+    return (struct slice){proxy->date, sizeof(proxy->date) - 1};
+}
 
 static void write_reply(struct client *client, const struct route *route,
                         const struct failure *failure, const char *type, struct reply_style style)
@@ -10,7 +24,7 @@ static void write_reply(struct client *client, const struct route *route,
     buf_printf(&body, "keepwarm: %s%s%s\n", route ? route->name : "", route ? ": " : "",
                failure->cause);
     write_status_line(out, failure->status, slice_of(status_reason(failure->status)));
-    write_field(out, SLICE("Date"), proxy_date(client_proxy(client)));
+    write_field(out, SLICE("Date"), reply_date(client_proxy(client)));
     buf_printf(out,
                "Proxy-Status: keepwarm; error=%s\r\nContent-Type: text/plain\r\n"
                "X-Content-Type-Options: nosniff\r\nContent-Length: %zu\r\n",
@@ -34,19 +48,23 @@ static void answer(struct client *client, const struct head *head, const struct 
 {
     const struct route *route = target ? target->route : NULL;
     struct reply_style style = {
-        .keep_alive = target && head->keep_alive && head->framing != FRAMING_CHUNKED &&
-                      head->length == 0 && !slice_equal(head->method, SLICE("CONNECT")) &&
-                      client_may_stay(client),
+        .keep_alive = head && target && head->keep_alive && head->framing != FRAMING_CHUNKED &&
+                      head->length == 0 && !is_connect(head) && client_may_stay(client),
         .answers_head = head && slice_equal(head->method, SLICE("HEAD")),
     };
-    write_reply(client, route, failure, type, style);
+    /* A target with no head is a connection that may carry any protocol. */
+    bool speaks_http = head || !target;
+    if (speaks_http)
+        write_reply(client, route, failure, type, style);
 
     struct access_entry entry;
     access_begin(&entry, client, head, target);
     entry.status = failure->status;
     entry.error = failure->type;
     access_end(&entry, client, route, NULL);
-    client_finish(client, style.keep_alive ? END_KEEP_ALIVE : END_LINGER);
+    client_finish(client, !speaks_http       ? END_RESET
+                          : style.keep_alive ? END_KEEP_ALIVE
+                                             : END_LINGER);
 }
 
 void reply_refuse(struct client *client, const struct head *head, const struct target *target,

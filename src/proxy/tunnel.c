@@ -1,152 +1,331 @@
 #include "proxy/tunnel.h"
 
 #include "net/tcp.h"
+#include "proxy/guard.h"
 #include "proxy/reply.h"
+#include "upstream/opener.h"
 
-#define READ_SIZE (64 * KIB)
+#define READ_SIZE (32 * KIB)
+/* A read of this much is taken for bulk. Less is cheaper to copy than to splice. */
+#define WORTH_SPLICING (16 * KIB)
 /* How long the upstream has to take the last bytes of a client that has closed. */
 #define AFTER_CLIENT_CLOSED SECOND
 
-enum flow {
+enum tunnel_state {
+    TUNNEL_DIALING,
+    TUNNEL_TENTATIVE, /* held and silent, so not yet counted or logged */
+    TUNNEL_OPEN,
+};
+
+enum flow_state {
+    FLOW_HELD,
     FLOW_OPEN,
     FLOW_ENDING, /* the source has ended, and the sink has yet to be told */
     FLOW_ENDED,
+    FLOW_REFUSED, /* the sink takes no more; what it sent before that is still relayed */
+    FLOW_BROKEN,  /* the source has failed, and all that it sent has been relayed */
+};
+
+/* One direction. It reads only once it has written all that it holds. */
+struct flow {
+    enum flow_state state;
+    struct stream *source, *sink;
+    struct buf *buf;
+    struct pipe *pipe; /* only while it holds bytes */
+    bool bulk;
 };
 
 struct tunnel {
     struct client *client;
     struct route *route;
-    struct opener *opener; /* NULL once it is open */
+    enum tunnel_state state;
+    struct opener *opener; /* while dialing */
+    bool owes_answer, is_upgrade;
     struct stream upstream;
-    enum flow up, down;
-    bool client_closed;
+    struct flow up, down;
     struct access_entry access;
     struct call_record record;
 };
 
+/* Starting */
+
 static struct tunnel *tunnel_new(struct client *client, struct route *route)
 {
+    assert(!client->tunnel);
     struct tunnel *tunnel = xmalloc(sizeof(*tunnel));
-    *tunnel = (struct tunnel){.client = client, .route = route, .upstream.fd = -1};
+    *tunnel = (struct tunnel){
+        .client = client,
+        .route = route,
+        .upstream.fd = -1,
+        .up = {FLOW_HELD, &client->stream, &tunnel->upstream, &client->input},
+        .down = {FLOW_OPEN, &tunnel->upstream, &client->stream, &client->output},
+        .record.first_byte = -1,
+    };
     route_hold(route);
-    client->tunnel = tunnel;
-    client_enter(client, CLIENT_IN_TUNNEL);
-    return tunnel;
+    return client->tunnel = tunnel;
 }
 
 static void count_as_open(struct tunnel *tunnel)
 {
+    tunnel->state = TUNNEL_OPEN;
     tunnel->route->counters.tunnels++;
+    tunnel->route->counters.opaque_tunnels += !tunnel->is_upgrade;
     tunnel->route->tunnels_open++;
 }
 
-void tunnel_connect(struct client *client, const struct head *head, const struct target *target)
+void tunnel_release(struct tunnel *tunnel)
+{
+    assert(tunnel->up.state == FLOW_HELD);
+    tunnel->up.state = FLOW_OPEN;
+    if (tunnel->state == TUNNEL_TENTATIVE)
+        count_as_open(tunnel);
+    client_enter(tunnel->client, CLIENT_IN_TUNNEL);
+}
+
+void tunnel_start(struct client *client, const struct target *target, unsigned options)
 {
     struct tunnel *tunnel = tunnel_new(client, target->route);
     struct open_plan plan = {.through_parent = true, .public_only = target->public_only};
-    tunnel->record.first_byte = -1;
     tunnel->opener = opener_new(target->route, plan, &tunnel->upstream, &client->task);
-    access_begin(&tunnel->access, client, head, target);
+    tunnel->owes_answer = options & TUNNEL_ANSWERS_CONNECT;
+    access_begin(&tunnel->access, client, NULL, target);
+    if (!(options & TUNNEL_HELD))
+        tunnel_release(tunnel);
 }
 
 void tunnel_upgrade(struct client *client, struct call *call, struct access_entry *access)
 {
     struct tunnel *tunnel = tunnel_new(client, call->plan.route);
     call_take_stream(call, &tunnel->upstream, &client->output);
+    tunnel->is_upgrade = true;
+    tunnel->state = TUNNEL_TENTATIVE;
     tunnel->record = call->record;
+    tunnel->record.sent = true;
     tunnel->access = *access;
     *access = (struct access_entry){0};
-    count_as_open(tunnel);
+    tunnel_release(tunnel);
 }
 
-static void end(struct tunnel *tunnel, enum client_ending ending)
+bool tunnel_owes_answer(const struct tunnel *tunnel)
 {
-    struct client *client = tunnel->client;
-    tunnel->route->tunnels_open -= !tunnel->opener;
+    return tunnel->owes_answer;
+}
+
+bool tunnel_is_open(const struct tunnel *tunnel)
+{
+    return tunnel->state == TUNNEL_OPEN;
+}
+
+/* Ending */
+
+static void give_back_pipe(struct tunnel *tunnel, struct flow *flow)
+{
+    if (flow->pipe)
+        pipe_give(&client_proxy(tunnel->client)->io->pipes, flow->pipe);
+    flow->pipe = NULL;
+}
+
+void tunnel_discard(struct tunnel *tunnel)
+{
+    tunnel->client->tunnel = NULL;
+    tunnel->route->tunnels_open -= tunnel->state == TUNNEL_OPEN;
+    give_back_pipe(tunnel, &tunnel->up);
+    give_back_pipe(tunnel, &tunnel->down);
     opener_free(tunnel->opener);
     stream_close(&tunnel->upstream);
-    access_end(&tunnel->access, client, tunnel->route, &tunnel->record);
+    buf_clear(&tunnel->access.request);
     route_release(tunnel->route);
     free(tunnel);
-    client_finish(client, ending);
 }
 
-void tunnel_close(struct tunnel *tunnel)
+static void log_and_free(struct tunnel *tunnel)
 {
-    tunnel->client->gone = true;
-    end(tunnel, END_CLOSE);
+    if (tunnel->state != TUNNEL_TENTATIVE)
+        access_end(&tunnel->access, tunnel->client, tunnel->route, &tunnel->record);
+    tunnel_discard(tunnel);
 }
 
-static bool open_upstream(struct tunnel *tunnel)
+void tunnel_abort(struct tunnel *tunnel)
+{
+    struct client *client = tunnel->client;
+    stream_abort(&tunnel->upstream);
+    log_and_free(tunnel);
+    buf_clear(&client->output);
+    client_finish(client, END_RESET);
+}
+
+static bool is_unnoticed(const struct tunnel *tunnel)
+{
+    return tunnel->up.state == FLOW_HELD && tunnel->state != TUNNEL_OPEN && !tunnel->owes_answer;
+}
+
+static void report(struct tunnel *tunnel, const struct failure *failure)
+{
+    struct client *client = tunnel->client;
+    route_note_failure(tunnel->route, failure);
+    tunnel->access.error = failure->type;
+    if (tunnel->state == TUNNEL_DIALING)
+        tunnel->access.status = failure->status;
+    if (!tunnel->owes_answer) {
+        tunnel_abort(tunnel);
+        return;
+    }
+    reply_write_failure(client, tunnel->route, failure, (struct reply_style){0});
+    log_and_free(tunnel);
+    client_finish(client, END_LINGER);
+}
+
+void tunnel_reconsider(struct tunnel *tunnel)
+{
+    struct client *client = tunnel->client;
+    struct endpoint asked = route_asked(tunnel->route);
+    struct failure failure;
+    struct target target;
+    target_of_endpoint(&target, client, &asked);
+    if (!guard_client(client, tunnel->is_upgrade ? client->authority : &asked, &failure) ||
+        !guard_target(client, NULL, &target, &failure)) {
+        report(tunnel, &failure);
+    } else if (target.public_only && tunnel->state != TUNNEL_DIALING &&
+               address_is_host_only(&tunnel->record.address)) {
+        fail_as_host_only(&failure);
+        report(tunnel, &failure);
+    }
+}
+
+/* Running */
+
+static bool dial(struct tunnel *tunnel)
 {
     struct opener *opener = tunnel->opener;
     enum open_phase phase = opener_step(opener);
     tunnel->record.opening = opener_times(opener);
-    if (phase == OPEN_FAILED) {
-        route_note_failure(tunnel->route, &opener->failure);
-        reply_write_failure(tunnel->client, tunnel->route, &opener->failure,
-                            (struct reply_style){0});
-        tunnel->access.status = opener->failure.status;
-        tunnel->access.error = opener->failure.type;
-        end(tunnel, END_LINGER);
+    if (phase == OPEN_FAILED && is_unnoticed(tunnel)) {
+        tunnel_discard(tunnel);
+    } else if (phase == OPEN_FAILED) {
+        report(tunnel, &opener->failure);
     } else if (phase == OPEN_DONE) {
-        reply_write_established(tunnel->client);
+        if (tunnel->owes_answer)
+            reply_write_established(tunnel->client);
+        tunnel->owes_answer = false;
         tunnel->access.status = 200;
+        tunnel->record.address = opener->address;
         opener_free(opener);
         tunnel->opener = NULL;
-        tunnel->route->counters.opaque_tunnels++;
-        count_as_open(tunnel);
+        tunnel->state = TUNNEL_TENTATIVE;
+        if (tunnel->up.state != FLOW_HELD)
+            count_as_open(tunnel);
     }
     return phase == OPEN_FAILED || phase == OPEN_DONE;
 }
 
-/* Takes one direction a step further. Returns what the read gave, or IO_AGAIN if there was none. */
-static ssize_t pump(enum flow *flow, struct stream *from, struct buf *buf, struct stream *to)
+/* True once the flow holds nothing. */
+static bool flush(struct tunnel *tunnel, struct flow *flow)
 {
-    if (*flow == FLOW_ENDED)
-        return IO_AGAIN;
-    ssize_t result = stream_flush(to, buf);
+    ssize_t result =
+        flow->pipe ? pipe_flush(flow->pipe, flow->sink) : stream_flush(flow->sink, flow->buf);
+    if (result == IO_AGAIN)
+        return false;
+    give_back_pipe(tunnel, flow);
     if (result == IO_ERROR) {
-        buf_clear(buf);
-        *flow = FLOW_ENDED;
-    } else if (result > 0 && *flow == FLOW_ENDING && stream_shutdown(to)) {
-        *flow = FLOW_ENDED;
+        buf_clear(flow->buf);
+        flow->state = FLOW_REFUSED;
     }
-    if (result < 0 || *flow != FLOW_OPEN)
-        return IO_AGAIN;
-    result = stream_fill(from, buf, READ_SIZE);
-    if (result == IO_EOF || result == IO_ERROR)
-        *flow = FLOW_ENDING;
-    return result;
+    return result > 0;
+}
+
+static ssize_t fill(struct tunnel *tunnel, struct flow *flow)
+{
+    struct stream *source = flow->source;
+    if (flow->bulk && stream_may_have_input(source))
+        flow->pipe = pipe_take(&client_proxy(tunnel->client)->io->pipes);
+    ssize_t len = flow->pipe ? pipe_fill(flow->pipe, source, UINT64_MAX)
+                             : stream_fill(source, flow->buf, READ_SIZE);
+    if (len > 0)
+        flow->bulk = (size_t)len >= WORTH_SPLICING && !source->tls && !flow->sink->tls &&
+                     tunnel->up.state != FLOW_HELD;
+    else
+        give_back_pipe(tunnel, flow);
+    return len;
+}
+
+/* Takes one direction a step further. True if it moved. */
+static bool pump(struct tunnel *tunnel, struct flow *flow, const struct flow *other)
+{
+    enum flow_state before = flow->state;
+    if ((before != FLOW_OPEN && before != FLOW_ENDING) || !flush(tunnel, flow))
+        return flow->state != before;
+    if (flow->state == FLOW_OPEN) {
+        ssize_t len = fill(tunnel, flow);
+        if (len == IO_AGAIN)
+            return false;
+        if (len <= 0)
+            flow->state = len == IO_EOF ? FLOW_ENDING : FLOW_BROKEN;
+        else
+            flush(tunnel, flow);
+        *(flow == &tunnel->up ? &tunnel->access.bytes_in : &tunnel->access.bytes_out) +=
+            (uint64_t)MAX(len, 0);
+        if (len > 0 && tunnel->state == TUNNEL_TENTATIVE)
+            count_as_open(tunnel);
+        if (len > 0 || is_unnoticed(tunnel))
+            return true;
+    }
+    /* The last end is told by the close. */
+    if (flow->state == FLOW_ENDING && (other->state == FLOW_ENDED || stream_shutdown(flow->sink)))
+        flow->state = FLOW_ENDED;
+    return flow->state != before;
+}
+
+static bool is_over(const struct flow *flow)
+{
+    return flow->state == FLOW_ENDED || flow->state == FLOW_REFUSED;
+}
+
+/* A source that has ended is read no more, so only asking shows what it does next. */
+static bool has_reset_since_ending(const struct flow *flow)
+{
+    return flow->state == FLOW_ENDED && peer_has_reset(flow->source->fd);
+}
+
+static bool has_client_closed(struct tunnel *tunnel)
+{
+    struct client *client = tunnel->client;
+    return tunnel->up.state == FLOW_ENDED &&
+           task_due(&client->task, client->since + AFTER_CLIENT_CLOSED) &&
+           (peer_is_gone(client->stream.fd) || local_peer_has_closed(client->stream.fd));
 }
 
 static bool relay(struct tunnel *tunnel)
 {
     struct client *client = tunnel->client;
+    struct flow *up = &tunnel->up, *down = &tunnel->down;
     uint32_t written = client->stream.written + tunnel->upstream.written;
-    ssize_t up = pump(&tunnel->up, &client->stream, &client->input, &tunnel->upstream);
-    ssize_t down = pump(&tunnel->down, &tunnel->upstream, &client->output, &client->stream);
-    tunnel->access.bytes_in += (uint64_t)MAX(up, 0);
-    tunnel->access.bytes_out += (uint64_t)MAX(down, 0);
+    uint32_t sent = tunnel->upstream.written;
+    bool moved = pump(tunnel, up, down);
+    moved = pump(tunnel, down, up) || moved;
+    tunnel->record.sent = tunnel->record.sent || tunnel->upstream.written != sent;
     if (written != client->stream.written + tunnel->upstream.written)
         client->since = task_now(&client->task);
-    if (up == IO_EOF)
-        tunnel->client_closed =
-            peer_is_gone(client->stream.fd) || local_peer_has_closed(client->stream.fd);
 
-    duration_t patience = route_settings(tunnel->route)->tunnel_timeout;
-    if (tunnel->client_closed && tunnel->up == FLOW_ENDED)
-        patience = MIN(patience, AFTER_CLIENT_CLOSED);
-    if (down == IO_ERROR || (tunnel->up == FLOW_ENDED && tunnel->down == FLOW_ENDED))
-        end(tunnel, END_LINGER);
-    else if (up == IO_ERROR || task_due(&client->task, client->since + patience))
-        tunnel_close(tunnel);
-    else
-        return up != IO_AGAIN || down != IO_AGAIN;
+    mono_t deadline = client->since + route_settings(tunnel->route)->tunnel_timeout;
+    if (is_unnoticed(tunnel) && down->state != FLOW_OPEN) {
+        tunnel_discard(tunnel);
+    } else if ((up->state == FLOW_ENDED && down->state == FLOW_ENDED) ||
+               (!moved && has_client_closed(tunnel) && !has_reset_since_ending(up))) {
+        log_and_free(tunnel);
+        client_enter(client, CLIENT_DONE);
+    } else if (up->state == FLOW_BROKEN || down->state == FLOW_BROKEN ||
+               (is_over(up) && is_over(down)) || task_due(&client->task, deadline) ||
+               (!moved && (has_reset_since_ending(up) || has_reset_since_ending(down)))) {
+        tunnel_abort(tunnel);
+    } else {
+        return moved;
+    }
     return true;
 }
 
 bool tunnel_step(struct tunnel *tunnel)
 {
-    return tunnel->opener ? open_upstream(tunnel) : relay(tunnel);
+    assert(tunnel->client->state ==
+           (tunnel->up.state == FLOW_HELD ? CLIENT_SNIFFING : CLIENT_IN_TUNNEL));
+    return tunnel->state == TUNNEL_DIALING ? dial(tunnel) : relay(tunnel);
 }

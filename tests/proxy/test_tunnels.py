@@ -1,7 +1,5 @@
 """CONNECT and Upgrade: bytes both ways, outside the pool."""
 
-import contextlib
-import queue
 import random
 
 import pytest
@@ -9,32 +7,11 @@ import pytest
 from support import (PATIENCE, Gate, format_request, in_background, raw, respond, sequence, stays,
                      wait_until)
 from support.flow import MIB, Flood
-from support.server import Server
-from support.wire import Wire
 
 WEBSOCKET = {"Connection": "keep-alive, Upgrade", "Upgrade": "websocket",
              "Sec-WebSocket-Key": "a2V5"}
 SWITCHING = ("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
              "Sec-WebSocket-Accept: eWVz\r\n\r\n")
-
-
-class Peer:
-    """A TCP server whose connections the test drives itself."""
-
-    def __init__(self, cleanup):
-        self._cleanup, self._accepted = cleanup, queue.SimpleQueue()
-        server = cleanup.enter_context(contextlib.closing(Server(self._accepted.put)))
-        self.authority = f"127.0.0.1:{server.port}"
-
-    def accept(self):
-        sock = self._cleanup.enter_context(self._accepted.get(timeout=PATIENCE))
-        sock.settimeout(PATIENCE)
-        return Wire(sock)
-
-
-@pytest.fixture
-def peer(cleanup):
-    return Peer(cleanup)
 
 
 @pytest.fixture(params=["connect", "upgrade"])
@@ -92,11 +69,28 @@ def test_half_close_crosses_and_the_other_direction_carries_on(proxy, open_tunne
 
 
 @pytest.mark.parametrize("first", [0, 1], ids=["client", "server"])
-def test_reset_at_one_end_ends_the_other(proxy, open_tunnel, first):
+@pytest.mark.parametrize("spliced", [0, MIB])
+def test_reset_at_one_end_is_a_reset_at_the_other(proxy, open_tunnel, first, spliced):
     ends = open_tunnel(proxy)
-    ends[first].reset()
-    assert ends[1 - first].is_closed_by_peer()
+    in_background(ends[first].send, bytes(spliced))
+    ends[1 - first].read_exactly(spliced)
+    with proxy.paused():
+        ends[first].send("last words").reset()
+    assert ends[1 - first].read_exactly(10) == b"last words"
+    with pytest.raises(ConnectionResetError):
+        ends[1 - first].read_to_end()
     wait_until(lambda: tunnels(proxy) == (1, 0))
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["client", "server"])
+def test_reset_after_a_half_close_crosses_too(proxy, open_tunnel, first):
+    ends = open_tunnel(proxy)
+    ends[first].half_close()
+    assert ends[1 - first].read_to_end() == b""
+    ends[first].reset()
+    wait_until(lambda: tunnels(proxy) == (1, 0))
+    with pytest.raises(BrokenPipeError):
+        ends[1 - first].send("anyone there?")
 
 
 def test_slow_reader_holds_back_the_writer(proxy, open_tunnel):
@@ -114,7 +108,9 @@ def test_only_silence_in_both_directions_times_a_tunnel_out(keepwarm, open_tunne
                       "limits": {"client_idle_timeout": "1s", "client_head_timeout": "1s"}})
     client, server = open_tunnel(proxy)
     assert stays(lambda: server.send(".") and client.read_some() == b".", seconds=1.3)
-    assert client.is_closed_by_peer() and server.is_closed_by_peer()
+    for end in client, server:
+        with pytest.raises(ConnectionResetError):
+            end.read_to_end()
 
 
 @pytest.mark.parametrize("head", [

@@ -1,0 +1,73 @@
+#include "proxy/guard.h"
+
+#include "net/dialer.h"
+
+static bool denied(struct failure *failure, const char *cause)
+{
+    failure_set(failure, ERROR_HTTP_REQUEST_DENIED, "%s", cause);
+    return false;
+}
+
+void guard_reconsider(struct client *client)
+{
+    client->allowed = config_allows_client(client_config(client), &client->address);
+}
+
+bool guard_connection(struct client *client, struct failure *failure)
+{
+    guard_reconsider(client);
+    if (!guard_client(client, NULL, failure))
+        return false;
+    if (client_proxy(client)->counters.clients < client_limits(client)->max_clients)
+        return true;
+    failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED,
+                "too many clients are connected (limits.max_clients)");
+    return false;
+}
+
+bool guard_client(const struct client *client, const struct endpoint *connected,
+                  struct failure *failure)
+{
+    if (!client->allowed)
+        return denied(failure, "this client may not use the proxy (allow)");
+    if (connected && !client_is_local(client) &&
+        !config_allows_connect_port(client_config(client), connected->port))
+        return denied(failure, "CONNECT from another host may not reach this port (connect_ports)");
+    return true;
+}
+
+static bool has_been_here(const struct proxy *proxy, const struct head *head)
+{
+    return head_lists(head, FIELD_VIA, slice_of(proxy->via[false])) ||
+           head_lists(head, FIELD_VIA, slice_of(proxy->via[true]));
+}
+
+static bool is_plainly_host_only(const char *host)
+{
+    union address address;
+    if (!address_parse(&address, host, 0))
+        return strcmp(host, "localhost") == 0;
+    address_unmap(&address);
+    return address_is_host_only(&address);
+}
+
+bool guard_target(const struct client *client, const struct head *head, struct target *target,
+                  struct failure *failure)
+{
+    const struct rule *rule = target->rule;
+    if (rule->settings.deny)
+        return denied(failure, "requests to this host are not allowed (deny)");
+    if (head && head_has(head, FIELD_VIA) && has_been_here(client_proxy(client), head)) {
+        failure_set(failure, ERROR_PROXY_LOOP_DETECTED,
+                    "the request has already passed through this keepwarm (parent, connect_to)");
+        return false;
+    }
+    if (client_is_local(client) || rule->connect_to || rule_names_host(rule, target->asked.host))
+        return true;
+    /* A parent resolves names itself, so only what is plain to see can be checked. */
+    target->public_only = !rule->settings.parent;
+    if (!is_plainly_host_only(target->asked.host))
+        return true;
+    fail_as_host_only(failure);
+    return false;
+}

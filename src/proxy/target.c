@@ -1,0 +1,197 @@
+#include "proxy/target.h"
+
+static const char not_a_general_proxy[] =
+    "this port leads to one host, and is no general proxy (listen)";
+
+/* These return false, so that a refusal is one statement. */
+
+static bool malformed(struct failure *failure, const char *fault)
+{
+    failure_set_bad_request(failure, fault);
+    return false;
+}
+
+static bool denied(struct failure *failure, const char *cause)
+{
+    failure_set(failure, ERROR_HTTP_REQUEST_DENIED, "%s", cause);
+    return false;
+}
+
+/* What the request says of its destination */
+
+/* Leaves `host` empty if there is none. Some libraries put the URL's user and password in it. */
+static bool read_host(const struct head *head, struct slice *host, struct endpoint *endpoint,
+                      struct failure *failure)
+{
+    size_t count = head_count(head, FIELD_HOST);
+    if (count > 1 || (count == 0 && !head->http10))
+        return malformed(failure, count ? "it has more than one Host" : "it has no Host");
+    *host = head_value(head, FIELD_HOST);
+    const char *at = memrchr(host->ptr, '@', host->len);
+    if (at && head->target.ptr[0] != '/')
+        *host = slice_from(*host, (size_t)(at - host->ptr) + 1);
+    const char *fault = host->len > 0 ? endpoint_parse(endpoint, *host) : NULL;
+    if (fault)
+        failure_set(failure, ERROR_HTTP_REQUEST_ERROR, "bad request: in Host, %s", fault);
+    return !fault;
+}
+
+/* Sets `authority` to an empty slice if the request names no host at all. */
+static bool read_url(const struct head *head, struct target *target, struct failure *failure)
+{
+    if (!read_host(head, &target->authority, &target->asked, failure))
+        return false;
+    if (head->target.ptr[0] == '/' ||
+        (slice_equal(head->target, SLICE("*")) && slice_equal(head->method, SLICE("OPTIONS")))) {
+        target->path = slice_first(head->target,
+                                   head->target.ptr[0] == '*' ? 0 : slice_find(head->target, '#'));
+        return true;
+    }
+    struct url url;
+    const char *fault = url_parse(&url, head->target);
+    if (fault)
+        return malformed(failure, fault);
+    /* A Host that means the same is kept as written, since a signature may cover it. */
+    if (target->asked.port == 0)
+        target->asked.port = default_port(url.https);
+    if (target->authority.len == 0 || !endpoint_equal(&target->asked, &url.endpoint))
+        target->authority = url.authority;
+    target->https = url.https;
+    target->asked = url.endpoint;
+    target->path = url.path;
+    return true;
+}
+
+/* What that means, by the way that the client came in */
+
+static bool read_on_general_port(struct target *target, struct failure *failure)
+{
+    if (target->authority.len == 0)
+        return malformed(failure, "it has neither an absolute URL nor a Host");
+    if (target->asked.port == 0)
+        target->asked.port = default_port(target->https);
+    target->host = target->authority;
+    return true;
+}
+
+static bool names_listener(const struct client *client, const struct target *target)
+{
+    union address local = {0}, named;
+    getsockname(client->stream.fd, &local.any, &(socklen_t){sizeof(local)});
+    bool is_localhost = strcmp(target->asked.host, "localhost") == 0;
+    if (target->https && !client->listener->destination.https)
+        return false;
+    if (local.any.sa_family == AF_UNIX)
+        return is_localhost && target->asked.port == default_port(target->https);
+    address_unmap(&local);
+    if (!address_parse(&named, target->asked.host, target->asked.port))
+        return is_localhost && address_is_loopback(&local) &&
+               target->asked.port == address_port(&local);
+    return address_equal(&named, &local) || address_equal(&named, &client->listener->address);
+}
+
+/* http://HOST/ counts as https://HOST/, since that is where `scheme: https` leads it. */
+static bool names_upstream(const struct destination *upstream, const struct target *target)
+{
+    struct endpoint named = target->asked;
+    if (upstream->https && !target->https && named.port == default_port(false) &&
+        upstream->endpoint.port == default_port(true))
+        named.port = default_port(true);
+    return endpoint_equal(&named, &upstream->endpoint);
+}
+
+static bool read_on_rules_port(const struct client *client, const struct head *head,
+                               struct target *target, struct failure *failure)
+{
+    const struct destination *upstream = &client->listener->destination;
+    bool has_url = head->target.ptr[0] != '/' && head->target.ptr[0] != '*';
+    if (has_url && !names_upstream(upstream, target) && !names_listener(client, target))
+        return denied(failure, not_a_general_proxy);
+    target->https = target->https || upstream->https;
+    target->asked = upstream->endpoint;
+    return true;
+}
+
+static bool read_inside_connect(const struct endpoint *authority, struct target *target,
+                                struct failure *failure)
+{
+    if (target->authority.len > 0 &&
+        (strcmp(target->asked.host, authority->host) != 0 ||
+         (target->asked.port && target->asked.port != authority->port))) {
+        failure_set(failure, ERROR_HTTP_REQUEST_ERROR,
+                    "the request names another host than its CONNECT did (intercept, scheme)");
+        failure->status = 421;
+        return false;
+    }
+    target->asked = *authority;
+    target->host = target->authority;
+    return true;
+}
+
+static bool read_request(const struct client *client, const struct head *head,
+                         struct target *target, struct failure *failure)
+{
+    if (!read_url(head, target, failure))
+        return false;
+    target->asked_for_tls = target->https || client->stream.tls;
+    target->https = target->asked_for_tls;
+    if (client->authority)
+        return read_inside_connect(client->authority, target, failure);
+    if (client->listener->rule_name)
+        return read_on_rules_port(client, head, target, failure);
+    return read_on_general_port(target, failure);
+}
+
+static bool read_connect(const struct client *client, const struct head *head,
+                         struct target *target, struct failure *failure)
+{
+    if (client->authority)
+        return malformed(failure, "CONNECT inside another CONNECT");
+    if (client->listener->rule_name)
+        return denied(failure, not_a_general_proxy);
+    const char *fault = endpoint_parse(&target->asked, head->target);
+    if (fault || target->asked.port == 0)
+        return malformed(failure, fault ? fault : "CONNECT needs HOST:PORT");
+    if (head->framing == FRAMING_CHUNKED || head->length > 0)
+        return malformed(failure, "CONNECT has a body");
+    target->https = true;
+    return true;
+}
+
+static const struct rule *find_rule(const struct client *client, const struct endpoint *asked)
+{
+    const char *own = client->authority ? NULL : client->listener->rule_name;
+    const struct rule *rule = own ? config_rule_named(client_config(client), own) : NULL;
+    return rule ? rule : config_match(client_config(client), asked);
+}
+
+bool target_read(struct target *target, const struct client *client, const struct head *head,
+                 struct failure *failure)
+{
+    *target = (struct target){.path = SLICE(""), .host = SLICE("")};
+    if (!(is_connect(head) ? read_connect : read_request)(client, head, target, failure))
+        return false;
+    target->rule = find_rule(client, &target->asked);
+    return true;
+}
+
+void target_of_endpoint(struct target *target, const struct client *client,
+                        const struct endpoint *asked)
+{
+    *target = (struct target){
+        .rule = find_rule(client, asked), .https = true, .asked = *asked, .path = SLICE("")};
+}
+
+struct target *target_with_route(struct target *target, const struct client *client)
+{
+    if (!target->route)
+        target->route = route_acquire(client_proxy(client)->upstreams, target->rule, target->https,
+                                      &target->asked);
+    return target;
+}
+
+void target_release(struct target *target)
+{
+    if (target->route)
+        route_release(target->route);
+}
