@@ -99,8 +99,8 @@ def _compare(lab: Lab, origin: Origin, setup: Setup, calls: Calls) -> dict[str, 
 
 def _steady_state(lab: Lab, origin: Origin, proxy: Process, calls: Calls,
                   by_connect: bool) -> Sample:
-    with _on_threads(functools.partial(_call, proxy.port, calls, by_connect),
-                     calls.clients) as outcome:
+    with on_threads(functools.partial(_call, proxy.port, calls, by_connect),
+                    calls.clients) as outcome:
         time.sleep(SETTLE_SECONDS)
         start = Meter.read(proxy, origin)
         time.sleep(lab.options.seconds)
@@ -109,7 +109,7 @@ def _steady_state(lab: Lab, origin: Origin, proxy: Process, calls: Calls,
 
 
 @contextlib.contextmanager
-def _on_threads(client: Callable[[threading.Event], None], count: int) -> Iterator[Outcome]:
+def on_threads(client: Callable[[threading.Event], None], count: int) -> Iterator[Outcome]:
     outcome, stop = Outcome(), threading.Event()
 
     def repeat() -> None:

@@ -8,6 +8,9 @@
 #define READ_SIZE (32 * KIB)
 /* A read of this much is taken for bulk. Less is cheaper to copy than to splice. */
 #define WORTH_SPLICING (16 * KIB)
+/* More at once has the kernel grow the socket's buffer to tens of MiB, which a slow reader fills.
+ */
+#define SPLICE_SIZE (256 * KIB)
 /* How long the upstream has to take the last bytes of a client that has closed. */
 #define AFTER_CLIENT_CLOSED SECOND
 
@@ -238,7 +241,7 @@ static ssize_t fill(struct tunnel *tunnel, struct flow *flow)
     struct stream *source = flow->source;
     if (flow->bulk && stream_may_have_input(source))
         flow->pipe = pipe_take(&client_proxy(tunnel->client)->io->pipes);
-    ssize_t len = flow->pipe ? pipe_fill(flow->pipe, source, UINT64_MAX)
+    ssize_t len = flow->pipe ? pipe_fill(flow->pipe, source, SPLICE_SIZE)
                              : stream_fill(source, flow->buf, READ_SIZE);
     if (len > 0)
         flow->bulk = (size_t)len >= WORTH_SPLICING && !source->tls && !flow->sink->tls &&
