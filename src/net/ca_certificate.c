@@ -12,7 +12,7 @@
 
 EVP_PKEY *certificate_key_new(void)
 {
-    return must_exist(EVP_EC_gen("P-256"));
+    return EVP_EC_gen("P-256");
 }
 
 static bool is_address(const char *host)
@@ -23,8 +23,13 @@ static bool is_address(const char *host)
 
 static bool add_subject(X509 *certificate, const char *field, const char *text)
 {
-    return X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), field, MBSTRING_ASC,
-                                      (const unsigned char *)text, -1, -1, 0);
+    X509_NAME *subject = X509_NAME_dup(X509_get_subject_name(certificate));
+    bool added = subject &&
+                 X509_NAME_add_entry_by_txt(subject, field, MBSTRING_ASC,
+                                            (const unsigned char *)text, -1, -1, 0) &&
+                 X509_set_subject_name(certificate, subject);
+    X509_NAME_free(subject);
+    return added;
 }
 
 static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *value)

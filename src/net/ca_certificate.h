@@ -20,7 +20,7 @@ struct issuer {
     EVP_PKEY *key;
 };
 
-/* A P-256 key: every client takes one, and it signs in microseconds. */
+/* A P-256 key: every client takes one, and it signs in microseconds. NULL if OpenSSL has none. */
 EVP_PKEY *certificate_key_new(void);
 
 /* A root for the CAs of certificate_for_ca(), whatever their hosts. NULL if signing fails. */
