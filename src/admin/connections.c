@@ -2,12 +2,6 @@
 
 #include "admin/json_writer.h"
 
-static const char *const state_names[CONN_STATES] = {
-    [CONN_DIALING] = "connecting", [CONN_IDLE] = "idle",   [CONN_VALIDATING] = "validating",
-    [CONN_SHARED] = "leased",      [CONN_BUSY] = "leased", [CONN_WATCHED] = "watched",
-    [CONN_CLOSING] = "closing",
-};
-
 struct listing {
     struct buf *out;
     const struct route *route;
@@ -28,8 +22,8 @@ static void put_connection(const struct connection_view *view, void *context)
     put_string(out, "route", listing->route->name);
     put_string(out, "rule", listing->route->rule->name);
     put_address(out, "address", view->address);
-    put_string(out, "state", state_names[view->state]);
-    put_string(out, "protocol", view->state == CONN_DIALING ? NULL : protocol);
+    put_string(out, "state", pool_conn_state_name(view->state));
+    put_string(out, "protocol", view->address ? protocol : NULL);
     put_seconds(out, "age_seconds", view->age);
     put_seconds(out, "idle_seconds", view->idle);
     put_number(out, "requests", view->requests);

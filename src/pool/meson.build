@@ -1,1 +1,1 @@
-sources += files('close_reason.c', 'conn.c', 'idle_estimate.c', 'pool.c', 'queue.c')
+sources += files('conn.c', 'core.c', 'idle_estimate.c', 'pool.c', 'report.c', 'schedule.c')

@@ -1,25 +1,29 @@
 /*
  * Who gets which connection, and when one dies. A pure state machine with no sockets and no clock:
  * tell it what happened, then call pool_next() until it has nothing more to do, and again by
- * pool_deadline(). The caller owns the memory of every route, connection and lease.
+ * pool_deadline(). The caller owns every route, connection and lease, but only the pool writes
+ * them.
  */
 #pragma once
 
-#include <sys/queue.h>
-
 #include "base/timer.h"
 #include "pool/close_reason.h"
+#include "pool/dial_health.h"
+#include "pool/fairness.h"
 #include "pool/idle_estimate.h"
-#include "pool/limits.h"
+#include "pool/warming.h"
 
 enum conn_state {
-    CONN_DIALING,
+    CONN_DIALING,   /* for the route's waiters */
+    CONN_DEDICATED, /* dialling for one lease alone */
+    CONN_SPARE,     /* dialling, with nobody relying on it */
     CONN_IDLE,
-    CONN_VALIDATING,
-    CONN_SHARED,  /* leased, with room for more leases */
-    CONN_BUSY,    /* leased, and full or retiring */
-    CONN_WATCHED, /* past the learned timeout, and open only to check that estimate */
-    CONN_CLOSING, /* counted nowhere; waits for its POOL_CLOSE */
+    CONN_VALIDATING, /* takes no lease until it passes; may still hold some */
+    CONN_SHARED,     /* leased, with room for more leases */
+    CONN_BUSY,       /* leased, and full or retiring */
+    CONN_YIELDING,   /* leased, and takes no more for as long as its slot is wanted */
+    CONN_PROBE,      /* carries nothing, and stays open to see when the upstream closes it */
+    CONN_CLOSING,    /* counts against no limit; waits for its POOL_CLOSE */
     CONN_STATES,
 };
 
@@ -30,25 +34,19 @@ struct pool_conn {
     unsigned leases;
     unsigned capacity; /* 1 for HTTP/1, the stream limit for HTTP/2 */
     unsigned requests; /* leases so far */
+    unsigned jitter;   /* thousandths of the ttl that it gives up */
     mono_t born;       /* when it began to dial, and then when it was ready */
     mono_t idle_since;
-
-    duration_t hinted_age; /* the idle age that the upstream's hint allows */
-    unsigned jitter;       /* thousandths of the ttl that it gives up */
-    bool dedicated;        /* dialled for one lease, and for no other */
-    bool in_doubt;         /* once idle, it is validated whatever its age */
-    bool spare;            /* being dialled for no request, so any may take its slot */
-    bool expiring;         /* too close to its end to count towards min_idle */
-    struct lease *dialed_for;
-    TAILQ_ENTRY(pool_conn) state_link, idle_link, route_link;
+    duration_t hinted_age;    /* the idle age that the upstream's Keep-Alive allows */
+    struct lease *dialed_for; /* in CONN_DEDICATED */
+    TAILQ_ENTRY(pool_conn) route_link, state_link, pool_link;
     struct timer timer;
 };
 
 enum lease_state {
     LEASE_NONE,
-    LEASE_WAITING,
-    LEASE_WAITING_FOR_DIAL, /* takes only a connection of its own, which is yet to be dialled */
-    LEASE_DIALING,
+    LEASE_WAITING,  /* in its route's queue */
+    LEASE_DIALING,  /* `conn` is being dialled for it alone */
     LEASE_ANSWERED, /* waits for its POOL_GRANT or POOL_REJECT */
     LEASE_HELD,
 };
@@ -70,9 +68,8 @@ struct lease_options {
 struct lease {
     enum lease_state state;
     enum rejection rejection;
-    bool reused; /* its connection was not opened for it */
-    bool cautious;
-    bool counted; /* among those that a limit held back */
+    bool fresh, cautious; /* as in struct lease_options */
+    bool reused;          /* its connection was not opened for it */
     struct pool_route *route;
     struct pool_conn *conn;
     mono_t since;
@@ -80,60 +77,53 @@ struct lease {
     TAILQ_ENTRY(lease) link;
 };
 
+struct pool_gauges {
+    unsigned leased, available, pending;
+};
+
 TAILQ_HEAD(conn_list, pool_conn);
 TAILQ_HEAD(lease_list, lease);
-TAILQ_HEAD(route_list, pool_route);
 
 struct pool_route {
     struct pool_limits limits;
-    struct idle_estimate estimate;
-    duration_t hinted_age;  /* of the last connection used; stands for those not used yet */
-    duration_t round_trip;  /* the caller's measure; widens the margin before a learned timeout */
     unsigned dial_capacity; /* how many waiters one dial is expected to serve */
-    bool keep_warm;         /* whether min_idle applies */
+    duration_t round_trip;
+    duration_t hinted_age; /* of the last connection used; stands for those not used yet */
 
     struct conn_list conns; /* all that count against the limits */
-    struct conn_list idle;  /* longest idle first */
-    struct conn_list shared;
-    struct pool_conn *witness;
-    unsigned peak_size; /* the highest `size` so far */
-    unsigned size;
-    unsigned in_state[CONN_STATES];
-    unsigned dedicated_dials;
-    unsigned expiring;
-    unsigned leases;
+    unsigned size, peak_size;
+    struct conn_list in_state[CONN_STATES]; /* each in order of entry */
+    unsigned count[CONN_STATES];
 
-    struct lease_list waiters, fresh_waiters;
-    unsigned waiting, fresh_waiting;
-    uint64_t queued_at_route_max; /* requests so far that max_per_route made wait */
-    uint64_t queued_at_total_max;
+    struct lease_list queue;                           /* oldest first */
+    unsigned waiting, fresh_waiting;                   /* all of it, and the fresh among them */
+    unsigned arrivals;                                 /* since the route was last served */
+    uint64_t queued_at_route_max, queued_at_total_max; /* requests that each limit made wait */
 
-    mono_t last_dial;
-    unsigned failed_dials; /* since the last sign of life */
-    duration_t warm_backoff;
-    mono_t warm_after;
-    mono_t short_since; /* of min_idle; 0 while it has enough */
+    struct pool_gauges gauges, peaks; /* as it was last served, and their highest values */
 
-    struct route_list *blocked_in;
-    TAILQ_ENTRY(pool_route) changed_link, blocked_link;
+    struct claim claim;
+    struct dial_health health;
+    struct warming warming;
+    struct idle_estimate estimate;
+
+    TAILQ_ENTRY(pool_route) changed_link;
     struct timer timer;
 };
 
 struct pool {
-    unsigned max_total;
-    unsigned size;
+    unsigned size, max_total;
+    struct pool_gauges gauges, peaks; /* of all routes together */
     mono_t now;
     unsigned random;
     void (*wake)(struct pool *);
     bool awake; /* from a wake until pool_next() has nothing more */
 
-    struct conn_list idle; /* what may be evicted, from every route: longest idle first */
-    struct conn_list closing;
+    struct conn_list evictable; /* spare dials and probes, then the idle from the longest idle */
+    struct conn_list yielding, closing;
     struct lease_list answered;
-    struct route_list changed;
-    /* Routes that only max_total holds back: those with no connection, and the others. */
-    struct route_list shut_out, held_back;
-    struct pool_conn *yielding; /* a shared one, finishing its leases to make room for those */
+    TAILQ_HEAD(, pool_route) changed;
+    struct fairness fairness;
     struct timers conn_timers, route_timers;
 };
 
@@ -152,11 +142,6 @@ struct pool_action {
     struct lease *lease;
 };
 
-struct pool_gauges {
-    unsigned leased, available, pending;
-};
-
-/* A route as an operator sees it. */
 struct pool_snapshot {
     struct pool_gauges gauges;
     unsigned size, peak_size;
@@ -168,14 +153,11 @@ struct pool_snapshot {
 
 /* `wake` asks the caller to run pool_next() soon, but not from inside that call. */
 void pool_init(struct pool *, unsigned max_total, unsigned seed, void (*wake)(struct pool *));
-void pool_set_max_total(struct pool *, unsigned max_total);
-bool pool_is_full(const struct pool *);
 void pool_destroy(struct pool *);
-
+void pool_set_max_total(struct pool *, unsigned max_total);
 bool pool_next(struct pool *, mono_t now, struct pool_action *);
 mono_t pool_deadline(const struct pool *);
-
-/* Closes a spare dial, or else the longest-idle connection. False if there is neither. */
+/* Closes a spare dial or a probe, or else the longest-idle connection. False if there is none. */
 bool pool_evict_idle(struct pool *);
 
 void pool_route_init(struct pool_route *, const struct pool_limits *);
@@ -185,13 +167,8 @@ void pool_route_destroy(struct pool *, struct pool_route *);
 void pool_route_set_limits(struct pool *, struct pool_route *, const struct pool_limits *);
 /* Whether min_idle applies. */
 void pool_route_keep_warm(struct pool *, struct pool_route *, bool keep_warm);
-/* How many waiters the next dial is expected to serve. */
 void pool_route_set_dial_capacity(struct pool *, struct pool_route *, unsigned capacity);
 void pool_route_set_round_trip(struct pool_route *, duration_t round_trip);
-struct pool_snapshot pool_route_snapshot(const struct pool_route *, mono_t now);
-/* The setting that keeps the route from dialling now, for a rejection's message. */
-const char *pool_route_limit_reached(const struct pool *, const struct pool_route *);
-struct pool_gauges pool_route_gauges(const struct pool_route *);
 
 void pool_request(struct pool *, mono_t now, struct lease *, struct pool_route *,
                   struct lease_options);
@@ -205,15 +182,31 @@ void pool_conn_failed(struct pool *, mono_t now, struct pool_conn *);
 void pool_conn_set_capacity(struct pool *, struct pool_conn *, unsigned capacity);
 /* The upstream said that it closes connections idle for `timeout`. */
 void pool_conn_hint(struct pool_conn *, duration_t timeout);
-void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_round_trip);
-/* Whether the upstream may have stopped answering on it. If so, it is validated once idle. */
-void pool_conn_set_doubt(struct pool *, struct pool_conn *, bool in_doubt);
-/* A round trip left it unfit for use. Its waiter gets a new one, not another round trip. */
-void pool_conn_spent(struct pool *, struct pool_conn *, enum close_reason);
-/* The same after no answer. Those idle for longer close too; if it is shared, all that are idle. */
-void pool_conn_unresponsive(struct pool *, struct pool_conn *);
 /* The upstream ended it after it had idled for `age`. Learns from that, unless CLOSE_ERROR. */
 void pool_conn_dropped(struct pool *, mono_t now, struct pool_conn *, duration_t age,
                        enum close_reason);
 /* Closes it now, or with its last lease. The first reason given stands. */
 void pool_conn_retire(struct pool *, struct pool_conn *, enum close_reason);
+
+/* The caller has begun to validate it, idle or leased. It takes no new lease until that ends. */
+void pool_conn_suspect(struct pool *, struct pool_conn *);
+void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_round_trip);
+/* A round trip left it unfit for use. Its waiter gets a new one, not another round trip. */
+void pool_conn_spent(struct pool *, struct pool_conn *, enum close_reason);
+/* The same after no answer. Those idle for longer close too; if it is shared, all that are idle. */
+void pool_conn_unresponsive(struct pool *, struct pool_conn *);
+
+bool pool_is_full(const struct pool *);
+struct pool_gauges pool_route_gauges(const struct pool_route *);
+/* The highest gauges since the last such call. */
+struct pool_gauges pool_route_take_peaks(struct pool_route *);
+struct pool_gauges pool_take_peaks(struct pool *);
+struct pool_snapshot pool_route_snapshot(const struct pool_route *, mono_t now);
+/* The setting that keeps the route from dialling now, for a rejection's message. */
+const char *pool_route_limit_reached(const struct pool *, const struct pool_route *);
+const char *pool_conn_state_name(enum conn_state);
+
+static inline bool pool_conn_is_dialing(const struct pool_conn *conn)
+{
+    return conn->state <= CONN_SPARE;
+}

@@ -137,7 +137,7 @@ static void go_on_opening(struct connection *conn)
 static void run(struct task *task)
 {
     struct connection *conn = CONTAINER_OF(task, struct connection, task);
-    if (conn->pool.state == CONN_DIALING)
+    if (pool_conn_is_dialing(&conn->pool))
         go_on_opening(conn);
     if (conn->opener || conn->pool.state == CONN_CLOSING)
         return;
@@ -227,7 +227,7 @@ unsigned route_drain(struct route *route)
         /* A ticket that comes late may stand for a client certificate that is no longer ours. */
         if (conn->stream.tls)
             tls_client_keep_no_sessions(stream_ssl(&conn->stream));
-        affected += !each->retiring && each->state != CONN_DIALING;
+        affected += !each->retiring && !pool_conn_is_dialing(each);
         connection_retire(conn, CLOSE_DRAINED);
     }
     return affected;
@@ -249,7 +249,7 @@ void route_each_connection(const struct route *route, connection_visitor *visit,
     TAILQ_FOREACH (each, &route->pool.conns, route_link) {
         const struct connection *conn = connection_of(each);
         const struct transfer *oldest = TAILQ_FIRST(&conn->transfers);
-        bool idle = each->state == CONN_IDLE || each->state == CONN_WATCHED;
+        bool idle = each->state == CONN_IDLE || each->state == CONN_PROBE;
         struct connection_view view = {
             .state = each->state,
             .address = conn->opener ? NULL : &conn->address,

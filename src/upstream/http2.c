@@ -30,7 +30,7 @@ static struct h2_stream *stream_of(const struct h2_session *h2, int32_t id)
 
 static bool is_established(const struct h2_session *h2)
 {
-    return h2->conn->pool.state != CONN_DIALING;
+    return !pool_conn_is_dialing(&h2->conn->pool);
 }
 
 /* Stops sending on it. The first failure stands; there is none if its response is whole. */
@@ -144,7 +144,6 @@ static void on_pong(struct h2_session *h2)
 {
     struct connection *conn = h2->conn;
     h2->ping_expires = 0;
-    pool_conn_set_doubt(connection_pool(conn), &conn->pool, false);
     if (conn->pool.state == CONN_VALIDATING)
         pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
 }
@@ -397,7 +396,7 @@ static enum close_reason end(struct transfer *transfer)
         task_wake(&conn->task);
     /* The silence may be the whole connection's. */
     if (transfer->attempt.spoiled == CLOSE_TIMEOUT) {
-        pool_conn_set_doubt(connection_pool(conn), &conn->pool, true);
+        pool_conn_suspect(connection_pool(conn), &conn->pool);
         h2_session_ping(conn->h2);
     }
     h2_stream_close(stream);

@@ -7,4 +7,7 @@ foreach name : [
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core, cmocka]))
 endforeach
-test('pool', executable('test_pool', 'test_pool.c', 'pool_rig.c', dependencies: [core, cmocka]))
+foreach name : ['ageing', 'dials', 'fairness', 'queue', 'random', 'warming']
+  test('pool_' + name, executable('test_pool_' + name, 'test_pool_' + name + '.c', 'pool_rig.c',
+                                  dependencies: [core, cmocka]))
+endforeach

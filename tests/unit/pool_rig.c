@@ -1,32 +1,62 @@
 #include "pool_rig.h"
 
-#include "unit.h"
-
-struct pool_limits rig_limits(void)
-{
-    return (struct pool_limits){.max_per_route = 8,
-                                .max_pending = UNLIMITED,
-                                .max_connecting = UNLIMITED,
-                                .max_requests = UNLIMITED,
-                                .lease_timeout = MINUTE,
-                                .ttl = NEVER,
-                                .idle_timeout = NEVER,
-                                .validate_after_inactivity = NEVER,
-                                .learn_idle_timeout = true};
-}
-
-/* The rig runs the pool after every event anyway. */
 static void ignore_wake(struct pool *pool)
 {
     (void)pool;
 }
 
-void rig_start(struct rig *rig, unsigned max_total, const struct pool_limits *limits)
+int rig_setup(void **state)
 {
-    *rig = (struct rig){.now = HOUR};
-    pool_init(&rig->pool, max_total, 1, ignore_wake);
+    struct rig *rig = *state = xcalloc(1, sizeof(*rig));
+    rig->now = HOUR;
+    rig->limits = (struct pool_limits){.max_per_route = 8,
+                                       .max_pending = UNLIMITED,
+                                       .max_connecting = UNLIMITED,
+                                       .max_requests = UNLIMITED,
+                                       .lease_timeout = MINUTE,
+                                       .ttl = NEVER,
+                                       .idle_timeout = NEVER,
+                                       .validate_after_inactivity = NEVER,
+                                       .learn_idle_timeout = true};
+    pool_init(&rig->pool, UNLIMITED, 1, ignore_wake);
     for (size_t i = 0; i < RIG_ROUTES; i++)
-        pool_route_init(&rig->routes[i], limits);
+        pool_route_init(&rig->routes[i], &rig->limits);
+    return 0;
+}
+
+int rig_teardown(void **state)
+{
+    struct rig *rig = *state;
+    for (size_t i = 0; i < RIG_LEASES; i++)
+        rig_release(rig, &rig->leases[i]);
+    for (size_t i = 0; i < RIG_ROUTES; i++) {
+        pool_route_keep_warm(&rig->pool, &rig->routes[i], false);
+        while (!TAILQ_EMPTY(&rig->routes[i].conns))
+            pool_conn_retire(&rig->pool, TAILQ_FIRST(&rig->routes[i].conns), CLOSE_DRAINED);
+    }
+    rig_settle(rig);
+    for (size_t i = 0; i < RIG_ROUTES; i++)
+        pool_route_destroy(&rig->pool, &rig->routes[i]);
+    assert_int_equal(pool_deadline(&rig->pool), NEVER);
+    pool_destroy(&rig->pool);
+    free(rig);
+    return 0;
+}
+
+void rig_configure(struct rig *rig, unsigned max_total)
+{
+    rig->limits_were_lowered = rig->pool.size > 0;
+    pool_set_max_total(&rig->pool, max_total);
+    for (size_t i = 0; i < RIG_ROUTES; i++)
+        pool_route_set_limits(&rig->pool, &rig->routes[i], &rig->limits);
+    rig_settle(rig);
+}
+
+/* Invariants */
+
+static unsigned dials_of(const struct pool_route *route)
+{
+    return route->count[CONN_DIALING] + route->count[CONN_DEDICATED] + route->count[CONN_SPARE];
 }
 
 static void check_conn(const struct rig *rig, const struct pool_conn *conn)
@@ -35,11 +65,14 @@ static void check_conn(const struct rig *rig, const struct pool_conn *conn)
     for (size_t i = 0; i < RIG_LEASES; i++)
         holders += rig->leases[i].state == LEASE_HELD && rig->leases[i].conn == conn;
     assert_int_equal(holders, conn->leases);
-    assert_int_equal(holders > 0, conn->state == CONN_BUSY || conn->state == CONN_SHARED);
     assert_true(holders <= conn->capacity);
+    bool unused =
+        pool_conn_is_dialing(conn) || conn->state == CONN_IDLE || conn->state == CONN_PROBE;
+    assert_true(conn->state == CONN_VALIDATING || unused == (holders == 0));
+    assert_true(!conn->retiring || conn->state == CONN_BUSY);
+    assert_int_equal(conn->dialed_for != NULL, conn->state == CONN_DEDICATED);
     if (conn->state != CONN_IDLE)
         return;
-    assert_false(conn->retiring);
     assert_true(rig->now - conn->idle_since < conn->route->limits.idle_timeout);
     assert_true(rig->now - conn->born < conn->route->limits.ttl);
 }
@@ -50,37 +83,38 @@ static void check_progress(const struct rig *rig, const struct pool_route *route
     if (pool_route_gauges(route).pending == 0)
         return;
     bool route_is_full = route->size >= route->limits.max_per_route;
-    bool is_full = rig->pool.size >= rig->pool.max_total;
-    bool dials_are_busy = route->in_state[CONN_DIALING] >= route->limits.max_connecting;
-    assert_true(route_is_full || is_full || dials_are_busy);
-    assert_true(dials_are_busy || route->in_state[CONN_IDLE] == 0);
-    for (size_t i = 0; i < RIG_ROUTES && !route_is_full && !dials_are_busy; i++)
-        assert_int_equal(rig->routes[i].in_state[CONN_IDLE], 0);
+    bool dials_are_busy = dials_of(route) >= route->limits.max_connecting;
+    assert_true(route_is_full || pool_is_full(&rig->pool) || dials_are_busy);
+    assert_int_equal(route->count[CONN_SPARE], 0);
+    assert_true(dials_are_busy || route->count[CONN_IDLE] == 0);
+    assert_true(route_is_full || dials_are_busy || TAILQ_EMPTY(&rig->pool.evictable));
     assert_true(pool_deadline(&rig->pool) < NEVER);
 }
 
 static void check_invariants(const struct rig *rig)
 {
-    unsigned total = 0;
+    unsigned total = 0, pending = 0;
     for (const struct pool_route *route = rig->routes; route < rig->routes + RIG_ROUTES; route++) {
-        unsigned in_state[CONN_STATES] = {0};
+        unsigned count[CONN_STATES] = {0};
         const struct pool_conn *conn;
         TAILQ_FOREACH (conn, &route->conns, route_link) {
-            in_state[conn->state]++;
+            count[conn->state]++;
             total++;
             check_conn(rig, conn);
         }
-        assert_memory_equal(in_state, route->in_state, sizeof(in_state));
-        struct pool_gauges gauges = pool_route_gauges(route);
-        assert_true(gauges.leased + gauges.available <= route->size);
+        assert_memory_equal(count, route->count, sizeof(count));
         assert_true(rig->limits_were_lowered || route->size <= route->limits.max_per_route);
-        assert_true(gauges.pending - route->fresh_waiting <= route->limits.max_pending);
+        assert_true(pool_route_gauges(route).pending <= route->limits.max_pending);
         check_progress(rig, route);
+        pending += pool_route_gauges(route).pending;
     }
     assert_int_equal(total, rig->pool.size);
+    assert_int_equal(pending, rig->pool.gauges.pending);
     assert_true(rig->limits_were_lowered || total <= rig->pool.max_total);
     assert_true(pool_deadline(&rig->pool) > rig->now);
 }
+
+/* Time */
 
 void rig_settle(struct rig *rig)
 {
@@ -88,7 +122,7 @@ void rig_settle(struct rig *rig)
     for (unsigned actions = 0; pool_next(&rig->pool, rig->now, &action); actions++) {
         assert_true(actions < 10000);
         if (action.verb == POOL_DIAL) {
-            assert_true(action.route->in_state[CONN_DIALING] < action.route->limits.max_connecting);
+            assert_true(dials_of(action.route) < action.route->limits.max_connecting);
             pool_conn_add(&rig->pool, xmalloc(sizeof(struct pool_conn)), &action);
             rig->dials++;
         } else if (action.verb == POOL_CLOSE) {
@@ -109,48 +143,82 @@ void rig_wait(struct rig *rig, duration_t duration)
         rig->now = MIN(end, pool_deadline(&rig->pool));
 }
 
-struct lease *rig_request(struct rig *rig, size_t lease, size_t route, struct lease_options options)
+/* Requests */
+
+struct lease *rig_ask_with(struct rig *rig, size_t route, struct lease_options options)
 {
-    pool_request(&rig->pool, rig->now, &rig->leases[lease], &rig->routes[route], options);
+    struct lease *lease = &rig->leases[rig->requests++ % RIG_LEASES];
+    while (lease->state != LEASE_NONE)
+        lease = &rig->leases[rig->requests++ % RIG_LEASES];
+    pool_request(&rig->pool, rig->now, lease, &rig->routes[route], options);
     rig_settle(rig);
-    return &rig->leases[lease];
+    return lease;
 }
 
-void rig_release(struct rig *rig, size_t lease)
+struct lease *rig_ask(struct rig *rig, size_t route)
 {
-    pool_release(&rig->pool, rig->now, &rig->leases[lease]);
+    return rig_ask_with(rig, route, (struct lease_options){0});
+}
+
+struct lease *rig_ask_fresh(struct rig *rig, size_t route)
+{
+    return rig_ask_with(rig, route, (struct lease_options){.fresh = true});
+}
+
+struct lease *rig_hold(struct rig *rig, size_t route, unsigned capacity)
+{
+    struct lease *lease = rig_ask(rig, route);
+    rig_connect(rig, route, capacity);
+    assert_held(lease);
+    return lease;
+}
+
+void rig_release(struct rig *rig, struct lease *lease)
+{
+    pool_release(&rig->pool, rig->now, lease);
     rig_settle(rig);
 }
 
-struct pool_conn *rig_find(struct rig *rig, size_t route, enum conn_state state)
+struct pool_conn *rig_idle(struct rig *rig, size_t route, unsigned capacity)
 {
-    struct pool_conn *conn;
-    TAILQ_FOREACH (conn, &rig->routes[route].conns, route_link) {
-        if (conn->state == state)
-            break;
-    }
+    struct lease *lease = rig_ask_fresh(rig, route);
+    struct pool_conn *conn = lease->conn;
+    rig_ready(rig, conn, capacity);
+    rig_release(rig, lease);
+    return conn;
+}
+
+/* The upstream */
+
+void rig_ready(struct rig *rig, struct pool_conn *conn, unsigned capacity)
+{
+    pool_conn_ready(&rig->pool, rig->now, conn, capacity);
+    rig_settle(rig);
+}
+
+void rig_fail(struct rig *rig, struct pool_conn *conn)
+{
+    pool_conn_failed(&rig->pool, rig->now, conn);
+    rig_settle(rig);
+}
+
+void rig_drop(struct rig *rig, struct pool_conn *conn)
+{
+    pool_conn_dropped(&rig->pool, rig->now, conn, rig->now - conn->idle_since,
+                      CLOSE_UPSTREAM_CLOSED);
+    rig_settle(rig);
+}
+
+struct pool_conn *rig_dial(struct rig *rig, size_t route)
+{
+    struct pool_conn *conn = TAILQ_FIRST(&rig->routes[route].conns);
+    while (conn && !pool_conn_is_dialing(conn))
+        conn = TAILQ_NEXT(conn, route_link);
     return conn;
 }
 
 void rig_connect(struct rig *rig, size_t route, unsigned capacity)
 {
-    for (struct pool_conn *conn; (conn = rig_find(rig, route, CONN_DIALING)); rig_settle(rig))
-        pool_conn_ready(&rig->pool, rig->now, conn, capacity);
-}
-
-void rig_finish(struct rig *rig)
-{
-    for (size_t i = 0; i < RIG_LEASES; i++)
-        rig_release(rig, i);
-    for (size_t i = 0; i < RIG_ROUTES; i++) {
-        rig->routes[i].keep_warm = false;
-        while (!TAILQ_EMPTY(&rig->routes[i].conns))
-            pool_conn_retire(&rig->pool, TAILQ_FIRST(&rig->routes[i].conns), CLOSE_DRAINED);
-    }
-    rig_settle(rig);
-    for (size_t i = 0; i < RIG_ROUTES; i++)
-        pool_route_destroy(&rig->pool, &rig->routes[i]);
-    assert_int_equal(rig->pool.size, 0);
-    assert_int_equal(pool_deadline(&rig->pool), NEVER);
-    pool_destroy(&rig->pool);
+    for (struct pool_conn *conn; (conn = rig_dial(rig, route));)
+        rig_ready(rig, conn, capacity);
 }

@@ -1,6 +1,8 @@
 /* A pool on a fake clock, whose orders are carried out at once and whose invariants are checked. */
 #pragma once
 
+#include "unit.h"
+
 #include "pool/pool.h"
 
 #define RIG_ROUTES 4
@@ -9,29 +11,44 @@
 struct rig {
     struct pool pool;
     mono_t now;
+    struct pool_limits limits; /* generous, with every timer off but `lease_timeout` */
     struct pool_route routes[RIG_ROUTES];
     struct lease leases[RIG_LEASES];
+    size_t requests; /* the leases that rig_ask() has used */
     unsigned dials;
     unsigned closed[CLOSE_REASONS];
     bool limits_were_lowered; /* so leases may still exceed them */
 };
 
-/* Generous limits, with every timer off but `lease_timeout`. */
-struct pool_limits rig_limits(void);
+/* A test whose state is a rig. At its end, nothing may be left once everything is released. */
+#define RIG_TEST(test) cmocka_unit_test_setup_teardown(test, rig_setup, rig_teardown)
+int rig_setup(void **state);
+int rig_teardown(void **state);
 
-void rig_start(struct rig *, unsigned max_total, const struct pool_limits *);
-/* Asserts that nothing is left once every lease is released and every connection retired. */
-void rig_finish(struct rig *);
-
+/* Gives `rig->limits` to every route. */
+void rig_configure(struct rig *, unsigned max_total);
 /* Carries out what the pool asks for. Dials and validations are left under way. */
 void rig_settle(struct rig *);
 /* Lets time pass, stopping at each of the pool's deadlines. */
 void rig_wait(struct rig *, duration_t);
 
-struct lease *rig_request(struct rig *, size_t lease, size_t route, struct lease_options);
-void rig_release(struct rig *, size_t lease);
+struct lease *rig_ask_with(struct rig *, size_t route, struct lease_options);
+struct lease *rig_ask(struct rig *, size_t route);
+struct lease *rig_ask_fresh(struct rig *, size_t route);
+/* Asks, completes any dial with this capacity, and asserts that the lease is held. */
+struct lease *rig_hold(struct rig *, size_t route, unsigned capacity);
+void rig_release(struct rig *, struct lease *);
+/* Opens a connection, serves one request on it, and leaves it idle. */
+struct pool_conn *rig_idle(struct rig *, size_t route, unsigned capacity);
+
+void rig_ready(struct rig *, struct pool_conn *, unsigned capacity);
+void rig_fail(struct rig *, struct pool_conn *);
+/* The upstream closes it. */
+void rig_drop(struct rig *, struct pool_conn *);
 /* Completes the route's dials, and any that follow. */
 void rig_connect(struct rig *, size_t route, unsigned capacity);
+/* The route's oldest dial, or NULL. */
+struct pool_conn *rig_dial(struct rig *, size_t route);
 
-/* The route's first connection in this state, or NULL. */
-struct pool_conn *rig_find(struct rig *, size_t route, enum conn_state);
+#define assert_held(lease) assert_int_equal((lease)->state, LEASE_HELD)
+#define assert_waiting(lease) assert_int_equal((lease)->state, LEASE_WAITING)

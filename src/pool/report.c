@@ -1,0 +1,99 @@
+#include "pool/report.h"
+
+#include "pool/core.h"
+
+bool pool_is_full(const struct pool *pool)
+{
+    return pool->size >= pool->max_total;
+}
+
+struct pool_gauges pool_route_gauges(const struct pool_route *route)
+{
+    const unsigned *count = route->count;
+    return (struct pool_gauges){
+        .leased = route->size - count[CONN_IDLE] - count[CONN_SPARE] - count[CONN_PROBE],
+        .available = count[CONN_IDLE],
+        .pending = queue_pending(route),
+    };
+}
+
+void report_route(struct pool *pool, struct pool_route *route)
+{
+    struct pool_gauges gauges = pool_route_gauges(route);
+    pool->gauges.leased += gauges.leased - route->gauges.leased;
+    pool->gauges.available += gauges.available - route->gauges.available;
+    pool->gauges.pending += gauges.pending - route->gauges.pending;
+    route->gauges = gauges;
+    raise_peaks(&route->peaks, gauges);
+}
+
+struct pool_gauges pool_route_take_peaks(struct pool_route *route)
+{
+    struct pool_gauges peaks = route->peaks;
+    route->peaks = route->gauges;
+    return peaks;
+}
+
+struct pool_gauges pool_take_peaks(struct pool *pool)
+{
+    struct pool_gauges peaks = pool->peaks;
+    pool->peaks = pool->gauges;
+    return peaks;
+}
+
+struct pool_snapshot pool_route_snapshot(const struct pool_route *route, mono_t now)
+{
+    return (struct pool_snapshot){
+        .gauges = pool_route_gauges(route),
+        .size = route->size,
+        .peak_size = route->peak_size,
+        .failed_dials = route->health.failures,
+        .held_back = route->claim.list != NULL,
+        .queued_at_route_max = route->queued_at_route_max,
+        .queued_at_total_max = route->queued_at_total_max,
+        .learned_idle_timeout = idle_estimate_timeout(&route->estimate, now),
+    };
+}
+
+const char *pool_route_limit_reached(const struct pool *pool, const struct pool_route *route)
+{
+    if (route->size >= route->limits.max_per_route)
+        return "max_per_route";
+    return pool_is_full(pool) ? "limits.max_total" : "max_connecting";
+}
+
+const char *pool_conn_state_name(enum conn_state state)
+{
+    static const char *const names[CONN_STATES] = {
+        [CONN_DIALING] = "connecting", [CONN_DEDICATED] = "connecting",
+        [CONN_SPARE] = "connecting",   [CONN_IDLE] = "idle",
+        [CONN_SHARED] = "leased",      [CONN_VALIDATING] = "validating",
+        [CONN_BUSY] = "leased",        [CONN_YIELDING] = "leased",
+        [CONN_PROBE] = "watched",      [CONN_CLOSING] = "closing",
+    };
+    return names[state];
+}
+
+const char *close_reason_name(enum close_reason reason)
+{
+    static const char *const names[CLOSE_REASONS] = {
+        [CLOSE_NONE] = "none",
+        [CLOSE_TTL] = "ttl",
+        [CLOSE_IDLE] = "idle",
+        [CLOSE_KEEP_ALIVE_HINT] = "keep_alive_hint",
+        [CLOSE_LEARNED_IDLE] = "learned_idle",
+        [CLOSE_MAX_REQUESTS] = "max_requests",
+        [CLOSE_EVICTED] = "evicted",
+        [CLOSE_VALIDATION_FAILED] = "validation_failed",
+        [CLOSE_UPSTREAM_CLOSED] = "upstream_closed",
+        [CLOSE_CONNECTION_CLOSE] = "connection_close",
+        [CLOSE_CLIENT_ABORTED] = "client_aborted",
+        [CLOSE_DNS_CHANGED] = "dns_changed",
+        [CLOSE_DRAINED] = "drained",
+        [CLOSE_UPGRADED] = "upgraded",
+        [CLOSE_GOAWAY] = "goaway",
+        [CLOSE_TIMEOUT] = "timeout",
+        [CLOSE_ERROR] = "error",
+    };
+    return names[reason];
+}
