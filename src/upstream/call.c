@@ -13,12 +13,6 @@ static mono_t now_of(const struct call *call)
     return task_now(call->plan.owner);
 }
 
-static void set_state(struct call *call, enum call_state state)
-{
-    call->plan.route->calls_waiting += (state == CALL_QUEUED) - (call->state == CALL_QUEUED);
-    call->state = state;
-}
-
 /* Pins */
 
 static void release_lease(struct route *route, struct lease *lease)
@@ -66,7 +60,7 @@ static void pin_lease(struct call *call)
 static void ask_pool(struct call *call, bool fresh, bool again)
 {
     struct route *route = call->plan.route;
-    set_state(call, CALL_QUEUED);
+    call->state = CALL_QUEUED;
     call->asked_at = now_of(call);
     call->transfer.attempt = (struct attempt){0};
     struct lease_options options = {
@@ -94,11 +88,14 @@ static void let_go(struct call *call)
     struct connection *conn = transfer->attempt.conn;
     if (call->state != CALL_ACTIVE) {
         bool dial_failed = call->lease.rejection == REJECT_DIAL_FAILED;
+        histogram_record(&call->plan.route->counters.lease_wait, now_of(call) - call->asked_at);
         record_wait(call, dial_failed ? &call->plan.route->dial_failure_times : NULL);
     }
     if (conn) {
         call->record.sent = call->record.sent || transfer->attempt.written;
         enum close_reason obstacle = transfer_end(transfer);
+        if (transfer->attempt.written && call->record.first_byte < 0)
+            histogram_record(&conn->route->counters.response, now_of(call) - transfer->attempt.began);
         conn->route->counters.leases++;
         conn->route->counters.lease_time += (uint64_t)(now_of(call) - transfer->attempt.began);
         if (obstacle)
@@ -110,7 +107,7 @@ static void let_go(struct call *call)
     }
     release_lease(call->plan.route, &call->lease);
     host_watch_stop(&call->vetting);
-    set_state(call, CALL_OVER);
+    call->state = CALL_OVER;
 }
 
 /* A client on another host is checked against the name's addresses before anything is dialled. */
@@ -150,10 +147,11 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
     call->pins = head_logs_in_connection(request);
     call->repeatable = request_is_repeatable(request, route_settings(route)->retry);
     route->counters.requests++;
+    TAILQ_INSERT_TAIL(&route->calls, call, link);
     if (*plan->pin && (*plan->pin)->lease.route == &route->pool) {
         call->lease = unpin(plan->pin);
         call->pins = true;
-        set_state(call, CALL_QUEUED);
+        call->state = CALL_QUEUED;
     }
     call->needs_http1 = call->pins || changes->upgrade;
     if (call->state == CALL_QUEUED)
@@ -201,7 +199,7 @@ static void use_lease(struct call *call)
             connection_retire(conn, CLOSE_CONNECTION_CLOSE);
         record_lease(call, conn);
         call->record.address = conn->address;
-        set_state(call, CALL_ACTIVE);
+        call->state = CALL_ACTIVE;
     } else if (call->lease.reused || ++call->refusals <= MAX_REFUSALS) {
         /* Nothing was sent, so this is no replay. */
         let_go(call);
@@ -239,6 +237,11 @@ void call_send(struct call *call)
 bool call_request_sent(const struct call *call)
 {
     return transfer_request_sent(&call->transfer);
+}
+
+bool call_has_connection(const struct call *call)
+{
+    return call->lease.state == LEASE_HELD;
 }
 
 bool call_has_begun(const struct call *call)
@@ -413,4 +416,22 @@ void call_finish(struct call *call)
     if (call->state != CALL_OVER)
         let_go(call);
     transfer_destroy(&call->transfer);
+    if (call->link.tqe_prev)
+        TAILQ_REMOVE(&call->plan.route->calls, call, link);
+    call->link.tqe_prev = NULL;
+}
+
+void route_each_call(const struct route *route, call_visitor *visit, void *context)
+{
+    const struct call *call;
+    TAILQ_FOREACH (call, &route->calls, link) {
+        struct call_view view = {PHASE_WAITING, now_of(call) - call->asked_at, call->plan.client};
+        if (call->state == CALL_ACTIVE) {
+            view.phase = call->transfer.attempt.status        ? PHASE_RELAYING
+                         : is_upstreams_turn(&call->transfer) ? PHASE_AWAITING
+                                                              : PHASE_SENDING;
+            view.elapsed = now_of(call) - call->transfer.attempt.began;
+        }
+        visit(&view, context);
+    }
 }

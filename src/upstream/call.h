@@ -34,6 +34,7 @@ enum call_state {
 
 struct call {
     struct call_plan plan;
+    TAILQ_ENTRY(call) link; /* among its route's */
     enum call_state state;
     struct lease lease;
     struct host_watch vetting;
@@ -58,6 +59,8 @@ void call_add_body(struct call *, const struct body_piece *, bool last);
 /* Takes a connection once there is one, and sends what it can. */
 void call_send(struct call *);
 bool call_request_sent(const struct call *);
+/* Whether the next call_send() may write. Nothing else does, not even for a replay. */
+bool call_has_connection(const struct call *);
 /* Whether some of this attempt has been written. Until then, call_finish() withdraws it all. */
 bool call_has_begun(const struct call *);
 /* Whether the upstream has acknowledged or answered some of this attempt. Asks the kernel. */

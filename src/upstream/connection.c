@@ -41,7 +41,7 @@ static void fail_to_open(struct connection *conn, const struct failure *failure)
     route->counters.failed_dials++;
     route->dial_failure = *failure;
     route->dial_failure_times = opener_times(conn->opener);
-    if (route->calls_waiting == 0) {
+    if (conn->pool.state == CONN_SPARE) {
         route->last_failure = *failure;
         log_warn(route->upstreams->io->log, "%s: cannot open a connection: %s", route->name,
                  failure->cause);

@@ -96,6 +96,7 @@ static struct route *route_new(struct upstreams *upstreams, const struct rule *r
     route->destination = *destination;
     route->upstreams = upstreams;
     route->fastest_response = NEVER;
+    TAILQ_INIT(&route->calls);
     pool_route_init(&route->pool, &rule->settings.pool);
     route_file(route, rule);
     route_start_afresh(route);
@@ -187,6 +188,8 @@ void route_note_response(struct route *route, unsigned status, duration_t elapse
 {
     if (status >= 200)
         route->counters.responses[MIN(status / 100, 5) - 2]++;
+    if (status >= 500)
+        route->last_5xx = status;
     histogram_record(&route->counters.response, elapsed);
     route->fastest_response =
         MIN(elapsed, route->fastest_response + route->fastest_response / 64 + 1);

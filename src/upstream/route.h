@@ -26,6 +26,8 @@ struct counters {
     uint64_t leases;                    /* that have ended */
     uint64_t lease_time;                /* microseconds that those were held */
     uint64_t abandoned;                 /* writes that were dropped, as their app had given up */
+    uint64_t rejected_certificates; /* by apps, under `intercept` */
+    uint64_t irregular; /* responses that had to be mended, and so ended their connections */
     uint64_t responses[STATUS_CLASSES]; /* the upstream's final statuses, from 2xx to 5xx */
     uint64_t closed[CLOSE_REASONS];
     uint64_t errors[ERROR_TYPES];
@@ -45,7 +47,7 @@ struct route {
     const struct rule *rule; /* in `config`; a reload changes both, so keep neither */
     struct counters counters;
     unsigned tunnels_open;
-    unsigned calls_waiting; /* for a connection */
+    unsigned last_5xx; /* the latest such status from the upstream */
     struct failure last_failure;
     struct pool_route pool;
 
@@ -55,6 +57,7 @@ struct route {
     struct tls_sessions sessions;
     struct failure dial_failure;
     struct open_times dial_failure_times;
+    TAILQ_HEAD(, call) calls;
     bool asked_https; /* with `asked_port`: what the app asked for, to match again on reload */
     uint16_t asked_port;
     bool permanent;   /* a rule names it, and keeps it warm from the start */
@@ -110,6 +113,21 @@ struct connection_view {
 
 typedef void connection_visitor(const struct connection_view *, void *context);
 void route_each_connection(const struct route *, connection_visitor *, void *context);
+
+/* One unfinished request, as an operator sees it. */
+struct call_view {
+    enum call_phase {
+        PHASE_WAITING,  /* for a connection */
+        PHASE_SENDING,  /* the app has more of the request to give */
+        PHASE_AWAITING, /* the upstream owes the final head */
+        PHASE_RELAYING,
+    } phase;
+    duration_t elapsed; /* since it asked for a connection, or since it got one */
+    const union address *client;
+};
+
+typedef void call_visitor(const struct call_view *, void *context);
+void route_each_call(const struct route *, call_visitor *, void *context);
 
 /* HTTP/2 streams open now. */
 unsigned route_streams(const struct route *);
