@@ -121,6 +121,12 @@ static void permitted_host(const GENERAL_NAME *name, char host[ENDPOINT_TEXT_SIZ
                   ASN1_STRING_get0_data(name->d.iPAddress), host, ENDPOINT_TEXT_SIZE);
 }
 
+static bool is_real_host(const char *host)
+{
+    return *host && strcmp(host, NO_DNS_NAME) != 0 && strcmp(host, NO_IPV4) != 0 &&
+           strcmp(host, NO_IPV6) != 0;
+}
+
 /* It is easy to name only the host that is being added. */
 static void warn_of_dropped_hosts(const struct job *job)
 {
@@ -128,8 +134,7 @@ static void warn_of_dropped_hosts(const struct job *job)
     for (int i = 0; old && i < sk_GENERAL_SUBTREE_num(old->permittedSubtrees); i++) {
         char host[ENDPOINT_TEXT_SIZE];
         permitted_host(sk_GENERAL_SUBTREE_value(old->permittedSubtrees, i)->base, host);
-        if (*host && strcmp(host, NO_DNS_NAME) != 0 &&
-            !certificate_permits(job->ca.certificate, host))
+        if (is_real_host(host) && !certificate_permits(job->ca.certificate, host))
             (void)fprintf(stderr,
                           "warning: the CA no longer covers %s; if a rule intercepts it, run this "
                           "again with every host\n",

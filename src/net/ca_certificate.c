@@ -69,30 +69,42 @@ static X509 *finish(X509 *certificate, bool complete, const struct issuer *issue
     return NULL;
 }
 
+static void permit_address(struct buf *text, const char *address)
+{
+    buf_printf(text, ",permitted;IP:%s/%s", address,
+               strchr(address, ':') ? "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"
+                                    : "255.255.255.255");
+}
+
 /*
  * A kind of name that the constraints don't mention is unconstrained, so each unused kind is shut
  * out. No name starts with a dot, which Java can't parse.
  */
-static void write_constraints(struct buf *text, const struct endpoint *hosts, size_t count)
+static void write_constraints(struct buf *text, const struct endpoint *hosts, size_t count,
+                              bool is_intermediate)
 {
     bool has_name = false, has_v4 = false, has_v6 = false;
     buf_printf(text, "critical");
     for (size_t i = 0; i < count; i++) {
         const char *host = hosts[i].host;
-        if (!is_address(host)) {
+        if (is_address(host)) {
+            *(strchr(host, ':') ? &has_v6 : &has_v4) = true;
+            permit_address(text, host);
+        } else {
             has_name = true;
             buf_printf(text, ",permitted;DNS:%s", host[0] == '*' ? host + 2 : host);
-        } else if (strchr(host, ':')) {
-            has_v6 = true;
-            buf_printf(text, ",permitted;IP:%s/ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff", host);
-        } else {
-            has_v4 = true;
-            buf_printf(text, ",permitted;IP:%s/255.255.255.255", host);
         }
     }
-    buf_printf(text, "%s%s%s%c", has_name ? "" : ",permitted;DNS:" NO_DNS_NAME,
-               has_v4 ? "" : ",excluded;IP:0.0.0.0/0.0.0.0",
-               has_v6 ? "" : ",excluded;IP:::/::", '\0');
+    if (!has_name)
+        buf_printf(text, ",permitted;DNS:" NO_DNS_NAME);
+    /* Java, which checks only intermediates, takes "no IPv6" to exclude IPv4 too, and the reverse.
+     */
+    if (is_intermediate && has_v4 != has_v6)
+        permit_address(text, has_v4 ? NO_IPV6 : NO_IPV4);
+    else
+        buf_printf(text, "%s%s", has_v4 ? "" : ",excluded;IP:0.0.0.0/0.0.0.0",
+                   has_v6 ? "" : ",excluded;IP:::/::");
+    buf_printf(text, "%c", '\0');
 }
 
 /* `depth` is how many more CAs may stand between this one and a server. */
@@ -121,7 +133,7 @@ X509 *certificate_for_ca(const struct issuer *root, EVP_PKEY *key, const struct 
 {
     X509 *ca = must_exist(X509_new());
     struct buf constraints = {0};
-    write_constraints(&constraints, hosts, count);
+    write_constraints(&constraints, hosts, count, root != NULL);
     bool complete = begin_ca(ca, key, lifetime, "local", 0) &&
                     add_extension(ca, ca, NID_name_constraints, buf_slice(&constraints).ptr);
     buf_clear(&constraints);

@@ -12,8 +12,10 @@
 #define DAY_SECONDS ((time_t)24 * 60 * 60)
 #define DATE_TEXT_SIZE 32
 #define FINGERPRINT_SIZE 65
-/* The one name that a CA for addresses alone permits. No host can have it. */
+/* What a CA permits of a kind that none of its hosts is. No server can have these. */
 #define NO_DNS_NAME "invalid"
+#define NO_IPV4 "255.255.255.255"
+#define NO_IPV6 "ffff::"
 
 struct issuer {
     X509 *certificate;

@@ -140,7 +140,7 @@ def test_renewal_keeps_an_acl(local_ca, init, tmp_path):
 def test_hosts_that_a_renewal_leaves_out_are_named(init):
     init("192.0.2.1", "::1")
     assert [line.split()[6] for line in init(HOST, "::1").stderr.splitlines()] == ["192.0.2.1;"]
-    assert f"no longer covers {HOST};" in init(NEW_HOST).stderr
+    assert [line.split()[6] for line in init(NEW_HOST).stderr.splitlines()] == [f"{HOST};", "::1;"]
 
 
 def own_root(folder):
