@@ -12,6 +12,8 @@
 #include "cli/options.h"
 #include "cli/steering/steering.h"
 #include "cli/steering/workspace.h"
+#include "config/config.h"
+#include "config/schemes.h"
 
 /* As a shell has them. */
 #define EXIT_NOT_RUNNABLE 126
@@ -173,15 +175,50 @@ static bool steer_this_process(const struct listen_address *admin, const char *d
     return ready;
 }
 
+static int cannot_run(const char *program, int error)
+{
+    (void)fprintf(stderr, "keepwarm: cannot run %s: %s\n", program, strerror(error));
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
+}
+
+/* A daemon that is shutting down still answers at its admin address, but takes no new client. */
+static bool is_serving(const struct listen_address *admin, struct problem *problem)
+{
+    struct admin_reply reply;
+    if (!admin_get(admin, "/healthz", &reply, problem))
+        return false;
+    buf_clear(&reply.body);
+    return reply.status != 503 || fail(problem, "the daemon is shutting down");
+}
+
+/* An app under `scheme: https` calls http:// URLs, and counts on the daemon to encrypt them. */
+static int run_direct(char **command, const char *config, struct problem *outage)
+{
+    struct problem risk;
+    if (!config_keeps_schemes(config ? config : config_default_path(), &risk)) {
+        fail(outage,
+             "%s\nkeepwarm: not running %s direct, since its requests might leave "
+             "unencrypted: %s",
+             outage->text, command[0], risk.text);
+        return report_failure(outage);
+    }
+    (void)fprintf(stderr, "keepwarm: %s; running %s direct\n", outage->text, command[0]);
+    execvp(command[0], command);
+    return cannot_run(command[0], errno);
+}
+
 int cli_exec(int argc, char **argv)
 {
     const char *config = NULL, *admin = NULL, *dir = NULL;
-    bool quiet = false;
+    bool quiet = false, or_direct = false;
     const struct cli_option options[] = {
         OPTION_CONFIG(&config),
         OPTION_ADMIN(&admin),
         OPTION_WORKSPACE(&dir),
         {.name = "quiet", .letter = 'q', .flag = &quiet, .help = "Leave out the closing line"},
+        {.name = "or-direct",
+         .flag = &or_direct,
+         .help = "If the daemon is down, run the command without it"},
         {0},
     };
     const struct usage usage = {
@@ -199,15 +236,18 @@ int cli_exec(int argc, char **argv)
     struct problem problem;
     struct listen_address address;
     struct tally before;
-    if (!admin_locate(&address, admin, config, &problem) ||
-        !steer_this_process(&address, dir, &problem) || !take_tally(&before, &address, &problem))
+    if (!admin_locate(&address, admin, config, &problem))
         return report_failure(&problem);
+    if (or_direct && !is_serving(&address, &problem))
+        return run_direct(command, config, &problem);
+    /* The daemon may stop between two questions. The environment changes only after the last. */
+    if (!take_tally(&before, &address, &problem) || !steer_this_process(&address, dir, &problem))
+        return or_direct && !is_serving(&address, &problem) ? run_direct(command, config, &problem)
+                                                            : report_failure(&problem);
     int status;
     int error = run(command, &status);
-    if (error) {
-        (void)fprintf(stderr, "keepwarm: cannot run %s: %s\n", command[0], strerror(error));
-        return error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
-    }
+    if (error)
+        return cannot_run(command[0], error);
     if (!quiet)
         report_traffic(&address, &before);
     return exit_code_for(status);

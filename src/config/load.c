@@ -12,6 +12,7 @@
 #include "config/origin.h"
 #include "config/reader.h"
 #include "config/rule_index.h"
+#include "config/schemes.h"
 
 static struct config *config_new(const char *path)
 {
@@ -43,6 +44,7 @@ void config_unref(struct config *config)
 struct loading {
     struct config *config;
     struct problem *problem;
+    bool schemes_only;
     struct document_sizes sizes;
     struct arena scratch;
 };
@@ -58,7 +60,11 @@ static const char *folder_of(struct arena *arena, const char *path)
 
 static struct reader file_reader(struct loading *loading, const char *name, const char *folder)
 {
-    return (struct reader){loading->config, {name, loading->problem}, folder, .is_file = true};
+    return (struct reader){loading->config,
+                           {name, loading->problem},
+                           folder,
+                           .is_file = true,
+                           .schemes_only = loading->schemes_only};
 }
 
 static bool read_yaml(struct loading *loading, struct reader *reader, struct slice yaml,
@@ -99,15 +105,15 @@ static bool read_all_rules(struct loading *loading, const struct reader *main_fi
     return read_rules(files, found.count + 1);
 }
 
-static bool read_files(struct config *config, const struct key *only, struct problem *problem)
+static bool read_files(struct loading *loading, const struct key *only)
 {
-    if (!config->path)
+    const char *path = loading->config->path;
+    if (!path)
         return true;
-    struct loading loading = {.config = config, .problem = problem};
-    struct reader reader = file_reader(&loading, config->path, NULL);
-    bool fine = read_file(&loading, &reader, config->path, only) &&
-                (only || read_all_rules(&loading, &reader));
-    arena_clear(&loading.scratch);
+    struct reader reader = file_reader(loading, path, NULL);
+    bool fine =
+        read_file(loading, &reader, path, only) && (only || read_all_rules(loading, &reader));
+    arena_clear(&loading->scratch);
     return fine;
 }
 
@@ -167,8 +173,8 @@ struct config *config_load(const struct config_source *source, struct problem *p
         return NULL;
     struct config *config = config_new(source->path);
     struct report report = {source->path ? source->path : "the command line", problem};
-    return kept_if(read_files(config, NULL, problem) &&
-                       read_command_line(config, source, problem) &&
+    struct loading loading = {.config = config, .problem = problem};
+    return kept_if(read_files(&loading, NULL) && read_command_line(config, source, problem) &&
                        rule_index_build(config, &report) && checks_pass(config, &report) &&
                        credentials_load(config, source->previous, &report),
                    config);
@@ -188,7 +194,8 @@ struct config *config_parse(struct slice yaml, struct problem *problem)
 bool config_load_admin(const char *path, struct listen_address *admin, struct problem *problem)
 {
     struct config *config = config_new(path);
-    bool found = read_files(config, key_find(config_keys, "admin"), problem);
+    struct loading loading = {.config = config, .problem = problem};
+    bool found = read_files(&loading, key_find(config_keys, "admin"));
     if (found && config->admin)
         *admin = *config->admin;
     else if (found)
@@ -196,6 +203,27 @@ bool config_load_admin(const char *path, struct listen_address *admin, struct pr
                         "admin is off, so the daemon can't be asked");
     config_unref(config);
     return found;
+}
+
+static bool keeps_scheme(const struct config *config, const struct rule *rule,
+                         struct problem *problem)
+{
+    const enum scheme_policy *scheme = &rule->settings.scheme;
+    return *scheme == SCHEME_KEEP ||
+           fail_at(&(struct report){config->path, problem}, origin_of_setting(config, rule, scheme),
+                   "with scheme: https, only the daemon encrypts an app's http:// requests");
+}
+
+bool config_keeps_schemes(const char *path, struct problem *problem)
+{
+    struct config *config = config_new(path);
+    struct loading loading = {.config = config, .problem = problem, .schemes_only = true};
+    bool keeps = config_can_be_read_again(path, problem) && read_files(&loading, NULL) &&
+                 keeps_scheme(config, &config->defaults, problem);
+    for (size_t i = 0; keeps && i < config->rule_count; i++)
+        keeps = keeps_scheme(config, &config->rules[i], problem);
+    config_unref(config);
+    return keeps;
 }
 
 const char *config_default_path(void)

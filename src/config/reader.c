@@ -204,6 +204,12 @@ static bool choose_entries(const struct reader *reader, const struct key *keys,
     return true;
 }
 
+static bool is_skipped(const struct reader *reader, const struct key *key)
+{
+    return reader->schemes_only && key->shape != KEY_SECTION && strcmp(key->name, "scheme") != 0 &&
+           strcmp(key->name, "include") != 0;
+}
+
 /* NOLINTBEGIN(misc-no-recursion): as deep as the tables of keys. */
 static bool read_section(const struct reader *reader, const struct key *section,
                          const struct key *only, const struct node *map, void *base)
@@ -225,7 +231,7 @@ bool read_key(const struct reader *reader, const struct key *key, const struct n
 {
     /* Tools that write YAML don't all tell an empty map from an empty list. */
     bool is_empty_section = key->keys && node->kind != NODE_SCALAR && node->count == 0;
-    if (node->kind == NODE_NULL || is_empty_section)
+    if (node->kind == NODE_NULL || is_empty_section || is_skipped(reader, key))
         return true;
     void *field = field_at(base, key->offset);
     size_t count;
@@ -326,7 +332,7 @@ static bool read_rule(const struct reader *reader, const struct node *node)
     rule->settings = config->defaults.settings;
     const struct key section = {.name = "a rule", .keys = key_find(config_keys, "upstreams")->keys};
     return read_section(reader, &section, NULL, node, rule) &&
-           (rule->match_count > 0 ||
+           (rule->match_count > 0 || reader->schemes_only ||
             fail_at(&reader->report, node->at, "the rule has no match, which names its hosts"));
 }
 

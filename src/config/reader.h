@@ -11,6 +11,7 @@ struct reader {
     const char *folder; /* where relative paths start */
     bool is_file;       /* whether positions are recorded */
     bool is_drop_in;
+    bool schemes_only; /* every key is checked, but only the values that decide `scheme` are read */
     const struct node *rules; /* the file's `upstreams`, or NULL; set by read_root() */
 };
 
