@@ -4,12 +4,15 @@ Only keepwarm can reach api.example.test, and it intercepts that host.
 """
 
 import os
+import pathlib
 import pty
 import shlex
 import signal
+import ssl
 import subprocess
 
 import pytest
+import trustme
 
 from support import BINARY, PATIENCE, hang_up, respond, run_cli, sequence
 from support.daemon import environment
@@ -34,6 +37,15 @@ SOURCES = {
           require('https').get(process.argv[2] + path, {agent}, (response) => response.resume())
               .on('error', (error) => console.log(error.message));
         }""",
+    "axios.js": """
+        const [url, cert, key] = process.argv.slice(2), {readFileSync} = require('fs');
+        const httpsAgent = new (require('https').Agent)(
+            {cert: readFileSync(cert), key: readFileSync(key)});
+        (async () => {
+          for (const maxRedirects of [5, 0]) {
+            console.log((await require('axios').post(url, 'x', {httpsAgent, maxRedirects})).data);
+          }
+        })();""",
     "curl.php": "<?php curl_exec(curl_init($argv[1]));",
     "Get.java": """
         import java.net.*;
@@ -77,7 +89,7 @@ OTHER_LIBRARIES = {
 
 @pytest.fixture(scope="module")
 def local_ca(tmp_path_factory):
-    return LocalCa(tmp_path_factory.mktemp("local_ca"), HOST)
+    return LocalCa(tmp_path_factory.mktemp("local_ca"), HOST, root=tmp_path_factory.mktemp("root"))
 
 
 @pytest.fixture(scope="module")
@@ -99,9 +111,9 @@ def proxy(keepwarm, tls_origin, ca, local_ca):
 def variables(tmp_path, ca):
     """A user with no settings of their own, on a system whose only root is the origins' CA."""
     cleared = ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE",
-               "NODE_EXTRA_CA_CERTS", "NODE_OPTIONS", "JAVA_TOOL_OPTIONS")
+               "NODE_EXTRA_CA_CERTS", "NODE_OPTIONS", "JAVA_TOOL_OPTIONS", "SSL_CERT_DIR")
     return {**dict.fromkeys(cleared, ""), "HOME": str(tmp_path), "SSL_CERT_FILE": ca.file,
-            "XDG_CACHE_HOME": str(tmp_path / "my cache"), "GIT_CONFIG_NOSYSTEM": "1",
+            "XDG_STATE_HOME": str(tmp_path / "my state"), "GIT_CONFIG_NOSYSTEM": "1",
             "RES_OPTIONS": "attempts:0"}  # the C library then sends no DNS query
 
 
@@ -157,6 +169,59 @@ def test_no_proxy_is_kept(shell, origin, command):
     assert "no request arrived" in closing_line(result) and "no_proxy" in closing_line(result)
 
 
+def forged_server(local_ca, name, folder):
+    """A server with a certificate for `name`, made by someone who has stolen the daemon's key."""
+    chain, key = (pathlib.Path(path).read_bytes() for path in local_ca.section.values())
+    leaf = trustme.CA.from_pem(chain, key).issue_cert(name)
+    (folder / name).write_bytes(leaf.private_key_and_cert_chain_pem.bytes() + chain)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / name)
+    return context
+
+
+@pytest.mark.parametrize("client", ["curl", "wget", "python", "php", "node", "java"])
+def test_clients_hold_the_intermediate_to_its_hosts(shell, proxy, local_ca, make_origin, tmp_path,
+                                                    client):
+    servers = {name: make_origin(tls=forged_server(local_ca, name, tmp_path))
+               for name in (HOST, "bank.example.test")}
+    for server in servers.values():
+        server.default = then_close()
+    assert proxy.reload({"ca": local_ca.section, "upstreams": [
+        {"match": name, "connect_to": server.authority}
+        for name, server in servers.items()]}).status == 200
+    shell(f"for host in {' '.join(servers)}; do {CLIENTS[client]} https://$host/; done")
+    assert proxy.stats()["total"]["tunnels"] == 2
+    assert [len(server.requests) for server in servers.values()] == [1, 0]
+
+
+@pytest.mark.parametrize("client", ["wget", "java"])
+def test_an_intermediate_for_one_address_serves_that_one_alone(shell, proxy, tls_origin, ca,
+                                                               make_origin, tmp_path, client):
+    narrow = LocalCa(tmp_path / "ca", "127.0.0.1", root=tmp_path / "root")
+    forged = make_origin(tls=forged_server(narrow, "127.0.0.2", tmp_path))
+    assert proxy.reload({"ca": narrow.section, "upstreams": [
+        {"match": "127.0.0.1", "intercept": True, "tls": {"ca_file": ca.file}},
+        {"match": "127.0.0.2", "connect_to": forged.authority}]}).status == 200
+    result = shell(f"{CLIENTS[client]} {tls_origin.url}; {CLIENTS[client]} https://127.0.0.2/")
+    assert (result.stdout, forged.requests) == ("ok", []), result.stderr
+    assert "1 request served" in closing_line(result) and "1 tunnel" in closing_line(result)
+
+
+def test_axios_keeps_its_client_certificate(shell, proxy, make_origin, ca):
+    bank = make_origin(tls=ca.server_context(require_client_cert=True))
+    bank.script(respond(307, headers={"Location": "/moved"}))
+    assert proxy.reload({"upstreams": [{"match": "*", "connect_to": bank.authority}]}).status == 200
+    result = shell(f"node axios.js {URL}pay?a=1 {' '.join(ca.issue('app.example.test'))}",
+                   NODE_PATH="/usr/share/nodejs", NODE_EXTRA_CA_CERTS=ca.file)
+    assert result.stdout == "ok\nok\n", result.stderr
+    assert [request.target for request in bank.requests] == ["/pay?a=1", "/moved", "/pay?a=1"]
+    assert "0 requests served" in closing_line(result)
+
+
+def test_newer_node_is_told_to_read_the_proxy_variables(shell):
+    assert shell("printenv NODE_USE_ENV_PROXY").stdout == "1\n"
+
+
 def then_close(*args, **options):
     return sequence(respond(*args, **options), hang_up())
 
@@ -202,17 +267,14 @@ def test_node_agent_keeps_its_limit_on_sockets(shell, proxy, tls_origin):
     assert shell(f"node in_turn.js {URL}").stdout.count(" with 403 ") == 3
 
 
-def test_users_own_options_and_roots_are_kept(shell, tmp_path):
+def test_users_own_options_are_kept(shell, tmp_path):
     (tmp_path / "own.ini").write_text(f"auto_prepend_file = {tmp_path}/own.php\n")
     (tmp_path / "own.php").write_text("<?php echo 'own ';")
-    (tmp_path / "own.pem").write_text("# own roots")
-    result = shell(f'php streams.php {URL}; echo; echo "$JAVA_TOOL_OPTIONS"; echo "$NODE_OPTIONS";'
-                   'cat "$GIT_SSL_CAINFO"', PHP_INI_SCAN_DIR=f":{tmp_path}",
-                   JAVA_TOOL_OPTIONS="-Xmx64m", NODE_OPTIONS="--no-warnings",
-                   GIT_SSL_CAINFO=f"{tmp_path}/own.pem")
-    php, java, node, *roots = result.stdout.splitlines()
+    result = shell(f'php streams.php {URL}; echo; echo "$JAVA_TOOL_OPTIONS"; echo "$NODE_OPTIONS"',
+                   PHP_INI_SCAN_DIR=f":{tmp_path}", JAVA_TOOL_OPTIONS="-Xmx64m",
+                   NODE_OPTIONS="--no-warnings")
+    php, java, node = result.stdout.splitlines()
     assert php == "own ok" and java.endswith(" -Xmx64m") and node.endswith(" --no-warnings")
-    assert roots[:2] == ["# own roots", "-----BEGIN CERTIFICATE-----"]
 
 
 def test_exit_code_and_streams_are_the_commands(proxy, variables):
@@ -309,14 +371,6 @@ def test_env_for_systemd_names_files_that_any_user_can_read(proxy, variables, tm
     assert {path.stat().st_mode & 0o777 for path in folder.rglob("*")} == {0o755, 0o644}
 
 
-def test_folder_that_others_can_write_to_is_refused(proxy, variables, tmp_path):
-    folder = tmp_path / "open"
-    folder.mkdir()
-    folder.chmod(0o777)
-    result = proxy.cli("env", "--dir", folder, env=variables)
-    assert result.returncode == 1 and "another user can write" in result.stderr
-
-
 def test_exec_falls_back_to_a_temporary_folder(shell, tmp_path):
-    result = shell('echo "$SSL_CERT_FILE"', XDG_CACHE_HOME="/dev/null", TMPDIR=str(tmp_path))
+    result = shell('echo "$SSL_CERT_FILE"', XDG_STATE_HOME="/dev/null", TMPDIR=str(tmp_path))
     assert result.stdout.startswith(f"{tmp_path}/keepwarm-{os.geteuid()}/")

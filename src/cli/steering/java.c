@@ -1,8 +1,6 @@
 /* Java reads neither proxy variables nor PEM, so it gets system properties and a key store. */
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/sha.h>
 
 #include "cli/steering/steering.h"
@@ -41,30 +39,29 @@ static void put_entry(struct buf *out, size_t index, struct slice der)
     free(alias);
 }
 
-static size_t put_entries(struct buf *out, struct slice pem)
+static size_t put_entries(struct buf *out, const roots_t *roots)
 {
-    BIO *in = must_exist(BIO_new_mem_buf(pem.ptr, (int)pem.len));
     size_t count = 0;
-    unsigned char *der;
-    long len;
-    while (PEM_bytes_read_bio(&der, &len, NULL, PEM_STRING_X509, in, NULL, "")) {
-        put_entry(out, count++, (struct slice){(const char *)der, (size_t)len});
+    for (int i = 0; i < sk_X509_num(roots); i++) {
+        X509 *root = sk_X509_value(roots, i);
+        unsigned char *der = NULL;
+        int len = i2d_X509(root, &der);
+        /* Java can't keep the marks, and they may say "distrust". */
+        if (len > 0 && !root_has_marks(root))
+            put_entry(out, count++, (struct slice){(const char *)der, (size_t)len});
         OPENSSL_free(der);
     }
-    ERR_clear_error();
-    BIO_free(in);
     return count;
 }
 
 /* JKS, because OpenSSL 3.0 can't mark a certificate in PKCS #12 as one that Java trusts. */
-static const char *save_trust_store(struct steering *steering)
+const char *save_java_store(struct steering *steering, const roots_t *roots)
 {
-    struct buf pem = {0}, entries = {0}, store = {0};
-    trust_bundle(steering, &pem);
+    struct buf entries = {0}, store = {0};
     buf_append(&store, SLICE(JKS_DIGEST_PREFIX));
     put_u32(&store, JKS_MAGIC);
     put_u32(&store, JKS_VERSION);
-    put_u32(&store, put_entries(&entries, buf_slice(&pem)));
+    put_u32(&store, put_entries(&entries, roots));
     buf_append(&store, buf_slice(&entries));
 
     unsigned char digest[SHA_DIGEST_LENGTH];
@@ -72,7 +69,6 @@ static const char *save_trust_store(struct steering *steering)
     buf_append(&store, (struct slice){(const char *)digest, sizeof(digest)});
     buf_consume(&store, SLICE(JKS_DIGEST_PREFIX).len);
     const char *path = steering_save(steering, "trust.jks", buf_slice(&store), 0644);
-    buf_clear(&pem);
     buf_clear(&entries);
     buf_clear(&store);
     return path;
@@ -133,8 +129,8 @@ void steer_java(struct steering *steering)
                proxy->port);
     buf_printf(&options, "-Dhttps.proxyHost=%s -Dhttps.proxyPort=%u ", proxy->host, proxy->port);
     put_exceptions(&options);
-    if (steering->ca_pem)
-        buf_printf(&options, "-Djavax.net.ssl.trustStore=\"%s\" ", save_trust_store(steering));
+    if (steering->java_store)
+        buf_printf(&options, "-Djavax.net.ssl.trustStore=\"%s\" ", steering->java_store);
     buf_append(&options, SLICE(LAST_OPTION));
     put_own_options(&options, inherited("JAVA_TOOL_OPTIONS"));
     steer(steering, "JAVA_TOOL_OPTIONS",

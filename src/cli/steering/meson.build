@@ -1,5 +1,6 @@
 cli_sources += files(
   'java.c',
+  'roots.c',
   'steering.c',
   'trust.c',
   'workspace.c',

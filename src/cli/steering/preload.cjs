@@ -12,6 +12,7 @@ const authority = ({host, port}) => `${net.isIPv6(host) ? `[${host}]` : host}:${
 
 const proxyAddress = /^http:\/\/([^/@]+):(\d+)\/?$/.exec(process.env.http_proxy || '');
 const proxy = proxyAddress && {host: bare(proxyAddress[1]), port: Number(proxyAddress[2])};
+const isProxy = (target) => authority(target) === authority(proxy);
 const exceptions = (process.env.no_proxy || process.env.NO_PROXY || '')
     .split(/[\s,]+/).filter(Boolean).map((entry) => bare(entry.replace(/^\*?\./, '')));
 
@@ -20,8 +21,7 @@ function targetOf({host, port, socketPath}) {
   const target = {host: bare(host || 'localhost'), port: Number(port)};
   const isExcepted = (entry) => entry === '*' || [target.host, authority(target)].some(
       (name) => name === entry || name.endsWith(`.${entry}`));
-  const isProxy = authority(target) === authority(proxy);
-  return socketPath || isProxy || exceptions.some(isExcepted) ? null : target;
+  return socketPath || isProxy(target) || exceptions.some(isExcepted) ? null : target;
 }
 
 function openTunnel(target, tlsOptions, done) {
@@ -44,6 +44,15 @@ function openTunnel(target, tlsOptions, done) {
     }
   });
   request.end();
+}
+
+// With NODE_USE_ENV_PROXY, which is set for fetch(), the global agents use the proxy by themselves.
+// But they then throw at a Host header of the app's own, and at axios's requests.
+function restoreGlobalAgents() {
+  for (const client of [http, https]) {
+    const {proxyEnv, ...options} = client.globalAgent.options || {};
+    if (proxyEnv) client.globalAgent = new client.Agent(options);
+  }
 }
 
 function steerHttp() {
@@ -85,6 +94,24 @@ function steerHttps() {
   };
 }
 
+// axios reads https_proxy itself. It then sends the proxy an https:// URL in the clear, and drops its
+// httpsAgent with the client certificate in it. Such a request is turned back into what the app made.
+function tunnelForAxios() {
+  const {request} = http;
+  http.request = function(options, ...rest) {
+    const url = options && options.agents &&
+        /^https:\/\/(?:[^/?]*@)?([^/?]+?)(?::(\d+))?([/?].*)?$/.exec(options.path);
+    if (!url || !isProxy({host: bare(options.hostname), port: options.port})) {
+      return request.call(this, options, ...rest);
+    }
+    const [, host, port = 443, path = '/'] = url;
+    return https.request({
+      ...options, protocol: 'https:', host: bare(host), hostname: bare(host), port, path,
+      agent: options.agents.https,
+    }, ...rest);
+  };
+}
+
 function connectForFetch({hostname, protocol, port}, done) {
   const isSecure = protocol === 'https:';
   const origin = {host: bare(hostname), port: Number(port) || (isSecure ? 443 : 80)};
@@ -112,7 +139,9 @@ function steerFetch() {
 }
 
 if (proxy) {
+  restoreGlobalAgents();
   steerHttp();
   steerHttps();
+  tunnelForAxios();
   steerFetch();
 }

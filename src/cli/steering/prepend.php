@@ -70,6 +70,26 @@ final class KeepwarmPeerName
     }
 }
 
+// php-fpm clears its workers' environment, so they take it from the ini file. A pool's own wins.
+function keepwarm_restore_environment()
+{
+    $proxy = str_replace('tcp://', 'http://', get_cfg_var('keepwarm.proxy'));
+    $bundle = get_cfg_var('keepwarm.bundle');
+    $variables = ['http_proxy' => $proxy, 'https_proxy' => $proxy, 'SSL_CERT_FILE' => $bundle];
+    foreach ($variables + get_cfg_var('keepwarm.variables') as $name => $value) {
+        if ($value && function_exists('putenv') && getenv($name) === false) {
+            putenv("$name=$value");
+        }
+    }
+    // With putenv() disabled, curl goes direct. Streams don't, so they need the bundle.
+    if ($bundle && !getenv('SSL_CERT_FILE') && !ini_get('openssl.cafile')) {
+        stream_context_set_default(['ssl' => ['cafile' => $bundle]]);
+    }
+}
+
+if (PHP_SAPI === 'fpm-fcgi') {
+    keepwarm_restore_environment();
+}
 stream_context_set_default(['http' => ['proxy' => get_cfg_var('keepwarm.proxy')]]);
 if (PHP_VERSION_ID >= 70000 && PHP_VERSION_ID < 80323 ||
     PHP_VERSION_ID >= 80400 && PHP_VERSION_ID < 80410) {

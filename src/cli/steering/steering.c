@@ -24,6 +24,12 @@ void steer(struct steering *steering, const char *name, const char *value)
     steering->variables[steering->count++] = (struct variable){name, value};
 }
 
+void steering_cannot_write(struct steering *steering, const char *path)
+{
+    fail(steering->problem, "cannot write %s: %s", path, strerror(errno));
+    steering->failed = true;
+}
+
 /* The folder is named for the content, so no run changes what an earlier one handed out. */
 const char *steering_save(struct steering *steering, const char *name, struct slice content,
                           mode_t mode)
@@ -32,16 +38,16 @@ const char *steering_save(struct steering *steering, const char *name, struct sl
     SHA256((const unsigned char *)content.ptr, content.len, (unsigned char *)digest);
     char *folder = arena_printf(&steering->arena, "%s/%016" PRIx64, steering->folder, digest[0]);
     char *path = arena_printf(&steering->arena, "%s/%s", folder, name);
-    if (!folder_make(folder) || !file_replace(path, content, mode)) {
-        fail(steering->problem, "cannot write %s: %s", path, strerror(errno));
-        steering->failed = true;
-    }
+    if (!folder_make(folder) || !file_replace(path, content, mode))
+        steering_cannot_write(steering, path);
     return path;
 }
 
-/* Node 20 has no setting for a proxy, so it loads a script that gives it one. */
+/* Newer Node has a setting for a proxy. Node 20 has none, so it loads a script that gives it one.
+ */
 static void steer_node(struct steering *steering)
 {
+    steer(steering, "NODE_USE_ENV_PROXY", "1");
     const char *path = steering_save(steering, "keepwarm.cjs", node_preload->content, 0644);
     const char *own = inherited("NODE_OPTIONS");
     steer(steering, "NODE_OPTIONS",
@@ -60,8 +66,11 @@ static const char *save_php_ini(struct steering *steering)
     buf_printf(&ini, "keepwarm.own_prepend_file = \"${auto_prepend_file}\"\n");
     buf_printf(&ini, "auto_prepend_file = \"%s\"\n",
                steering_save(steering, "prepend.php", php_prepend->content, 0644));
+    buf_printf(&ini, "keepwarm.variables[no_proxy] = \"${no_proxy}\"\n"
+                     "keepwarm.variables[NO_PROXY] = \"${NO_PROXY}\"\n");
     if (steering->ca_pem)
-        buf_printf(&ini, "curl.cainfo = \"%s\"\n", trust_bundle_file(steering));
+        buf_printf(&ini, "keepwarm.bundle = \"%s\"\ncurl.cainfo = \"%s\"\n",
+                   steering->openssl_bundle, steering->php_curl_bundle);
     const char *path = steering_save(steering, "keepwarm.ini", buf_slice(&ini), 0644);
     buf_clear(&ini);
     return path;

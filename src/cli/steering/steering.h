@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "cli/steering/roots.h"
 #include "config/arena.h"
 #include "net/listener.h"
 
@@ -18,6 +19,8 @@ struct steering {
     struct endpoint proxy;
     const char *proxy_url;
     const char *ca_pem; /* NULL if the daemon has no CA */
+    /* Paths from steer_trust(), or NULL likewise. */
+    const char *openssl_bundle, *php_curl_bundle, *java_store;
     const char *folder;
     struct problem *problem;
     bool failed;
@@ -38,13 +41,13 @@ void steer(struct steering *, const char *name, const char *value);
 
 /* Saves a file, and returns its path. A failure sets `failed`, which is looked at in the end. */
 const char *steering_save(struct steering *, const char *name, struct slice content, mode_t);
+/* Records such a failure, with errno as its cause. */
+void steering_cannot_write(struct steering *, const char *path);
 
 /* The variable's value, or "". */
 const char *inherited(const char *name);
 
-/* The PEM bundle of the system's roots and the CA; in trust.c, as is steer_trust(). */
-void trust_bundle(const struct steering *, struct buf *);
-const char *trust_bundle_file(struct steering *);
-
 void steer_trust(struct steering *);
 void steer_java(struct steering *);
+/* Returns the path of a key store that holds these roots. */
+const char *save_java_store(struct steering *, const roots_t *);

@@ -1,11 +1,15 @@
 #include "cli/steering/workspace.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+
+/* As in the kernel. */
+#define MAX_LINKS 40
 
 static const char *absolute_variable(const char *name)
 {
@@ -13,16 +17,19 @@ static const char *absolute_variable(const char *name)
     return value && value[0] == '/' ? value : NULL;
 }
 
-/* Root's is readable by all, since what root starts often becomes another user. */
-static char *cache_folder(void)
+/*
+ * Not a cache: a running app fails every TLS call once its bundle has been cleaned away. Root's is
+ * readable by all, since what root starts often becomes another user.
+ */
+static char *state_folder(void)
 {
-    const char *cache = absolute_variable("XDG_CACHE_HOME");
+    const char *state = absolute_variable("XDG_STATE_HOME");
     const char *home = absolute_variable("HOME");
-    if (cache)
-        return xasprintf("%s/keepwarm", cache);
+    if (state)
+        return xasprintf("%s/keepwarm", state);
     if (geteuid() == 0 || !home)
-        return xstrdup("/var/cache/keepwarm");
-    return xasprintf("%s/.cache/keepwarm", home);
+        return xstrdup("/var/lib/keepwarm");
+    return xasprintf("%s/.local/state/keepwarm", home);
 }
 
 static char *temporary_folder(void)
@@ -31,26 +38,80 @@ static char *temporary_folder(void)
     return xasprintf("%s/keepwarm-%u", temporary ? temporary : "/tmp", geteuid());
 }
 
-static bool is_ours_alone(const char *path)
+static bool others_can_write(const struct stat *status)
 {
-    struct stat status;
-    return lstat(path, &status) == 0 && status.st_uid == geteuid() &&
-           (S_ISLNK(status.st_mode) || !(status.st_mode & (S_IWGRP | S_IWOTH)));
+    return !S_ISLNK(status->st_mode) && (status->st_mode & (S_IWGRP | S_IWOTH));
 }
 
-/* Takes over `path`. Programs will run and trust what is in it, so no one else may write there. */
+/*
+ * Whether no other user can rename or replace what is in this folder, or change this link. In a
+ * user namespace root has another number, but still owns "/".
+ */
+static bool is_safe_step(const struct stat *status)
+{
+    struct stat top;
+    bool has_trusted_owner = status->st_uid == geteuid() || status->st_uid == 0 ||
+                             (stat("/", &top) == 0 && status->st_uid == top.st_uid);
+    return has_trusted_owner && (!others_can_write(status) || (status->st_mode & S_ISVTX));
+}
+
+/* NOLINTBEGIN(misc-no-recursion): at most MAX_LINKS deep. */
+static bool is_safe_way(const char *path, int *links, struct problem *);
+
+static bool is_safe_link(const char *link, int *links, struct problem *problem)
+{
+    char target[PATH_MAX] = "";
+    if (++*links > MAX_LINKS || readlink(link, target, sizeof(target) - 1) < 0)
+        return fail(problem, "cannot follow the link %s", link);
+    int folder_len = target[0] == '/' ? 0 : (int)(strrchr(link, '/') + 1 - link);
+    char *path = xasprintf("%.*s%s", folder_len, link, target);
+    bool is_safe = is_safe_way(path, links, problem);
+    free(path);
+    return is_safe;
+}
+
+/* Checks each folder and link that an absolute path leads through, as far as they exist. */
+static bool is_safe_way(const char *path, int *links, struct problem *problem)
+{
+    bool is_safe = true;
+    for (size_t end = 0; is_safe && path[end];) {
+        /* The first step is "/" itself. */
+        end += end == 0 ? 1 : 1 + strcspn(path + end + 1, "/");
+        char *step = xstrndup(path, end);
+        struct stat status;
+        if (lstat(step, &status) == 0)
+            is_safe = is_safe_step(&status)
+                          ? !S_ISLNK(status.st_mode) || is_safe_link(step, links, problem)
+                          : fail(problem, "another user can write to %s", step);
+        free(step);
+    }
+    return is_safe;
+}
+/* NOLINTEND(misc-no-recursion) */
+
+/* The way is checked before anything is made on it, and again in case it changed meanwhile. */
+static bool make_folder(const char *path, struct problem *problem)
+{
+    if (!is_safe_way(path, &(int){0}, problem))
+        return false;
+    struct stat status;
+    if (!folder_make(path) || access(path, W_OK) != 0 || stat(path, &status) != 0)
+        return fail(problem, "cannot write to %s: %s", path, strerror(errno));
+    if (status.st_uid != geteuid() || others_can_write(&status))
+        return fail(problem, "another user can write to %s", path);
+    return is_safe_way(path, &(int){0}, problem);
+}
+
+/* Takes over `path`. Programs will run and trust what is in it, so no one else may change that. */
 static char *open_folder(char *path, struct problem *problem)
 {
-    char *real = folder_make(path) && access(path, W_OK) == 0 ? realpath(path, NULL) : NULL;
-    bool usable = false;
-    if (!real)
-        fail(problem, "cannot write to %s: %s", path, strerror(errno));
-    else if (!is_ours_alone(path) || !is_ours_alone(real))
-        fail(problem, "another user can write to %s", path);
-    else if (strpbrk(real, "\"'\\:$\n"))
-        fail(problem, "the path %s holds one of \" ' \\ : $, which some runtimes misread", real);
-    else
-        usable = true;
+    bool usable = make_folder(path, problem);
+    char *real = usable ? realpath(path, NULL) : NULL;
+    if (usable && !real)
+        usable = fail(problem, "cannot find %s: %s", path, strerror(errno));
+    if (real && strpbrk(real, "\"'\\:$\n"))
+        usable = fail(problem, "the path %s holds one of \" ' \\ : $, which some runtimes misread",
+                      real);
     free(path);
     if (usable)
         return real;
@@ -59,9 +120,16 @@ static char *open_folder(char *path, struct problem *problem)
     return NULL;
 }
 
+static char *absolute_path(const char *path)
+{
+    char here[PATH_MAX];
+    return *path && *path != '/' && getcwd(here, sizeof(here)) ? xasprintf("%s/%s", here, path)
+                                                               : xstrdup(path);
+}
+
 char *workspace_open(const char *chosen, bool may_be_temporary, struct problem *problem)
 {
-    char *folder = open_folder(chosen ? xstrdup(chosen) : cache_folder(), problem);
+    char *folder = open_folder(chosen ? absolute_path(chosen) : state_folder(), problem);
     return folder || chosen || !may_be_temporary ? folder
                                                  : open_folder(temporary_folder(), problem);
 }

@@ -1,0 +1,25 @@
+/*
+ * A set of trusted certificates, in the order in which they were added. A user's trust file may
+ * hold a key as well, so its bytes are never copied: only what parses as a certificate gets in.
+ */
+#pragma once
+
+#include <openssl/x509.h>
+
+#include "base/buf.h"
+
+typedef STACK_OF(X509) roots_t;
+
+roots_t *roots_new(void);
+void roots_free(roots_t *);
+
+void roots_add_pem(roots_t *, struct slice pem);
+void roots_add_all(roots_t *, const roots_t *others);
+/* These two are false if the path is "" or can't be read as that kind of thing. */
+bool roots_add_file(roots_t *, const char *path);
+/* With `hashed_only`, just the files that OpenSSL would find, whose names are like 5ad8a5d6.0. */
+bool roots_add_folder(roots_t *, const char *path, bool hashed_only);
+
+/* Whether it comes with OpenSSL's own marks, which trust or distrust it for certain uses. */
+bool root_has_marks(X509 *);
+void root_append_pem(struct buf *, X509 *);
