@@ -18,6 +18,13 @@ void body_start(struct body *body, enum framing framing, uint64_t length)
         body->state = BODY_DONE;
 }
 
+void body_start_response(struct body *body, const struct head *head)
+{
+    body_start(body, head->framing, head->length);
+    body->lenient = true;
+    body->irregular = head->irregular;
+}
+
 void body_skip(struct body *body, size_t len)
 {
     body->remaining -= len;

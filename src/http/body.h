@@ -19,6 +19,8 @@ struct body {
     enum framing framing;
     enum body_state state;
     uint64_t remaining; /* of the body, or of this chunk */
+    bool lenient;       /* a response's lines are mended where a request's are refused */
+    bool irregular;     /* that has happened, here or in the head */
 };
 
 struct body_piece {
@@ -31,6 +33,7 @@ struct body_piece {
 extern const char trailers_too_large[];
 
 void body_start(struct body *, enum framing, uint64_t length);
+void body_start_response(struct body *, const struct head *);
 
 /* Reads one piece from the front of `input`. NULL, or a phrase that names the fault. */
 const char *body_read(struct body *, struct slice input, struct body_piece *);

@@ -55,6 +55,7 @@ struct head {
     bool has_length; /* also true of a response to HEAD, which has no body */
     uint64_t length;
     bool keep_alive; /* its sender will go on using the connection */
+    bool irregular;  /* a response that had to be mended, so its connection is not used again */
     bool upgrade;    /* Connection says so, and there is an Upgrade */
 
     uint32_t present; /* a bit for each field_id */

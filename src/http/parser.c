@@ -142,6 +142,7 @@ static const char *parse_fields(struct head *head, struct slice lines, bool in_r
 {
     head->field_count = 0;
     head->present = 0;
+    head->irregular = false;
     for (struct slice line; (line = take_line(&lines)).len > 0;) {
         const char *fault;
         if (is_blank(line.ptr[0])) {

@@ -9,10 +9,27 @@ static bool is_name_byte(char lower)
            lower == '.' || lower == '_';
 }
 
+static const char faulty_address[] = "the host is neither a name nor a valid IPv4 address";
+
+/* Reads the spellings that getaddrinfo() and curl read: octal, hexadecimal, and fewer parts. */
+static const char *normalize_ipv4(struct endpoint *endpoint)
+{
+    char *host = endpoint->host;
+    struct in_addr address;
+    if (inet_pton(AF_INET, host, &address) != 1) {
+        /* Programs disagree on what 10.0.0.09 means, so no rule could be sure to cover it. */
+        if (!inet_aton(host, &address))
+            return strchr(host, '.') && !host[strspn(host, "0123456789.")] ? faulty_address : NULL;
+        inet_ntop(AF_INET, &address, host, sizeof(endpoint->host));
+    }
+    endpoint->absolute = false;
+    return NULL;
+}
+
 static const char *parse_name(struct endpoint *endpoint, struct slice name)
 {
-    if (name.len > 0 && name.ptr[name.len - 1] == '.')
-        name.len--;
+    endpoint->absolute = name.len > 0 && name.ptr[name.len - 1] == '.';
+    name.len -= endpoint->absolute;
     if (name.len == 0)
         return "the host is empty";
     if (name.len > MAX_HOST_LEN)
@@ -27,7 +44,7 @@ static const char *parse_name(struct endpoint *endpoint, struct slice name)
         endpoint->host[i] = byte;
     }
     endpoint->host[name.len] = '\0';
-    return NULL;
+    return name.ptr[0] >= '0' && name.ptr[0] <= '9' ? normalize_ipv4(endpoint) : NULL;
 }
 
 static const char *parse_ipv6(struct endpoint *endpoint, struct slice literal)
@@ -36,9 +53,15 @@ static const char *parse_ipv6(struct endpoint *endpoint, struct slice literal)
     struct in6_addr address;
     if (literal.len < sizeof(text))
         memcpy(text, literal.ptr, literal.len);
+    if (slice_find(literal, '%') < literal.len)
+        return "an IPv6 address with a zone is not supported";
     if (strlen(text) != literal.len || inet_pton(AF_INET6, text, &address) != 1)
         return "the host in brackets is not an IPv6 address";
-    inet_ntop(AF_INET6, &address, endpoint->host, sizeof(endpoint->host));
+    if (IN6_IS_ADDR_V4MAPPED(&address))
+        inet_ntop(AF_INET, &address.s6_addr[12], endpoint->host, sizeof(endpoint->host));
+    else
+        inet_ntop(AF_INET6, &address, endpoint->host, sizeof(endpoint->host));
+    endpoint->absolute = false;
     return NULL;
 }
 
@@ -68,6 +91,13 @@ const char *endpoint_parse(struct endpoint *endpoint, struct slice text)
         fault = parse_name(endpoint, slice_first(text, host_end));
     }
     return fault ? fault : parse_port(endpoint, slice_from(text, host_end));
+}
+
+const char *endpoint_parse_setting(struct endpoint *endpoint, struct slice text)
+{
+    const char *fault = endpoint_parse(endpoint, text);
+    return fault == faulty_address ? parse_port(endpoint, slice_from(text, slice_find(text, ':')))
+                                   : fault;
 }
 
 const char *url_parse(struct url *url, struct slice text)
@@ -102,8 +132,9 @@ const char *endpoint_format(const struct endpoint *endpoint, const char *prefix,
                             char text[ENDPOINT_TEXT_SIZE])
 {
     bool ipv6 = strchr(endpoint->host, ':') != NULL;
-    int len =
-        snprintf(text, ENDPOINT_TEXT_SIZE, ipv6 ? "%.8s[%s]" : "%.8s%s", prefix, endpoint->host);
+    const char *after = ipv6 ? "]" : endpoint->absolute ? "." : "";
+    int len = snprintf(text, ENDPOINT_TEXT_SIZE, "%.8s%s%s%s", prefix, ipv6 ? "[" : "",
+                       endpoint->host, after);
     if (endpoint->port)
         (void)snprintf(text + len, ENDPOINT_TEXT_SIZE - (size_t)len, ":%u", endpoint->port);
     return text;

@@ -26,6 +26,13 @@ bool address_parse(union address *address, const char *ip, uint16_t port)
     return true;
 }
 
+bool address_of_setting(union address *address, const struct endpoint *endpoint, const char *text)
+{
+    bool literal = text[0] == '[' || address_parse(address, text, 0);
+    return (literal || slice_starts_nocase(slice_of(text), slice_of(endpoint->host))) &&
+           address_parse(address, endpoint->host, endpoint->port);
+}
+
 void address_unmap(union address *address)
 {
     if (address->any.sa_family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr))
@@ -101,6 +108,15 @@ bool address_is_host_only(const union address *address)
     return ip >> 24 == 0 || ip >> 16 == (169 << 8 | 254);
 }
 
+bool endpoint_is_host_only(const struct endpoint *endpoint)
+{
+    union address address;
+    if (address_parse(&address, endpoint->host, 0))
+        return address_is_host_only(&address);
+    const char *last_dot = strrchr(endpoint->host, '.');
+    return strcmp(last_dot ? last_dot + 1 : endpoint->host, "localhost") == 0;
+}
+
 bool network_parse(struct network *network, const char *text)
 {
     char ip[INET6_ADDRSTRLEN];
@@ -115,6 +131,9 @@ bool network_parse(struct network *network, const char *text)
     uint64_t bits = most;
     if (text[ip_len] == '/' && !slice_to_number(slice_of(text + ip_len + 1), &bits))
         return false;
+    /* In ::ffff:10.0.0.0/104, the first 96 bits are those of the mapping. */
+    if (most == 32 && strchr(ip, ':') && bits >= 96)
+        bits -= 96;
     network->prefix_bits = (unsigned)bits;
     return bits <= most;
 }

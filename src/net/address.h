@@ -29,6 +29,12 @@ struct network {
 /* False unless `ip` is a literal address, without brackets. */
 bool address_parse(union address *, const char *ip, uint16_t port);
 
+/*
+ * The address that a setting gives, parsed from `text`. False for a name, and for a short form such
+ * as 8080 or 10.0.0, which is more likely a mistake.
+ */
+bool address_of_setting(union address *, const struct endpoint *, const char *text);
+
 /* Turns an IPv4-mapped IPv6 address into the IPv4 address that it stands for. */
 void address_unmap(union address *);
 
@@ -46,6 +52,9 @@ bool address_is_loopback(const union address *);
 
 /* Whether it means something only on this host or its link: loopback, wildcard or link-local. */
 bool address_is_host_only(const union address *);
+
+/* The same for a host, as far as can be told without a lookup. */
+bool endpoint_is_host_only(const struct endpoint *);
 
 /* ADDRESS or ADDRESS/BITS. */
 bool network_parse(struct network *, const char *text);
