@@ -62,6 +62,8 @@ static void print_route(const struct config *config, const struct url *url, bool
     const struct rule *rule = config_match(config, &url->endpoint);
     struct destination to;
     rule_destination(rule, url->https, &url->endpoint, &to);
+    /* Only the daemon's search list can say whether a trailing dot makes a route of its own. */
+    to.endpoint.absolute = false;
     char route[ENDPOINT_TEXT_SIZE];
     printf("route:    %s\nrule:     %s\n",
            endpoint_format(&to.endpoint, scheme_prefix(to.https), route), rule->name);

@@ -36,6 +36,9 @@ void rule_destination(const struct rule *rule, bool https, const struct endpoint
     bool upgraded = !https && rule->settings.scheme == SCHEME_HTTPS;
     destination->https = https || upgraded;
     destination->endpoint = *asked;
+    /* With connect_to the name is never looked up, so its trailing dot changes nothing. */
+    if (rule->connect_to)
+        destination->endpoint.absolute = false;
     if (upgraded && asked->port == default_port(false))
         destination->endpoint.port = default_port(true);
 }

@@ -95,7 +95,7 @@ static const char *parse_host(struct endpoint *endpoint, const char *text)
 {
     union address address;
     if (address_parse(&address, text, 0)) {
-        endpoint->port = 0;
+        *endpoint = (struct endpoint){0};
         address_format(&address, endpoint->host);
         return NULL;
     }
@@ -103,13 +103,13 @@ static const char *parse_host(struct endpoint *endpoint, const char *text)
         return "it takes no scheme, path or prefix length";
     if (strpbrk(text, ", "))
         return "a list is written [A, B]";
-    return endpoint_parse(endpoint, slice_of(text));
+    return endpoint_parse_setting(endpoint, slice_of(text));
 }
 
 static bool parse_address(const char *text, union address *address)
 {
     struct endpoint endpoint;
-    return !parse_host(&endpoint, text) && address_parse(address, endpoint.host, endpoint.port);
+    return !parse_host(&endpoint, text) && address_of_setting(address, &endpoint, text);
 }
 
 static bool parse_ip(const struct input *in, void *value)
@@ -173,12 +173,18 @@ static bool parse_match(const struct input *in, void *value)
     if (text[0] == '.')
         return fail(in->problem, "%s starts with a dot; for subdomains, write \"*.example.com\"",
                     quote(text).text);
-    if (!strchr(text, '*'))
-        return parse_endpoint(in, value);
-    const char *fault = strrchr(text, '*') == text && strchr(".:", text[1])
-                            ? parse_wildcard(value, text)
-                            : "the star stands alone, or first as in \"*.example.com\"";
-    return !fault || fail(in->problem, "%s is not a wildcard: %s", quote(text).text, fault);
+    if (strchr(text, '*')) {
+        const char *fault = strrchr(text, '*') == text && strchr(".:", text[1])
+                                ? parse_wildcard(value, text)
+                                : "the star stands alone, or first as in \"*.example.com\"";
+        if (fault)
+            return fail(in->problem, "%s is not a wildcard: %s", quote(text).text, fault);
+    } else if (!parse_endpoint(in, value)) {
+        return false;
+    }
+    /* A rule covers a name with and without its trailing dot. */
+    ((struct endpoint *)value)->absolute = false;
+    return true;
 }
 
 static json_t *print_endpoint(const struct value_type *type, const void *value)
@@ -242,7 +248,7 @@ static bool parse_parent(const struct input *in, void *value)
     }
     if (text.len > 0 && text.ptr[text.len - 1] == '/')
         text.len--;
-    const char *fault = endpoint_parse(&parent->endpoint, text);
+    const char *fault = endpoint_parse_setting(&parent->endpoint, text);
     if (fault || !parent->endpoint.port)
         return fail(in->problem, "%s; write http://[USER:PASSWORD@]HOST:PORT",
                     fault ? fault : "the port is missing");

@@ -137,7 +137,7 @@ static bool sort_hosts(const struct reader *reader, const struct node *map,
     size_t count = 0;
     for (const struct entry *entry = map->entries; entry; entry = entry->next, count++) {
         sorted[count] = (struct host_entry){.entry = entry, .order = count};
-        const char *fault = endpoint_parse(&sorted[count].name, slice_of(entry->key->text));
+        const char *fault = endpoint_parse_setting(&sorted[count].name, slice_of(entry->key->text));
         if (fault || sorted[count].name.port)
             return fail_at(&reader->report, entry->key->at, "hosts: %s is not a host name: %s",
                            quote(entry->key->text).text, fault ? fault : "it takes no port");
@@ -166,7 +166,9 @@ static bool read_hosts(const struct reader *reader, const struct key *key, const
     bool fine = sort_hosts(reader, map, sorted);
     for (size_t i = 0; fine && i < map->count; i++) {
         if (i > 0 && endpoint_equal(&sorted[i - 1].name, &sorted[i].name))
-            fine = may_repeat(reader, sorted[i - 1].entry, sorted[i].entry);
+            /* Of two spellings of one address, the first counts. */
+            fine = address_parse(&(union address){0}, sorted[i].name.host, 0) ||
+                   may_repeat(reader, sorted[i - 1].entry, sorted[i].entry);
         else
             fine = read_host(reader, key->keys, &sorted[i], &dns->hosts[dns->host_count++]);
     }

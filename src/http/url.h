@@ -36,7 +36,8 @@ const char *url_parse(struct url *, struct slice text);
 /* A trailing dot makes no difference here. */
 bool endpoint_equal(const struct endpoint *, const struct endpoint *);
 
-/* Writes `prefix` (a scheme and "://", or ""), then HOST with its dot, then :PORT unless it is 0. */
+/* Writes `prefix` (a scheme and "://", or ""), then HOST with its dot, then :PORT unless it is 0.
+ */
 const char *endpoint_format(const struct endpoint *, const char *prefix,
                             char text[ENDPOINT_TEXT_SIZE]);
 

@@ -40,8 +40,9 @@ static bool parse_host_and_port(struct listen_address *address, const char *text
                     fault);
     if (endpoint.port == 0)
         return fail(problem, "\"%s\" has no port: write HOST:PORT, PORT or unix:PATH", text);
-    const char *ip = strcmp(endpoint.host, "localhost") == 0 ? LOOPBACK : endpoint.host;
-    return address_parse(&address->ip, ip, endpoint.port) ||
+    if (strcmp(endpoint.host, "localhost") == 0)
+        return address_parse(&address->ip, LOOPBACK, endpoint.port);
+    return address_of_setting(&address->ip, &endpoint, text) ||
            fail(problem, "the host in \"%s\" must be an IP address or localhost", text);
 }
 

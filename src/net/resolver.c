@@ -1,5 +1,6 @@
 #include "net/resolver.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <uthash.h>
 
@@ -131,19 +132,23 @@ static int compare_to_static(const void *name, const void *entry)
     return strcmp(name, ((const struct static_host *)entry)->name);
 }
 
+static const struct static_host *find_static(const struct dns_settings *settings, struct slice name)
+{
+    struct endpoint plain;
+    if (settings->host_count == 0 || endpoint_parse_setting(&plain, name))
+        return NULL;
+    return bsearch(plain.host, settings->hosts, settings->host_count, sizeof(*settings->hosts),
+                   compare_to_static);
+}
+
 /* Settles a name that needs no query. False if it needs one. */
 static bool fix_addresses(struct host *host)
 {
-    const struct dns_settings *settings = host->resolver->settings;
-    const struct static_host *entry =
-        settings->host_count ? bsearch(host->name, settings->hosts, settings->host_count,
-                                       sizeof(*entry), compare_to_static)
-                             : NULL;
+    const struct static_host *entry = find_static(host->resolver->settings, slice_of(host->name));
     union address literal;
     if (entry) {
         address_book_update(&host->book, entry->addresses, entry->address_count, 1);
     } else if (address_parse(&literal, host->name, 0)) {
-        address_unmap(&literal);
         address_book_update(&host->book, &literal, 1, 1);
     } else {
         return false;
@@ -174,6 +179,19 @@ void host_watch_start(struct host_watch *watch, struct resolver *resolver, const
 {
     *watch = (struct host_watch){.host = find_or_add_host(resolver, name), .task = task};
     LIST_INSERT_HEAD(&watch->host->watches, watch, link);
+}
+
+void host_watch_endpoint(struct host_watch *watch, struct resolver *resolver,
+                         const struct endpoint *endpoint, struct task *task)
+{
+    char name[MAX_HOST_LEN + 2];
+    (void)snprintf(name, sizeof(name), "%s%s", endpoint->host, endpoint->absolute ? "." : "");
+    host_watch_start(watch, resolver, name, task);
+}
+
+bool resolver_would_search(struct resolver *resolver, const char *name)
+{
+    return !find_static(resolver->settings, slice_of(name));
 }
 
 void host_watch_stop(struct host_watch *watch)

@@ -35,8 +35,14 @@ void resolver_free(struct resolver *);
 /* The earlier settings must still be valid during the call. */
 void resolver_configure(struct resolver *, const struct dns_settings *);
 
-/* `name` may be a literal address. Watching sends no query. */
+/* Whether the search list could lead this name elsewhere, if it had no trailing dot. */
+bool resolver_would_search(struct resolver *, const char *name);
+
+/* `name` may be a literal address, or end with a dot. Watching sends no query. */
 void host_watch_start(struct host_watch *, struct resolver *, const char *name, struct task *);
+/* The same for an endpoint's host, with its dot if it had one. */
+void host_watch_endpoint(struct host_watch *, struct resolver *, const struct endpoint *,
+                         struct task *);
 void host_watch_stop(struct host_watch *);
 
 /* Asks if there is no usable answer. Call it again when woken, until it is no longer waiting. */

@@ -2,6 +2,7 @@
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
@@ -124,6 +125,18 @@ static void copy_ip(uint32_t into[4], const union address *address)
         memcpy(into, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
 }
 
+/* Sends one netlink message, and reads the first `size` bytes of the reply. */
+static bool ask_kernel(int protocol, const struct nlmsghdr *query, void *reply, size_t size)
+{
+    int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
+    if (kernel < 0)
+        return false;
+    bool answered = send(kernel, query, query->nlmsg_len, 0) > 0 &&
+                    recv(kernel, reply, size, 0) == (ssize_t)size;
+    close(kernel);
+    return answered;
+}
+
 /* A closed socket whose FIN is acknowledged counts down from tcp_fin_timeout. */
 static duration_t time_since_close(int fd, const struct inet_diag_msg *closed)
 {
@@ -155,17 +168,12 @@ enum peer_socket local_peer_socket(int fd, duration_t *closed_for)
     copy_ip(query.request.id.idiag_src, &peer);
     copy_ip(query.request.id.idiag_dst, &local);
 
-    int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (kernel < 0)
-        return PEER_SOCKET_UNKNOWN;
     struct {
         struct nlmsghdr header;
         struct inet_diag_msg socket;
     } reply;
-    bool found = send(kernel, &query, sizeof(query), 0) > 0 &&
-                 recv(kernel, &reply, sizeof(reply), 0) == sizeof(reply) &&
+    bool found = ask_kernel(NETLINK_SOCK_DIAG, &query.header, &reply, sizeof(reply)) &&
                  reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
-    close(kernel);
     /* With no such connection, the kernel answers with whatever listens on that port. */
     if (!found || reply.socket.idiag_state == TCP_LISTEN)
         return PEER_SOCKET_UNKNOWN;
@@ -176,17 +184,49 @@ enum peer_socket local_peer_socket(int fd, duration_t *closed_for)
     return PEER_SOCKET_CLOSED;
 }
 
+/* The routing table knows every address of this host, whole ranges included. */
+static bool is_routed_to_this_host(const union address *address)
+{
+    size_t size = address->any.sa_family == AF_INET ? 4 : 16;
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+        struct rtattr destination;
+        uint32_t ip[4];
+    } query = {
+        .header = {.nlmsg_len = (uint32_t)(sizeof(query) - sizeof(query.ip) + size),
+                   .nlmsg_type = RTM_GETROUTE,
+                   .nlmsg_flags = NLM_F_REQUEST},
+        .route = {.rtm_family = (uint8_t)address->any.sa_family,
+                  .rtm_dst_len = (uint8_t)(size * 8)},
+        .destination = {.rta_len = (uint16_t)RTA_LENGTH(size), .rta_type = RTA_DST},
+    };
+    copy_ip(query.ip, address);
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+    } reply;
+    return ask_kernel(NETLINK_ROUTE, &query.header, &reply, sizeof(reply)) &&
+           reply.header.nlmsg_type == RTM_NEWROUTE && reply.route.rtm_type == RTN_LOCAL;
+}
+
+static bool covers(const union address *listener, const union address *local,
+                   const union address *peer)
+{
+    if (!address_is_wildcard(listener))
+        return address_same_ip(listener, peer);
+    return listener->any.sa_family == peer->any.sa_family &&
+           (address_is_loopback(peer) || address_same_ip(peer, local) ||
+            is_routed_to_this_host(peer));
+}
+
 bool peer_is_among(int fd, const union address *listeners, size_t count)
 {
     union address local, peer;
     if (!both_ends(fd, &local, &peer))
         return false;
-    bool on_this_host = address_is_loopback(&peer) || address_same_ip(&peer, &local);
     for (const union address *listener = listeners; listener < listeners + count; listener++) {
-        bool covers = address_is_wildcard(listener)
-                          ? on_this_host && listener->any.sa_family == peer.any.sa_family
-                          : address_same_ip(listener, &peer);
-        if (covers && address_port(listener) == address_port(&peer))
+        if (address_port(listener) == address_port(&peer) && covers(listener, &local, &peer))
             return true;
     }
     return false;

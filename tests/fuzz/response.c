@@ -51,6 +51,6 @@ static void check_response(head_parser *parse, struct slice input, const struct 
 void check_input(struct slice input)
 {
     check_any_split(parse_for_get, input);
-    check_response(parse_for_get, input, &(struct endpoint){443, "h.test"});
+    check_response(parse_for_get, input, &(struct endpoint){.port = 443, .host = "h.test"});
     check_response(parse_for_head, input, NULL);
 }
