@@ -277,6 +277,12 @@ def test_users_own_options_are_kept(shell, tmp_path):
     assert php == "own ok" and java.endswith(" -Xmx64m") and node.endswith(" --no-warnings")
 
 
+def test_exec_inside_exec_may_use_another_folder(shell, proxy, tmp_path):
+    result = shell(f"{BINARY} exec --admin {proxy.admin_address} --dir {tmp_path}/inner -- sh -ec "
+                   + shlex.quote(f"{CLIENTS['php']} {URL}; {CLIENTS['node']} {URL}"))
+    assert result.stdout == "okok", result.stderr
+
+
 def test_exit_code_and_streams_are_the_commands(proxy, variables):
     result = proxy.cli("exec", "-q", "sh", "-c", "cat; echo oops >&2; exit 7", input="in",
                        env=variables)

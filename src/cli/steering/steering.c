@@ -2,9 +2,11 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/asset.h"
 #include "base/file.h"
@@ -76,16 +78,28 @@ static const char *save_php_ini(struct steering *steering)
     return path;
 }
 
-/* An empty entry in the list stands for PHP's usual folder. An earlier run's entry is dropped. */
+/* Whether steering_save() made this folder, under any --dir, for an ini file. */
+static bool is_our_ini_folder(struct steering *steering, const char *folder)
+{
+    return fnmatch("*/????????????????", folder, 0) == 0 &&
+           access(arena_printf(&steering->arena, "%s/keepwarm.ini", folder), F_OK) == 0;
+}
+
+/*
+ * An empty entry in the list stands for PHP's usual folder. An earlier run's entry is dropped, or
+ * its prepended file would be taken for the user's own.
+ */
 static void steer_php(struct steering *steering)
 {
     const char *ini = save_php_ini(steering);
-    const char *own = inherited("PHP_INI_SCAN_DIR");
-    const char *earlier = strstr(own, arena_printf(&steering->arena, ":%s/", steering->folder));
-    const char *after = earlier ? strchrnul(earlier + 1, ':') : "";
+    const char *kept = "";
+    for (char *rest = arena_printf(&steering->arena, "%s", inherited("PHP_INI_SCAN_DIR")); rest;) {
+        const char *folder = strsep(&rest, ":");
+        if (!is_our_ini_folder(steering, folder))
+            kept = arena_printf(&steering->arena, "%s%s:", kept, folder);
+    }
     steer(steering, "PHP_INI_SCAN_DIR",
-          arena_printf(&steering->arena, "%.*s%s:%.*s", earlier ? (int)(earlier - own) : INT_MAX,
-                       own, after, (int)(strrchr(ini, '/') - ini), ini));
+          arena_printf(&steering->arena, "%s%.*s", kept, (int)(strrchr(ini, '/') - ini), ini));
 }
 
 /* How this host reaches a listener of the daemon whose admin address is `admin`. */

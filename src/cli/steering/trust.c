@@ -112,9 +112,9 @@ static const char *save_hashed_folder(struct steering *steering, roots_t *roots)
 static const char *ask(struct steering *steering, const char *command)
 {
     char line[PATH_MAX] = "";
+    const char *quiet = arena_printf(&steering->arena, "%s </dev/null 2>/dev/null", command);
     /* NOLINTNEXTLINE(cert-env33-c): every command is a constant. */
-    FILE *output =
-        popen(arena_printf(&steering->arena, "%s </dev/null 2>/dev/null", command), "re");
+    FILE *output = popen(quiet, "re");
     if (output) {
         if (!fgets(line, sizeof(line), output))
             *line = '\0';
