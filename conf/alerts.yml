@@ -79,3 +79,27 @@ groups:
           severity: warning
         annotations:
           summary: "keepwarm on {{ $labels.instance }} is dropping {{ $labels.log }} log lines"
+
+      - alert: KeepwarmUpstream5xx
+        expr: |
+          sum without (class) (rate(keepwarm_responses_total{class="5xx"}[5m]))
+          > 0.05 * sum without (class) (rate(keepwarm_responses_total[5m]))
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.route }} answers over 5% of requests with a 5xx status"
+
+      - alert: KeepwarmWritesDropped
+        expr: increase(keepwarm_abandoned_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Writes to {{ $labels.route }} were dropped because their app gave up"
+
+      - alert: KeepwarmCaExpiring
+        expr: keepwarm_ca_expiry_timestamp_seconds - time() < 30 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "The CA of keepwarm on {{ $labels.instance }} has less than 30 days left"

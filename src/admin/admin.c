@@ -5,6 +5,7 @@
 
 #include "admin/connections.h"
 #include "admin/guard.h"
+#include "admin/history.h"
 #include "admin/metrics.h"
 #include "admin/reply.h"
 #include "admin/server.h"
@@ -17,8 +18,7 @@ struct admin {
     struct admin_host host;
     struct server *server, *control;
     struct overview overview;
-    struct history *history;
-    struct labels labels;
+    struct monitor *monitor;
     /* Kept until a reload: many rules are slow to print, and `exec` asks often. */
     char *config_text;
     mono_t started;
@@ -27,9 +27,11 @@ struct admin {
 /* A request that has passed the guards. */
 struct visit {
     struct admin *admin;
+    struct server *server;
     struct evhttp_request *request;
     const char *path;
     const char *route; /* from ?route=, or NULL */
+    uint64_t since;    /* from ?since=, or 0 */
 };
 
 static void get_stats(const struct visit *visit)
@@ -50,13 +52,26 @@ static void get_metrics(const struct visit *visit)
 {
     struct admin *admin = visit->admin;
     struct buf body = {0};
-    metrics_render(&body, &admin->overview, &admin->labels, admin->history);
+    monitor_look(admin->monitor);
+    metrics_render(&body, &admin->overview, admin->monitor);
     reply_buf(visit->request, METRICS_CONTENT_TYPE, &body);
 }
 
 static void get_doctor(const struct visit *visit)
 {
-    reply_json(visit->request, doctor_report(&visit->admin->overview, visit->admin->history));
+    struct admin *admin = visit->admin;
+    struct buf body = {0};
+    monitor_look(admin->monitor);
+    doctor_render(&body, &admin->overview, admin->monitor);
+    reply_json_text(visit->request, &body);
+}
+
+static void get_history(const struct visit *visit)
+{
+    struct monitor *monitor = visit->admin->monitor;
+    monitor_look(monitor);
+    reply_in_parts(visit->server, visit->request, JSON_TYPE,
+                   history_parts(monitor, visit->route, visit->since));
 }
 
 static const struct asset *find_asset(const char *path)
@@ -143,12 +158,14 @@ static const struct page {
     void (*serve)(const struct visit *);
     bool post;
     bool by_route;
+    bool by_step;
 } pages[] = {
     {.path = "/healthz", .serve = get_health},
     {.path = "/stats", .serve = get_stats, .by_route = true},
     {.path = "/connections", .serve = get_connections, .by_route = true},
     {.path = "/metrics", .serve = get_metrics},
     {.path = "/doctor", .serve = get_doctor},
+    {.path = "/history", .serve = get_history, .by_route = true, .by_step = true},
     {.path = "/config", .serve = get_config},
     {.path = "/ca.pem", .serve = get_ca},
     {.path = "/reload", .serve = post_reload, .post = true},
@@ -171,46 +188,65 @@ static bool takes_method(const struct page *page, enum evhttp_cmd_type method)
                       : method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD;
 }
 
-/* Any URL names its route. Nothing else passes: a mistyped key must not drain every route. */
-static bool parse_route_query(const char *query, char name[ENDPOINT_TEXT_SIZE])
+/* Any URL names its route. */
+static bool parse_route(const char *text, char name[ENDPOINT_TEXT_SIZE])
+{
+    struct url url;
+    return url_parse(&url, slice_of(text)) == NULL &&
+           endpoint_format(&url.endpoint, scheme_prefix(url.https), name);
+}
+
+static bool parse_step(const char *text, uint64_t *step)
+{
+    *step = strtoull(text, NULL, 10);
+    return *text && text[strspn(text, "0123456789")] == '\0';
+}
+
+/* No other key passes: a mistyped one must not drain every route. */
+static bool parse_query(const char *query, const struct page *page, struct visit *visit,
+                        char route[ENDPOINT_TEXT_SIZE])
 {
     struct evkeyvalq pairs;
     if (evhttp_parse_query_str(query, &pairs) != 0)
         return false;
-    const struct evkeyval *pair = TAILQ_FIRST(&pairs);
-    struct url url;
-    bool valid = pair && !TAILQ_NEXT(pair, next) && strcmp(pair->key, "route") == 0 &&
-                 url_parse(&url, slice_of(pair->value)) == NULL;
-    if (valid)
-        endpoint_format(&url.endpoint, scheme_prefix(url.https), name);
+    bool valid = !TAILQ_EMPTY(&pairs);
+    const struct evkeyval *pair;
+    TAILQ_FOREACH (pair, &pairs, next) {
+        if (strcmp(pair->key, "route") == 0 && !visit->route && parse_route(pair->value, route))
+            visit->route = route;
+        else if (strcmp(pair->key, "since") != 0 || !page->by_step ||
+                 !parse_step(pair->value, &visit->since))
+            valid = false;
+    }
     evhttp_clear_headers(&pairs);
     return valid;
 }
 
-static void serve_page(struct admin *admin, struct evhttp_request *request, const struct page *page)
+static void serve_page(struct visit visit, const struct page *page)
 {
+    struct admin *admin = visit.admin;
+    struct evhttp_request *request = visit.request;
     if (!takes_method(page, evhttp_request_get_command(request))) {
         reply_add_header(request, "Allow", page->post ? "POST" : "GET, HEAD");
         reply_line(request, STATUS_BAD_METHOD, page->post ? "use POST" : "use GET");
         return;
     }
-    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
-    const char *query = evhttp_uri_get_query(uri);
-    bool one_route = page->by_route && query && *query;
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
     char route[ENDPOINT_TEXT_SIZE];
-    if (one_route && !parse_route_query(query, route)) {
+    if (page->by_route && query && *query && !parse_query(query, page, &visit, route)) {
         reply_line(request, STATUS_BAD_REQUEST,
-                   "the only query here is one like ?route=https://api.example.com:443");
+                   page->by_step
+                       ? "the query here is like ?route=https://api.example.com:443&since=STEP"
+                       : "the only query here is one like ?route=https://api.example.com:443");
         return;
     }
     admin->overview.max_clients = proxy_max_clients(admin->host.proxy);
     admin->overview.now = clock_now();
     admin->overview.uptime = admin->overview.now - admin->started;
-    page->serve(
-        &(struct visit){admin, request, evhttp_uri_get_path(uri), one_route ? route : NULL});
+    page->serve(&visit);
 }
 
-static void on_request(struct evhttp_request *request, void *context)
+static void on_request(struct server *server, struct evhttp_request *request, void *context)
 {
     struct admin *admin = context;
     const char *objection = guard_objection(request, admin->host.upstreams->config);
@@ -222,10 +258,11 @@ static void on_request(struct evhttp_request *request, void *context)
     else if (objection)
         reply_line(request, STATUS_FORBIDDEN, objection);
     else if (page)
-        serve_page(admin, request, page);
+        serve_page((struct visit){admin, server, request, .path = path}, page);
     else
-        reply_line(request, STATUS_NOT_FOUND,
-                   "no such page; try /, /stats, /metrics, /doctor, /connections or /config");
+        reply_line(
+            request, STATUS_NOT_FOUND,
+            "no such page; try /, /stats, /metrics, /doctor, /history, /connections or /config");
 }
 
 struct admin *admin_new(const struct admin_host *host)
@@ -236,7 +273,7 @@ struct admin *admin_new(const struct admin_host *host)
         .server = server_new(host->upstreams, on_request, admin),
         .control = server_new(host->upstreams, on_request, admin),
         .overview = {.upstreams = host->upstreams, .proxy = proxy_counters(host->proxy)},
-        .history = history_new(host->upstreams),
+        .monitor = monitor_new(host->upstreams),
         .started = clock_now(),
     };
     return admin;
@@ -246,8 +283,7 @@ void admin_free(struct admin *admin)
 {
     server_free(admin->server);
     server_free(admin->control);
-    history_free(admin->history);
-    labels_clear(&admin->labels);
+    monitor_free(admin->monitor);
     free(admin->config_text);
     free(admin);
 }
@@ -269,7 +305,7 @@ void admin_note_reload(struct admin *admin, bool applied)
     admin->overview.reloads_refused += !applied;
     if (!applied)
         return;
-    history_restart(admin->history);
+    monitor_note_reload(admin->monitor);
     free(admin->config_text);
     admin->config_text = NULL;
 }

@@ -1,85 +1,190 @@
 #include "admin/doctor.h"
 
-#include <jansson.h>
+#include <stdlib.h>
+
+#include "admin/findings/advice.h"
+#include "admin/json_writer.h"
 
 /* When every route fails, a few say it as well as a thousand. */
 #define MAX_FINDINGS_PER_CODE 20
+#define MAX_EVENTS 20
 
-/* A CONNECT that failed, or a request that was denied, shows only as an error. */
-static bool shows_traffic(const struct counters *counters)
+const struct finding_kind no_traffic = {.code = "no_traffic", .title = "No traffic yet"};
+
+/* Empties the buffer. */
+static void put_words(struct buf *out, const char *key, struct buf *words)
 {
-    uint64_t calls = counters->requests + counters->tunnels;
+    buf_append(words, (struct slice){"", 1});
+    put_string(out, key, buf_slice(words).ptr);
+    buf_clear(words);
+}
+
+/* no_traffic */
+
+bool doctor_finds_no_traffic(const struct monitor *monitor)
+{
+    /* A CONNECT that failed, or a request that was denied, shows only as an error. */
+    const struct tally *total = &monitor->total.counted;
+    return total->requests + total->tunnels + total->errors == 0;
+}
+
+static void describe_no_traffic(struct buf *out, const struct overview *overview)
+{
+    uint64_t refused = 0;
     for (enum error_type type = 0; type < ERROR_TYPES; type++)
-        calls += counters->errors[type];
-    return calls > 0;
+        refused += overview->proxy->errors[type];
+    buf_printf(out, "No request has reached a route in the %s since the start.",
+               brief(MAX(overview->uptime / SECOND, 1) * SECOND).text);
+    if (refused > 0)
+        buf_printf(out, " %ju were refused; the log says why.", (uintmax_t)refused);
 }
 
-static bool has_had_no_traffic(const struct upstreams *upstreams)
+static void append_address(struct buf *out, const struct listen_address *address)
 {
-    FOR_EACH_ROUTE (route, upstreams) {
-        if (shows_traffic(&route->counters))
-            return false;
+    char text[LISTEN_TEXT_SIZE];
+    log_append_escaped(out, slice_of(listen_address_format(address, text)));
+}
+
+/* As one word for a shell, which would expand an IPv6 address's brackets. */
+static void append_address_argument(struct buf *out, const struct listen_address *address)
+{
+    struct buf word = {0};
+    append_address(&word, address);
+    struct slice text = buf_slice(&word);
+    bool plain = address->ip.any.sa_family == AF_INET;
+    buf_printf(out, "%s", plain ? "" : "'");
+    for (size_t i = 0; i < text.len; i++)
+        buf_append(out, text.ptr[i] == '\'' ? SLICE("'\\''") : (struct slice){text.ptr + i, 1});
+    buf_printf(out, "%s", plain ? "" : "'");
+    buf_clear(&word);
+}
+
+static void advise_no_traffic(struct buf *out, const struct config *config)
+{
+    struct buf option = {0};
+    if (config->admin) {
+        buf_printf(&option, " --admin ");
+        append_address_argument(&option, config->admin);
     }
-    return !shows_traffic(&upstreams->forgotten);
+    buf_printf(out,
+               "Many clients ignore http_proxy in silence. Run the app with `keepwarm exec%.*s -- "
+               "COMMAND`, or from a shell that has run `eval \"$(keepwarm env%.*s)\"`. The proxy "
+               "listens here:\n\nlisten:",
+               SLICE_ARGS(buf_slice(&option)), SLICE_ARGS(buf_slice(&option)));
+    buf_clear(&option);
+    for (size_t i = 0; i < config->listen.count; i++) {
+        buf_printf(out, "\n  - \"");
+        append_address(out, &config->listen.addresses[i]);
+        buf_printf(out, "\"");
+    }
 }
 
-/* Takes the words. `route` may be NULL. */
-static json_t *finding_json(enum finding_code code, const struct route *route, struct words *words)
+static void put_no_traffic(struct buf *out, const struct overview *overview,
+                           const struct monitor *monitor)
 {
-    struct slice evidence = buf_slice(&words->evidence);
-    struct slice advice = buf_slice(&words->advice);
-    json_t *finding =
-        json_pack("{s:s, s:s?, s:s?, s:s%, s:s%}", "code", finding_name(code), "route",
-                  route ? route->name : NULL, "rule", route ? route->rule->name : NULL, "evidence",
-                  evidence.ptr, evidence.len, "advice", advice.ptr, advice.len);
-    buf_clear(&words->evidence);
-    buf_clear(&words->advice);
-    return finding;
+    struct buf words = {0};
+    put_open(out, NULL, '{');
+    put_kind_and_state(out, &no_traffic, FINDING_ACTIVE);
+    put_string(out, "route", NULL);
+    put_string(out, "rule", NULL);
+    describe_no_traffic(&words, overview);
+    put_words(out, "evidence", &words);
+    advise_no_traffic(&words, overview->upstreams->config);
+    put_words(out, "advice", &words);
+    put_time(out, "began", monitor->started_at);
+    put_time(out, "last_seen", 0);
+    put_close(out, '}');
 }
 
-/* Counts every finding, and puts the first few of each code in `lists` unless that is NULL. */
-static void examine(const struct overview *overview, const struct history *history,
-                    unsigned found[FINDING_CODES], json_t *const *lists)
+/* Findings of routes */
+
+static const struct finding *finding_in_state(const struct watch *watch, enum finding_code code,
+                                              enum finding_state state)
 {
-    struct words words = {0};
-    memset(found, 0, FINDING_CODES * sizeof(*found));
-    FOR_EACH_ROUTE (route, overview->upstreams) {
-        struct symptoms symptoms = symptoms_of(route, history, overview->now);
-        for (enum finding_code code = 0; code < FINDING_CODES; code++) {
-            if (symptoms.found[code] && found[code]++ < MAX_FINDINGS_PER_CODE && lists) {
-                describe_finding(&words, code, &symptoms);
-                json_array_append_new(lists[code], finding_json(code, route, &words));
-            }
+    const struct finding *finding =
+        watch->activity ? findings_get(&watch->activity->findings, code) : NULL;
+    return finding && finding->life.state == state ? finding : NULL;
+}
+
+unsigned doctor_count(const struct monitor *monitor, enum finding_code code)
+{
+    unsigned count = 0;
+    FOR_EACH_WATCH (watch, monitor)
+        count += finding_in_state(watch, code, FINDING_ACTIVE) != NULL;
+    return count;
+}
+
+static void put_finding(struct buf *out, const struct finding_kind *kind,
+                        const struct finding *finding, const struct facts *facts)
+{
+    struct buf words = {0};
+    put_open(out, NULL, '{');
+    put_kind_and_state(out, kind, finding->life.state);
+    put_string(out, "route", facts->route->name);
+    put_string(out, "rule", facts->route->rule->name);
+    buf_printf(&words, "%s", finding->evidence);
+    if (kind->describe_now)
+        kind->describe_now(&words, facts);
+    if (finding->reloaded)
+        buf_printf(&words, " It has not been seen since the last reload.");
+    put_words(out, "evidence", &words);
+    kind->advise(&words, facts);
+    put_words(out, "advice", &words);
+    put_time(out, "began", finding->began);
+    put_time(out, "last_seen", finding->last_seen);
+    put_close(out, '}');
+}
+
+/* Returns how many it left out. `listed` counts those of the code in any state. */
+static unsigned put_findings(struct buf *out, const struct monitor *monitor, enum finding_code code,
+                             enum finding_state state, unsigned *listed)
+{
+    unsigned omitted = 0;
+    FOR_EACH_WATCH (watch, monitor) {
+        const struct finding *finding = finding_in_state(watch, code, state);
+        if (finding && *listed < MAX_FINDINGS_PER_CODE) {
+            const struct symptoms *symptoms = &watch->activity->symptoms;
+            put_finding(out, finding_kinds[code], finding,
+                        &(struct facts){watch->route, symptoms, &symptoms->news, &finding->since,
+                                        .largest = &monitor->largest});
+            ++*listed;
+        } else if (finding) {
+            omitted++;
         }
     }
-    found[FINDING_NO_TRAFFIC] = has_had_no_traffic(overview->upstreams);
-    if (found[FINDING_NO_TRAFFIC] && lists) {
-        describe_no_traffic(&words, overview);
-        json_array_append_new(lists[FINDING_NO_TRAFFIC],
-                              finding_json(FINDING_NO_TRAFFIC, NULL, &words));
+    return omitted;
+}
+
+/* The latest that have ended, oldest first. */
+static void put_ended_events(struct buf *out, const struct events *events)
+{
+    uint64_t id = events->count;
+    for (unsigned found = 0; id > events_oldest(events) && found < MAX_EVENTS;)
+        found += events_find(events, --id)->ended != 0;
+    for (; id < events->count; id++) {
+        if (events_find(events, id)->ended)
+            put_event(out, events_find(events, id));
     }
 }
 
-void doctor_count(const struct overview *overview, const struct history *history,
-                  unsigned found[FINDING_CODES])
+void doctor_render(struct buf *out, const struct overview *overview, const struct monitor *monitor)
 {
-    examine(overview, history, found, NULL);
-}
-
-json_t *doctor_report(const struct overview *overview, const struct history *history)
-{
-    json_t *lists[FINDING_CODES];
-    unsigned found[FINDING_CODES];
+    unsigned listed[FINDING_CODES] = {0};
+    unsigned omitted = 0;
+    unsigned omitted_unconfirmed = 0;
+    put_open(out, NULL, '{');
+    put_open(out, "findings", '[');
     for (enum finding_code code = 0; code < FINDING_CODES; code++)
-        lists[code] = must_exist(json_array());
-    examine(overview, history, found, lists);
-
-    json_t *findings = must_exist(json_array());
-    json_int_t omitted = 0;
-    for (enum finding_code code = 0; code < FINDING_CODES; code++) {
-        omitted += found[code] - (json_int_t)json_array_size(lists[code]);
-        json_array_extend(findings, lists[code]);
-        json_decref(lists[code]);
-    }
-    return must_exist(json_pack("{s:o, s:I}", "findings", findings, "omitted", omitted));
+        omitted += put_findings(out, monitor, code, FINDING_ACTIVE, &listed[code]);
+    if (doctor_finds_no_traffic(monitor))
+        put_no_traffic(out, overview, monitor);
+    for (enum finding_code code = 0; code < FINDING_CODES; code++)
+        omitted_unconfirmed += put_findings(out, monitor, code, FINDING_UNCONFIRMED, &listed[code]);
+    put_close(out, ']');
+    put_number(out, "omitted", omitted);
+    put_number(out, "omitted_unconfirmed", omitted_unconfirmed);
+    put_open(out, "events", '[');
+    put_ended_events(out, &monitor->events);
+    put_close(out, ']');
+    put_close(out, '}');
 }

@@ -1,10 +1,14 @@
-/* Findings about the running daemon: what is wrong, the evidence, and what to change. */
+/* What is wrong now, with the evidence and what to change, and what was wrong lately. */
 #pragma once
 
-#include "admin/advice.h"
+#include "admin/monitor.h"
 
-/* The JSON of /doctor, as a new object. */
-struct json_t *doctor_report(const struct overview *, const struct history *);
+/* Of the daemon as a whole, and so not one of `finding_kinds`. It leaves no event. */
+extern const struct finding_kind no_traffic;
 
-/* How many findings there are of each code. */
-void doctor_count(const struct overview *, const struct history *, unsigned found[FINDING_CODES]);
+/* Appends the JSON of /doctor. */
+void doctor_render(struct buf *, const struct overview *, const struct monitor *);
+
+/* How many routes have this finding, leaving out those where it is unconfirmed. */
+unsigned doctor_count(const struct monitor *, enum finding_code);
+bool doctor_finds_no_traffic(const struct monitor *);

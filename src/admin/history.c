@@ -1,191 +1,226 @@
 #include "admin/history.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-#define INTERVAL (5 * SECOND)
-#define MAX_MARKS (MINUTE / INTERVAL + 1)
-#define ENOUGH_CALLS 10
+#include "admin/json_writer.h"
+#include "admin/overview.h"
 
-struct mark {
-    mono_t at;
-    struct tally tally;
+/* A part takes about a millisecond to write. */
+#define PART_SIZE (64 * KIB)
+
+/* Routes and events may go between two parts, so the report keeps their ids. */
+struct report {
+    struct parts parts;
+    struct monitor *monitor;
+    char *only;
+    uint64_t first_step;
+    size_t step_count;
+    uint64_t *route_ids;
+    size_t route_count;
+    uint64_t first_event;
+    size_t event_count;
+    mono_t events_since;
+
+    size_t list;    /* that is being written */
+    size_t item;    /* the next one in it */
+    char last_byte; /* of the last part; 0 before the first */
+    struct step steps[STEPS_KEPT + 1];
 };
 
-struct record {
-    uint64_t route_id;
-    mono_t seen;
-    struct mark *marks; /* oldest first; one for each interval that changed something */
-    size_t count;
-    UT_hash_handle hh;
+static const char *const series_names[SERIES_COUNT] = {
+    [SERIES_REQUESTS] = "requests",
+    [SERIES_TUNNELS] = "tunnels",
+    [SERIES_REUSED] = "reused",
+    [SERIES_OPENED] = "opened",
+    [SERIES_ERRORS] = "errors",
+    [SERIES_2XX] = "2xx",
+    [SERIES_3XX] = "3xx",
+    [SERIES_4XX] = "4xx",
+    [SERIES_5XX] = "5xx",
+    [SERIES_WAIT] = "wait_seconds",
+    [SERIES_RESPONSE] = "response_seconds",
+    [SERIES_LEASED] = "leased",
+    [SERIES_AVAILABLE] = "available",
+    [SERIES_PENDING] = "pending",
 };
 
-struct history {
-    struct upstreams *upstreams;
-    struct record *records;
-    mono_t sampled;
-    struct task task;
-};
-
-static bool blames_upstream(enum error_type type)
+static void put_value(struct buf *out, const char *key, const struct step *step, size_t name)
 {
-    return type != ERROR_CONNECTION_LIMIT_REACHED && type != ERROR_HTTP_REQUEST_ERROR &&
-           type != ERROR_HTTP_REQUEST_DENIED && type != ERROR_DESTINATION_IP_PROHIBITED;
-}
-
-static struct tally tally_of(const struct route *route)
-{
-    const struct counters *counters = &route->counters;
-    struct tally tally = {
-        .requests = counters->requests,
-        .reused = counters->reused,
-        .opened = counters->opened,
-        .growth = route_snapshot(route).peak_size,
-        .stale = counters->stale,
-        .retries = counters->retries,
-        .tunnels = counters->opaque_tunnels,
-        .failed_dials = counters->failed_dials,
-        .rejected = counters->errors[ERROR_CONNECTION_LIMIT_REACHED],
-        .queued_at_route_max = route_snapshot(route).queued_at_route_max,
-        .queued_at_total_max = route_snapshot(route).queued_at_total_max,
-        .leases = counters->leases,
-        .lease_ms = counters->lease_time / MILLISECOND,
-        .wait_ms = counters->lease_wait.sum / MILLISECOND,
-    };
-    for (enum error_type type = 0; type < ERROR_TYPES; type++)
-        tally.failures += blames_upstream(type) ? counters->errors[type] : 0;
-    for (enum close_reason reason = 0; reason < CLOSE_REASONS; reason++)
-        tally.closed[reason] = counters->closed[reason];
-    return tally;
-}
-
-static struct tally difference(struct tally later, const struct tally *earlier)
-{
-    for (size_t i = 0; i < sizeof(later) / sizeof(uint32_t); i++)
-        ((uint32_t *)&later)[i] -= ((const uint32_t *)earlier)[i];
-    return later;
-}
-
-static uint32_t calls(const struct tally *tally)
-{
-    return MAX(tally->requests + tally->tunnels, MAX(tally->failures, tally->failed_dials));
-}
-
-static void add_mark(struct record *record, struct mark mark)
-{
-    if (record->count == MAX_MARKS)
-        memmove(record->marks, record->marks + 1, --record->count * sizeof(mark));
+    uint64_t value = step->values[name];
+    if (name >= SERIES_WAIT && name < SERIES_LEASED)
+        put_seconds(out, key, value ? (duration_t)value - 1 : NEVER);
     else
-        record->marks = xrealloc(record->marks, (record->count + 1) * sizeof(mark));
-    record->marks[record->count++] = mark;
+        put_number(out, key, value);
 }
 
-static struct record *find_record(const struct history *history, const struct route *route)
+/* `recorder` may be NULL. */
+static void put_series(struct buf *out, struct report *report, const struct series *series,
+                       const struct recorder *recorder)
 {
-    struct record *record;
-    HASH_FIND(hh, history->records, &route->id, sizeof(route->id), record);
-    return record;
+    series_read(series, report->first_step, report->step_count, report->steps);
+    uint64_t open = report->monitor->step - report->first_step;
+    if (open < report->step_count)
+        report->steps[open] = recorder ? recorder_step(recorder) : (struct step){0};
+    for (size_t name = 0; name < SERIES_COUNT; name++) {
+        put_open(out, series_names[name], '[');
+        for (size_t i = 0; i < report->step_count; i++)
+            put_value(out, NULL, &report->steps[i], name);
+        put_close(out, ']');
+    }
 }
 
-static struct record *add_record(struct history *history, const struct route *route)
+static void put_recent(struct buf *out, const struct monitor *monitor,
+                       const struct recorder *recorder)
 {
-    struct record *record = xcalloc(1, sizeof(*record));
-    record->route_id = route->id;
-    add_mark(record, (struct mark){0});
-    HASH_ADD(hh, history->records, route_id, sizeof(record->route_id), record);
-    return record;
+    duration_t elapsed = monitor->last_look - monitor_step_start(monitor, monitor->step);
+    struct step recent = recorder_recent(recorder, elapsed);
+    for (size_t name = 0; name < SERIES_LEASED; name++)
+        put_value(out, series_names[name], &recent, name);
+    put_number(out, "unanswered", recorder->waiting.count + recorder->answering.count);
+    put_seconds(out, "oldest_unanswered_seconds",
+                MAX(recorder->waiting.longest, recorder->answering.longest));
 }
 
-static void drop_records_older_than(struct history *history, mono_t time)
+static void put_head(struct buf *out, struct report *report)
 {
-    struct record *record = history->records;
-    HASH_CLEAR(hh, history->records);
-    for (struct record *next; record; record = next) {
-        next = record->hh.next;
-        if (record->seen >= time) {
-            HASH_ADD(hh, history->records, route_id, sizeof(record->route_id), record);
-        } else {
-            free(record->marks);
-            free(record);
+    const struct monitor *monitor = report->monitor;
+    wall_t now = wall_now();
+    duration_t age = monitor->last_look - monitor_step_start(monitor, report->first_step);
+    put_open(out, NULL, '{');
+    put_seconds(out, "interval_seconds", STEP_TIME);
+    put_time(out, "started", monitor->started_at);
+    put_time(out, "from", now - age);
+    put_time(out, "to", now);
+    put_number(out, "first_step", report->first_step);
+    put_open(out, "total", '{');
+    put_series(out, report, &monitor->total.series, &monitor->total.recorder);
+    put_close(out, '}');
+    put_open(out, "recent_total", '{');
+    put_recent(out, monitor, &monitor->total.recorder);
+    put_close(out, '}');
+}
+
+/* The items of the lists. Each writes nothing if it has nothing to say. */
+
+static const struct watch *watch_at(const struct report *report, size_t index)
+{
+    return monitor_find(report->monitor, report->route_ids[index]);
+}
+
+static void open_route(struct buf *out, const struct watch *watch)
+{
+    put_open(out, NULL, '{');
+    put_string(out, "route", watch->route->name);
+    put_string(out, "rule", watch->route->rule->name);
+}
+
+static void put_route_series(struct buf *out, struct report *report, size_t index)
+{
+    const struct watch *watch = watch_at(report, index);
+    if (!watch || !watch->labelled)
+        return;
+    open_route(out, watch);
+    put_series(out, report, &watch->series, watch->activity ? &watch->activity->recorder : NULL);
+    put_close(out, '}');
+}
+
+static void put_route_recent(struct buf *out, struct report *report, size_t index)
+{
+    const struct watch *watch = watch_at(report, index);
+    if (!watch || !watch->activity)
+        return;
+    open_route(out, watch);
+    put_recent(out, report->monitor, &watch->activity->recorder);
+    put_open(out, "findings", '[');
+    for (enum finding_code code = 0; code < FINDING_CODES; code++) {
+        const struct finding *finding = findings_get(&watch->activity->findings, code);
+        if (finding) {
+            put_open(out, NULL, '{');
+            put_kind_and_state(out, finding_kinds[code], finding->life.state);
+            put_close(out, '}');
         }
     }
+    put_close(out, ']');
+    put_close(out, '}');
 }
 
-static void take_sample(struct history *history, bool afresh)
+static void put_event_at(struct buf *out, struct report *report, size_t index)
 {
-    history->sampled = clock_now();
-    FOR_EACH_ROUTE (route, history->upstreams) {
-        struct record *record = find_record(history, route);
-        if (!record)
-            record = add_record(history, route);
-        record->seen = history->sampled;
-        struct mark mark = {history->sampled, tally_of(route)};
-        if (afresh)
-            record->count = 0;
-        if (afresh ||
-            memcmp(&mark.tally, &record->marks[record->count - 1].tally, sizeof(mark.tally)) != 0)
-            add_mark(record, mark);
+    const struct monitor *monitor = report->monitor;
+    const struct event_record *event = events_find(&monitor->events, report->first_event + index);
+    if (event && (!report->only || strcmp(event->route, report->only) == 0) &&
+        (!event->ended || event->closed_at >= report->events_since))
+        put_event(out, event);
+}
+
+static const struct {
+    const char *key;
+    void (*put_item)(struct buf *, struct report *, size_t index);
+    size_t count_offset;
+} lists[] = {
+    {"routes", put_route_series, offsetof(struct report, route_count)},
+    {"recent", put_route_recent, offsetof(struct report, route_count)},
+    {"events", put_event_at, offsetof(struct report, event_count)},
+};
+
+static size_t list_length(const struct report *report)
+{
+    return *(const size_t *)((const char *)report + lists[report->list].count_offset);
+}
+
+/* The writer decides on a comma by the byte before, so each part starts from the last one's. */
+static bool next_part(struct parts *parts, struct buf *out)
+{
+    struct report *report = CONTAINER_OF(parts, struct report, parts);
+    monitor_match_routes(report->monitor);
+    size_t carried = report->last_byte ? 1 : 0;
+    buf_append(out, (struct slice){&report->last_byte, carried});
+    if (!carried)
+        put_head(out, report);
+
+    while (report->list < COUNT_OF(lists) && buf_len(out) < PART_SIZE) {
+        if (report->item == 0)
+            put_open(out, lists[report->list].key, '[');
+        if (report->item < list_length(report))
+            lists[report->list].put_item(out, report, report->item);
+        if (++report->item >= list_length(report)) {
+            put_close(out, ']');
+            report->list++;
+            report->item = 0;
+        }
     }
-    if (HASH_COUNT(history->records) > HASH_COUNT(history->upstreams->routes))
-        drop_records_older_than(history, history->sampled);
+    bool more = report->list < COUNT_OF(lists);
+    if (!more)
+        buf_append(out, SLICE("}\n"));
+    report->last_byte = buf_slice(out).ptr[buf_len(out) - 1];
+    buf_consume(out, carried);
+    return more;
 }
 
-static void run(struct task *task)
+static void free_report(struct parts *parts)
 {
-    struct history *history = CONTAINER_OF(task, struct history, task);
-    if (task_now(task) >= history->sampled + INTERVAL)
-        take_sample(history, false);
-    task_wake_at(task, history->sampled + INTERVAL);
+    struct report *report = CONTAINER_OF(parts, struct report, parts);
+    free(report->route_ids);
+    free(report->only);
+    free(report);
 }
 
-static double rate_since(const struct mark *mark, const struct tally *later, duration_t elapsed)
+struct parts *history_parts(struct monitor *monitor, const char *only, uint64_t since)
 {
-    return (later->requests - mark->tally.requests) / to_seconds(elapsed);
-}
-
-struct recent history_recent(const struct history *history, const struct route *route, mono_t now)
-{
-    static const struct mark beginning;
-    const struct record *record = find_record(history, route);
-    const struct mark *oldest = record ? record->marks : &beginning;
-    const struct mark *newest = record ? oldest + record->count - 1 : oldest;
-    const struct tally present = tally_of(route);
-
-    const struct mark *mark = newest;
-    while (mark > oldest && mark->at > now - (MINUTE - INTERVAL))
-        mark--;
-    struct recent recent = {
-        .minute = difference(present, &mark->tally),
-        .peak_rate = rate_since(newest, &present, MAX(now - history->sampled, SECOND)),
-    };
-    for (; mark < newest; mark++)
-        recent.peak_rate = fmax(recent.peak_rate, rate_since(mark, &mark[1].tally, INTERVAL));
-    if (calls(&recent.minute) == 0)
-        return recent;
-    for (mark = newest;; mark--) {
-        recent.latest = difference(present, &mark->tally);
-        if (mark == oldest || calls(&recent.latest) >= ENOUGH_CALLS)
-            return recent;
+    struct report *report = xcalloc(1, sizeof(*report));
+    since = MIN(since, monitor->step);
+    report->parts = (struct parts){next_part, free_report};
+    report->monitor = monitor;
+    report->only = only ? xstrdup(only) : NULL;
+    report->first_step = MAX(since, minus(monitor->step, STEPS_KEPT));
+    report->step_count = monitor->step - report->first_step + 1;
+    report->events_since = monitor_step_start(monitor, since);
+    report->first_event = events_oldest(&monitor->events);
+    report->event_count = monitor->events.count - report->first_event;
+    report->route_ids = xcalloc(HASH_COUNT(monitor->watches) + 1, sizeof(*report->route_ids));
+    FOR_EACH_WATCH (watch, monitor) {
+        if (route_selected(watch->route, only))
+            report->route_ids[report->route_count++] = watch->route_id;
     }
-}
-
-void history_restart(struct history *history)
-{
-    take_sample(history, true);
-}
-
-struct history *history_new(struct upstreams *upstreams)
-{
-    struct history *history = xmalloc(sizeof(*history));
-    *history = (struct history){.upstreams = upstreams, .sampled = clock_now()};
-    task_init(&history->task, upstreams->io->loop, run);
-    task_wake(&history->task);
-    return history;
-}
-
-void history_free(struct history *history)
-{
-    drop_records_older_than(history, NEVER);
-    task_cancel(&history->task);
-    free(history);
+    return &report->parts;
 }

@@ -88,3 +88,22 @@ void put_limit(struct buf *out, const char *key, unsigned limit)
     else
         put_number(out, key, limit);
 }
+
+void put_time(struct buf *out, const char *key, wall_t time)
+{
+    if (time == 0) {
+        put_word(out, key, "null");
+        return;
+    }
+    time_t seconds = time / SECOND;
+    struct tm parts;
+    char text[32];
+    strftime(text, sizeof(text), "%FT%T", gmtime_r(&seconds, &parts));
+    put_key(out, key);
+    buf_printf(out, "\"%s.%03dZ\"", text, (int)(time % SECOND / MILLISECOND));
+}
+
+void put_decimal(struct buf *out, const char *key, double number)
+{
+    put_seconds(out, key, (duration_t)(number * 1000 + 0.5) * MILLISECOND);
+}

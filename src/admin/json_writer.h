@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "admin/wall_clock.h"
 #include "base/buf.h"
-#include "base/units.h"
 
 /* `bracket` is one of {, [, } and ]. */
 void put_open(struct buf *, const char *key, char bracket);
@@ -21,6 +21,10 @@ void put_string(struct buf *, const char *key, const char *text);
 void put_seconds(struct buf *, const char *key, duration_t);
 /* UNLIMITED is null. */
 void put_limit(struct buf *, const char *key, unsigned limit);
+/* As RFC 3339 in UTC, with milliseconds. 0 is null. */
+void put_time(struct buf *, const char *key, wall_t);
+/* To three places. It may not be negative. */
+void put_decimal(struct buf *, const char *key, double);
 
 /* Appends a duration as a decimal number of seconds, exactly. */
 void append_seconds(struct buf *, duration_t);

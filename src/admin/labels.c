@@ -10,13 +10,24 @@ static void counters_subtract(struct counters *from, const struct counters *part
         ((uint64_t *)from)[i] -= ((const uint64_t *)part)[i];
 }
 
+/* Where the route with this id is, or belongs. */
+static size_t position(const struct labels *labels, uint64_t id)
+{
+    size_t low = 0;
+    for (size_t high = labels->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (labels->routes[middle].id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static struct labelled_route *find(const struct labels *labels, uint64_t id)
 {
-    for (size_t i = 0; i < labels->count; i++) {
-        if (labels->routes[i].id == id)
-            return &labels->routes[i];
-    }
-    return NULL;
+    size_t index = position(labels, id);
+    return index < labels->count && labels->routes[index].id == id ? &labels->routes[index] : NULL;
 }
 
 /* A route left over from a reload, whose labels now belong to another. */
@@ -43,12 +54,14 @@ static void drop_forgotten(struct labels *labels, const struct upstreams *upstre
         if (entry && !is_superseded(route))
             entry->route = route;
     }
-    for (size_t i = labels->count; i-- > 0;) {
-        if (!labels->routes[i].route) {
+    size_t kept = 0;
+    for (size_t i = 0; i < labels->count; i++) {
+        if (!labels->routes[i].route)
             labels->unnamed -= !labels->routes[i].named;
-            labels->routes[i] = labels->routes[--labels->count];
-        }
+        else if (kept++ < i)
+            labels->routes[kept - 1] = labels->routes[i];
     }
+    labels->count = kept;
 }
 
 static void offer_label(struct labels *labels, const struct route *route)
@@ -58,7 +71,9 @@ static void offer_label(struct labels *labels, const struct route *route)
     bool named = rule_names_host(route->rule, route->destination.endpoint.host);
     if ((!named && labels->unnamed == MAX_LABELLED_UNNAMED) || find(labels, route->id))
         return;
-    struct labelled_route *entry = &labels->routes[labels->count++];
+    size_t index = position(labels, route->id);
+    struct labelled_route *entry = &labels->routes[index];
+    memmove(entry + 1, entry, (labels->count++ - index) * sizeof(*entry));
     *entry = (struct labelled_route){.route = route, .id = route->id, .named = named};
     labels->unnamed += !named;
     /* It has been among the others, and their counts can't go down. */
@@ -66,21 +81,25 @@ static void offer_label(struct labels *labels, const struct route *route)
         entry->counters = route->counters;
 }
 
-void labels_update(struct labels *labels, const struct upstreams *upstreams)
+void labels_assign(struct labels *labels, const struct upstreams *upstreams)
 {
     if (!labels->routes)
         labels->routes = xcalloc(MAX_LABELLED_ROUTES, sizeof(*labels->routes));
+    drop_forgotten(labels, upstreams);
+    FOR_EACH_ROUTE (route, upstreams)
+        offer_label(labels, route);
+    labels->unlabelled = HASH_COUNT(upstreams->routes) - labels->count;
+}
+
+void labels_update(struct labels *labels, const struct upstreams *upstreams)
+{
     counters_subtract(&labels->other, &labels->total);
     labels->total = (struct counters){0};
     upstreams_counters(upstreams, &labels->total);
     counters_add(&labels->other, &labels->total);
 
-    drop_forgotten(labels, upstreams);
-    FOR_EACH_ROUTE (route, upstreams)
-        offer_label(labels, route);
     for (size_t i = 0; i < labels->count; i++)
         claim_growth(labels, &labels->routes[i]);
-    labels->unlabelled = HASH_COUNT(upstreams->routes) - labels->count;
     labels->newest_id = upstreams->last_route_id;
 }
 

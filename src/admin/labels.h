@@ -19,7 +19,7 @@ struct labelled_route {
 
 /* Zeroed is empty. */
 struct labels {
-    struct labelled_route *routes;
+    struct labelled_route *routes; /* by rising id */
     size_t count;
     size_t unlabelled;     /* how many routes there are besides */
     struct counters other; /* whatever no labelled route has reported */
@@ -29,6 +29,8 @@ struct labels {
     uint64_t newest_id;
 };
 
-/* Brings the routes and counters up to date. */
+/* Gives labels to new routes, and takes them from those that are gone. */
+void labels_assign(struct labels *, const struct upstreams *);
+/* Brings the counters up to date, for a scrape. The routes must be assigned. */
 void labels_update(struct labels *, const struct upstreams *);
 void labels_clear(struct labels *);

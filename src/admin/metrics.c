@@ -42,6 +42,7 @@ static const struct family gauges[] = {
 static const struct family counts[] = {
     {"requests_total", "Requests.", IN_ROW(counters.requests)},
     {"retries_total", "Requests sent a second time.", IN_ROW(counters.retries)},
+    {"abandoned_total", "Writes dropped because their app gave up.", IN_ROW(counters.abandoned)},
     {"tunnels_total", "CONNECTs and upgrades.", IN_ROW(counters.tunnels)},
     {"connections_opened_total", "Upstream connections opened.", IN_ROW(counters.opened)},
     {"connections_reused_total", "Requests served by a connection not opened for them.",
@@ -214,6 +215,16 @@ static void write_histograms(struct buf *out, struct table table, const struct f
     }
 }
 
+static void write_responses(struct buf *out, struct table table)
+{
+    const char *name = "responses_total";
+    declare(out, "counter", name, "The upstream's final responses, by class of status.");
+    for (const struct row *row = table.rows; row < table.rows + table.count; row++) {
+        for (size_t i = 0; i < STATUS_CLASSES; i++)
+            sample(out, name, row, "class", status_class_name(i), row->counters.responses[i]);
+    }
+}
+
 static void write_closes(struct buf *out, struct table table)
 {
     const char *name = "connections_closed_total";
@@ -260,6 +271,7 @@ static void write_routes(struct buf *out, struct table table)
         write_numbers(out, table, "gauge", &gauges[i]);
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         write_numbers(out, table, "counter", &counts[i]);
+    write_responses(out, table);
     write_closes(out, table);
     write_errors(out, table);
     write_learned_timeouts(out, table);
@@ -292,6 +304,12 @@ static void write_state(struct buf *out, const struct overview *overview,
     write_gauge(out, "routes", "Routes known.", labels->count + labels->unlabelled);
     write_gauge(out, "routes_unlabelled", "Routes summed under route=\"other\".",
                 labels->unlabelled);
+
+    const struct ca *ca = overview->upstreams->config->ca;
+    const char *name = "ca_expiry_timestamp_seconds";
+    declare(out, "gauge", name, "When the interception CA, or its root, expires.");
+    if (ca)
+        sample(out, name, NULL, NULL, NULL, (uint64_t)ca_expiry(ca));
 }
 
 static void write_daemon_counts(struct buf *out, const struct overview *overview)
@@ -316,24 +334,23 @@ static void write_daemon_counts(struct buf *out, const struct overview *overview
     sample(out, name, NULL, "log", "messages", overview->upstreams->io->log->messages.dropped);
 }
 
-static void write_findings(struct buf *out, const struct overview *overview,
-                           const struct history *history)
+static void write_findings(struct buf *out, const struct monitor *monitor)
 {
-    unsigned found[FINDING_CODES];
-    doctor_count(overview, history, found);
-    declare(out, "gauge", "findings", "What `keepwarm doctor` would report, by code.");
+    declare(out, "gauge", "findings", "What `keepwarm doctor` finds now, by code.");
     for (enum finding_code code = 0; code < FINDING_CODES; code++)
-        sample(out, "findings", NULL, "code", finding_name(code), found[code]);
+        sample(out, "findings", NULL, "code", finding_kinds[code]->code,
+               doctor_count(monitor, code));
+    sample(out, "findings", NULL, "code", no_traffic.code, doctor_finds_no_traffic(monitor));
 }
 
-void metrics_render(struct buf *out, const struct overview *overview, struct labels *labels,
-                    const struct history *history)
+void metrics_render(struct buf *out, const struct overview *overview, struct monitor *monitor)
 {
+    struct labels *labels = &monitor->labels;
     labels_update(labels, overview->upstreams);
     buf_reserve(out, labels->count * USUAL_ROW_SIZE); /* growing would cost more than writing */
     write_state(out, overview, labels);
     write_daemon_counts(out, overview);
-    write_findings(out, overview, history);
+    write_findings(out, monitor);
     struct table table = make_table(labels, overview);
     write_routes(out, table);
     free_table(table);

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "admin/doctor.h"
-#include "admin/labels.h"
 
 #define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-void metrics_render(struct buf *, const struct overview *, struct labels *, const struct history *);
+void metrics_render(struct buf *, const struct overview *, struct monitor *);

@@ -14,6 +14,13 @@ struct overview {
     bool last_reload_refused;
 };
 
+/* Of an index into `counters.responses`. */
+static inline const char *status_class_name(size_t index)
+{
+    static const char *const names[STATUS_CLASSES] = {"2xx", "3xx", "4xx", "5xx"};
+    return names[index];
+}
+
 /* Whether `?route=NAME` selects this route. NULL selects every one. */
 static inline bool route_selected(const struct route *route, const char *name)
 {

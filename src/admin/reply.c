@@ -13,17 +13,22 @@ void reply_add_header(struct evhttp_request *request, const char *name, const ch
     evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
 }
 
+static void add_usual_headers(struct evhttp_request *request, const char *content_type)
+{
+    reply_add_header(request, "Content-Type", content_type);
+    reply_add_header(request, "Cache-Control", "no-store");
+    reply_add_header(request, "Content-Security-Policy", CONTENT_POLICY);
+    reply_add_header(request, "Cross-Origin-Resource-Policy", "same-origin");
+    reply_add_header(request, "X-Content-Type-Options", "nosniff");
+}
+
 static void send_reply(struct evhttp_request *request, int status, const char *content_type)
 {
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     char length[sizeof("18446744073709551615")];
     (void)snprintf(length, sizeof(length), "%zu", evbuffer_get_length(body));
-    reply_add_header(request, "Content-Type", content_type);
+    add_usual_headers(request, content_type);
     reply_add_header(request, "Content-Length", length);
-    reply_add_header(request, "Cache-Control", "no-store");
-    reply_add_header(request, "Content-Security-Policy", CONTENT_POLICY);
-    reply_add_header(request, "Cross-Origin-Resource-Policy", "same-origin");
-    reply_add_header(request, "X-Content-Type-Options", "nosniff");
     /* evhttp would send the body even so. */
     if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
         evbuffer_drain(body, evbuffer_get_length(body));
@@ -44,6 +49,19 @@ void reply_buf(struct evhttp_request *request, const char *content_type, struct 
         buf_clear(body);
     *body = (struct buf){0};
     send_reply(request, STATUS_OK, content_type);
+}
+
+void reply_in_parts(struct server *server, struct evhttp_request *request, const char *content_type,
+                    struct parts *parts)
+{
+    struct buf first = {0};
+    if (parts->next(parts, &first) && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD) {
+        add_usual_headers(request, content_type);
+        server_send_parts(server, request, &first, parts);
+    } else {
+        parts->free(parts);
+        reply_buf(request, content_type, &first);
+    }
 }
 
 void reply_json_text(struct evhttp_request *request, struct buf *body)

@@ -4,7 +4,7 @@
 #include <event2/http.h>
 #include <jansson.h>
 
-#include "base/buf.h"
+#include "admin/server.h"
 
 #define JSON_TYPE "application/json"
 
@@ -21,6 +21,10 @@ enum {
 void reply_buf(struct evhttp_request *, const char *content_type, struct buf *body);
 void reply_json_text(struct evhttp_request *, struct buf *body);
 void reply_json(struct evhttp_request *, json_t *body);
+
+/* A 200 whose body is written as the client reads it. Takes the parts. */
+void reply_in_parts(struct server *, struct evhttp_request *, const char *content_type,
+                    struct parts *);
 
 /* A 200 with a copy of `body`. */
 void reply_copy(struct evhttp_request *, const char *content_type, struct slice body);

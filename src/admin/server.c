@@ -23,6 +23,8 @@ struct visitor {
     struct evbuffer_cb_entry *input_watch;
     mono_t deadline;
     bool dismissed;
+    struct evhttp_request *request; /* with `parts`: a reply that is under way */
+    struct parts *parts;
     struct task task;
     TAILQ_ENTRY(visitor) link;
 };
@@ -40,8 +42,20 @@ struct server {
     unsigned visitor_count;
 };
 
+static void drop_parts(struct visitor *visitor)
+{
+    visitor->parts->free(visitor->parts);
+    visitor->parts = NULL;
+}
+
 static void visitor_free(struct visitor *visitor)
 {
+    if (visitor->parts) {
+        drop_parts(visitor);
+        /* When a connection fails, evhttp leaves an unfinished reply to its writer. */
+        if (!evhttp_request_get_connection(visitor->request))
+            evhttp_request_free(visitor->request);
+    }
     TAILQ_REMOVE(&visitor->server->visitors, visitor, link);
     visitor->server->visitor_count--;
     evbuffer_remove_cb_entry(bufferevent_get_input(visitor->socket), visitor->input_watch);
@@ -139,19 +153,71 @@ static void on_reply_sent(struct evhttp_request *request, void *visitor)
     await_request(visitor);
 }
 
-static void on_request(struct evhttp_request *request, void *context)
+/* NULL only in the turn that accepted the connection, which is too soon for a request. */
+static struct visitor *visitor_of(struct server *server, struct evhttp_request *request)
 {
-    struct server *server = context;
     struct visitor *visitor = TAILQ_FIRST(&server->visitors);
     while (visitor && visitor->connection != evhttp_request_get_connection(request))
         visitor = TAILQ_NEXT(visitor, link);
+    return visitor;
+}
+
+static void on_part_sent(struct evhttp_connection *, void *visitor);
+
+static void send_part(struct visitor *visitor, struct buf *part, bool more)
+{
+    struct evbuffer *bytes = must_exist(evbuffer_new());
+    evbuffer_add(bytes, buf_slice(part).ptr, buf_len(part));
+    buf_clear(part);
+    evhttp_send_reply_chunk_with_cb(visitor->request, bytes, more ? on_part_sent : NULL, visitor);
+    evbuffer_free(bytes);
+    if (!more) {
+        drop_parts(visitor);
+        evhttp_send_reply_end(visitor->request);
+    }
+}
+
+static void on_part_sent(struct evhttp_connection *connection, void *context)
+{
+    (void)connection;
+    struct visitor *visitor = context;
+    struct buf part = {0};
+    bool more = visitor->parts->next(visitor->parts, &part);
+    send_part(visitor, &part, more);
+}
+
+void server_send_parts(struct server *server, struct evhttp_request *request, struct buf *first,
+                       struct parts *parts)
+{
+    struct visitor *visitor = visitor_of(server, request);
+    if (!visitor) {
+        buf_clear(first);
+        parts->free(parts);
+        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+        return;
+    }
+    visitor->request = request;
+    visitor->parts = parts;
+    /* For HTTP/1.0 with keep-alive, evhttp would declare a length of 0. */
+    struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
+    const char *connection = evhttp_find_header(headers, "Connection");
+    if (connection && strncasecmp(connection, "keep-alive", strlen("keep-alive")) == 0)
+        evhttp_remove_header(headers, "Connection");
+    evhttp_send_reply_start(request, HTTP_OK, NULL);
+    send_part(visitor, first, true);
+}
+
+static void on_request(struct evhttp_request *request, void *context)
+{
+    struct server *server = context;
+    struct visitor *visitor = visitor_of(server, request);
     if (visitor) {
         TAILQ_REMOVE(&server->visitors, visitor, link);
         TAILQ_INSERT_TAIL(&server->visitors, visitor, link);
         set_deadline(visitor, REPLY_TIMEOUT);
         evhttp_request_set_on_complete_cb(request, on_reply_sent, visitor);
     }
-    server->handle(request, server->context);
+    server->handle(server, request, server->context);
 }
 
 /*

@@ -6,15 +6,19 @@
 
 #include <event2/http.h>
 
+#include "admin/parts.h"
 #include "upstream/upstreams.h"
 
 struct server;
 
-/* Must reply before it returns. */
-typedef void request_handler(struct evhttp_request *, void *context);
+/* Must reply, or call server_send_parts(), before it returns. */
+typedef void request_handler(struct server *, struct evhttp_request *, void *context);
 
 struct server *server_new(struct upstreams *, request_handler *, void *context);
 void server_free(struct server *);
 
 /* Accepts on `fd`, which it owns, in place of any other; -1 is off. Open connections stay. */
 void server_listen(struct server *, int fd);
+
+/* Sends a 200 with `first`, then each further part once the last has left. Takes both. */
+void server_send_parts(struct server *, struct evhttp_request *, struct buf *first, struct parts *);

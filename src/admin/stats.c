@@ -1,5 +1,7 @@
 #include "admin/stats.h"
 
+#include <unistd.h>
+
 #include "admin/json_writer.h"
 
 #define USUAL_ROW_SIZE (2 * KIB)
@@ -37,6 +39,11 @@ static void put_counters(struct buf *out, const struct counters *counters)
     put_number(out, "stale", counters->stale);
     put_number(out, "tunnels", counters->tunnels);
     put_number(out, "tls_resumed", counters->tls_resumed);
+    put_number(out, "abandoned", counters->abandoned);
+    put_open(out, "responses", '{');
+    for (size_t i = 0; i < STATUS_CLASSES; i++)
+        put_number(out, status_class_name(i), counters->responses[i]);
+    put_close(out, '}');
     put_open(out, "closed", '{');
     for (enum close_reason reason = CLOSE_NONE + 1; reason < CLOSE_REASONS; reason++)
         put_number(out, close_reason_name(reason), counters->closed[reason]);
@@ -82,6 +89,7 @@ static void put_total(struct buf *out, const struct upstreams *upstreams)
 static void put_daemon(struct buf *out, const struct overview *overview)
 {
     put_string(out, "version", KEEPWARM_VERSION);
+    put_number(out, "pid", (uint64_t)getpid());
     put_number(out, "uptime_seconds", (uint64_t)(overview->uptime / SECOND));
     put_bool(out, "draining", overview->draining);
     put_bool(out, "last_reload_refused", overview->last_reload_refused);

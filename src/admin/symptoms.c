@@ -1,95 +1,83 @@
 #include "admin/symptoms.h"
 
-/* The least that is a pattern, and not bad luck. */
-#define MIN_FAILURES 3
-#define MIN_STALE 2
-#define MIN_REOPENED 3
-#define MIN_TUNNELS 3
-#define MIN_QUEUE_WAIT_MS 5
-/* A lease is long this soon if such leases hold half of the pool. */
-#define CROWDING_LEASE (5 * SECOND)
+/* The least silence that is a stall, and a hang. A route that is always slow gets longer. */
+#define STALL_TIME SECOND
+#define HANG_TIME (3 * SECOND)
+#define MIN_HUNG_CALLS 3
+/* Apps that give up and try again leave gaps in a silence. A longer gap ends it. */
+#define LONGEST_GAP (10 * SECOND)
+/* A connection that is opened this long after a close does not replace it. */
+#define REOPEN_TIME MINUTE
 
-static bool at_least_percent(uint64_t part, uint64_t percent, uint64_t whole)
+void unfinished_add(struct unfinished *sum, struct unfinished more)
 {
-    return part * 100 >= whole * percent;
+    sum->count += more.count;
+    sum->total += more.total;
+    sum->longest = MAX(sum->longest, more.longest);
 }
 
-static uint32_t minus(uint32_t a, uint32_t b)
-{
-    return a > b ? a - b : 0;
-}
+struct census {
+    duration_t patience;
+    struct unfinished waiting, answering;
+    unsigned overdue; /* of those answering */
+};
 
-static bool is_failing(const struct symptoms *symptoms)
+static void count_call(const struct call_view *call, void *context)
 {
-    const struct tally *latest = &symptoms->recent.latest;
-    if (route_snapshot(symptoms->route).failed_dials > 0 && latest->failed_dials >= MIN_FAILURES)
-        return true;
-    /* A request lost to a stale connection is that finding's. */
-    uint32_t failures = minus(latest->failures, minus(latest->stale, latest->retries));
-    bool back_up = route_snapshot(symptoms->route).failed_dials == 0 && latest->opened > 0 &&
-                   failures <= latest->failed_dials;
-    return !back_up && failures >= MIN_FAILURES &&
-           at_least_percent(failures, 10, latest->requests + latest->tunnels);
-}
-
-/* A queue is what a pool is for, until it refuses requests or makes many of them wait. */
-static bool queue_hurts(const struct symptoms *symptoms, uint32_t queued, bool at_limit_now)
-{
-    const struct tally *minute = &symptoms->recent.minute;
-    if (at_limit_now && symptoms->gauges.pending > 0)
-        return true;
-    return queued > 0 &&
-           (minute->rejected > 0 || (at_least_percent(queued, 5, minute->requests) &&
-                                     minute->wait_ms >= (uint64_t)queued * MIN_QUEUE_WAIT_MS));
-}
-
-static void find_saturation(struct symptoms *symptoms)
-{
-    struct pool_snapshot pool = route_snapshot(symptoms->route);
-    unsigned max = route_settings(symptoms->route)->pool.max_per_route;
-    const struct tally *minute = &symptoms->recent.minute;
-    bool by_total = queue_hurts(symptoms, minute->queued_at_total_max, pool.held_back);
-    bool by_route =
-        queue_hurts(symptoms, minute->queued_at_route_max, symptoms->gauges.leased >= max);
-    /* With no room to queue, requests are refused before either limit counts them. */
-    if (minute->rejected > 0 && !by_total && !by_route) {
-        by_route = pool.peak_size >= max;
-        by_total = !by_route && pool_is_full(&symptoms->route->upstreams->pool);
-    }
-    symptoms->found[FINDING_TOTAL_SATURATED] = by_total;
-    symptoms->found[FINDING_ROUTE_SATURATED] = by_route;
-}
-
-static void note_lease(const struct connection_view *view, void *context)
-{
-    struct long_leases *leases = context;
-    /* An HTTP/2 connection with room for more streams is in nobody's way. */
-    if (!view->client || view->state == CONN_SHARED || view->held < leases->threshold)
-        return;
-    leases->count++;
-    if (view->held >= leases->longest) {
-        leases->longest = view->held;
-        leases->holder = *view->client;
+    struct census *census = context;
+    struct unfinished one = {1, call->elapsed, call->elapsed};
+    if (call->phase == PHASE_WAITING)
+        unfinished_add(&census->waiting, one);
+    if (call->phase == PHASE_AWAITING) {
+        unfinished_add(&census->answering, one);
+        census->overdue += call->elapsed >= census->patience;
     }
 }
 
-static struct long_leases leases_longer_than(const struct route *route, duration_t threshold)
+/* Returns whether this look found calls that the upstream has not answered. */
+static bool follow_silence(struct symptoms *symptoms, mono_t now)
 {
-    struct long_leases leases = {.threshold = threshold};
-    route_each_connection(route, note_lease, &leases);
-    return leases;
+    const struct tally *news = &symptoms->news;
+    bool spoke = news->answers + news->tunnels > 0 || news->failures > news->timeouts;
+    bool connecting = symptoms->waiting.count > symptoms->pool.gauges.pending;
+    uint64_t given_up = spoke ? 0 : MAX(news->attempts, news->timeouts);
+    bool unanswered = symptoms->answering.count > 0 || connecting || given_up > 0;
+
+    if (spoke || now - symptoms->last_unanswered > LONGEST_GAP)
+        symptoms->unanswered = 0;
+    if (symptoms->unanswered > 0) {
+        symptoms->unanswered += news->requests;
+    } else if (unanswered) {
+        duration_t oldest = MAX(symptoms->answering.longest, symptoms->waiting.longest);
+        symptoms->silent_since = now - (spoke ? 0 : MIN(oldest, (duration_t)news->time));
+        symptoms->unanswered = symptoms->answering.count + symptoms->waiting.count + given_up;
+    }
+    if (unanswered)
+        symptoms->last_unanswered = now;
+    symptoms->silence =
+        symptoms->unanswered > 0 ? symptoms->last_unanswered - symptoms->silent_since : 0;
+    return unanswered;
 }
 
-static void find_long_leases(struct symptoms *symptoms)
+static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t now)
 {
-    if (symptoms->gauges.leased == 0)
-        return;
-    const struct pool_limits *limits = &route_settings(symptoms->route)->pool;
-    struct long_leases leases = leases_longer_than(symptoms->route, CROWDING_LEASE);
-    if (!at_least_percent(leases.count, 50, limits->max_per_route))
-        leases = leases_longer_than(symptoms->route, limits->lease_timeout);
-    symptoms->long_leases = leases;
-    symptoms->found[FINDING_LONG_LEASES] = leases.count > 0;
+    struct tally *news = &symptoms->news;
+    if (news->answers > 0 && news->attempts == news->answers)
+        habits->response_time =
+            MAX(mean_time(news->attempt_time, news->attempts), habits->response_time * 3 / 4);
+    duration_t slow = 2 * habits->response_time;
+
+    struct census census = {.patience = MAX(HANG_TIME, slow)};
+    route_each_call(symptoms->route, count_call, &census);
+    symptoms->waiting = census.waiting;
+    symptoms->answering = census.answering;
+
+    bool unanswered = follow_silence(symptoms, now);
+    symptoms->hanging = unanswered && symptoms->silence >= census.patience &&
+                        symptoms->unanswered >= MIN_HUNG_CALLS;
+    symptoms->stalled = symptoms->silence >= MAX(STALL_TIME, slow) ||
+                        (census.overdue > 0 && 2 * census.overdue >= symptoms->pool.gauges.leased);
+    news->hung_time = symptoms->hanging ? news->time : 0;
 }
 
 /* Some closes are asked for, and some belong to another finding. */
@@ -99,51 +87,46 @@ static bool is_waste(enum close_reason reason)
            reason != CLOSE_TIMEOUT;
 }
 
-static bool is_by_a_setting(enum close_reason reason)
+static void count_waste(struct symptoms *symptoms, mono_t now)
 {
-    return reason == CLOSE_TTL || reason == CLOSE_IDLE || reason == CLOSE_MAX_REQUESTS ||
-           reason == CLOSE_EVICTED;
-}
-
-static void find_poor_reuse(struct symptoms *symptoms)
-{
-    const struct tally *latest = &symptoms->recent.latest;
-    uint32_t wasted = 0;
+    if (now - symptoms->last_wasted > REOPEN_TIME)
+        symptoms->wasted = 0;
+    uint64_t most = 0;
     for (enum close_reason reason = CLOSE_NONE + 1; reason < CLOSE_REASONS; reason++) {
-        uint32_t closed = is_waste(reason) ? latest->closed[reason] : 0;
-        wasted += closed;
-        if (closed > latest->closed[symptoms->usual_close])
+        uint64_t closed = is_waste(reason) ? symptoms->news.closed[reason] : 0;
+        symptoms->wasted += closed;
+        if (closed > most) {
+            most = closed;
             symptoms->usual_close = reason;
+            symptoms->last_wasted = now;
+        }
     }
-    /* A pool that grows for a burst is healthy; one that reopens what was closed is not. */
-    bool refused_by_upstream = symptoms->usual_close == CLOSE_CONNECTION_CLOSE;
-    uint32_t reopened = minus(latest->opened, refused_by_upstream ? 0 : latest->growth);
-    uint32_t cold = minus(latest->requests, latest->reused);
-    uint32_t needless = MIN(MIN(reopened, wasted), cold);
-    if (needless < MIN_REOPENED || !at_least_percent(needless, 15, latest->requests))
-        return;
-    bool none = !at_least_percent(latest->reused, 10, latest->requests) &&
-                !is_by_a_setting(symptoms->usual_close);
-    symptoms->found[none ? FINDING_NO_REUSE : FINDING_HANDSHAKE_CHURN] = true;
 }
 
-struct symptoms symptoms_of(const struct route *route, const struct history *history, mono_t now)
+/* A pool that grows for a burst is healthy; one that reopens what was closed is not. */
+static void count_reopened(struct symptoms *symptoms, struct habits *habits)
 {
-    struct symptoms symptoms = {
-        .route = route,
-        .recent = history_recent(history, route, now),
-        .gauges = route_snapshot(route).gauges,
-    };
-    const struct tally *minute = &symptoms.recent.minute;
-    bool *found = symptoms.found;
-    found[FINDING_UPSTREAM_FAILING] = is_failing(&symptoms);
-    found[FINDING_STALE_CONNECTIONS] = minute->stale >= MIN_STALE;
-    found[FINDING_UNPOOLED_TUNNELS] =
-        minute->tunnels > 0 && MAX(minute->tunnels, symptoms.recent.latest.tunnels) >= MIN_TUNNELS;
-    find_saturation(&symptoms);
-    find_long_leases(&symptoms);
-    /* Either of these closes connections too, and says better why. */
-    if (!found[FINDING_UPSTREAM_FAILING] && !found[FINDING_STALE_CONNECTIONS])
-        find_poor_reuse(&symptoms);
-    return symptoms;
+    symptoms->growth += minus(symptoms->peaks.leased, habits->most_leased);
+    habits->most_leased = MAX(habits->most_leased, symptoms->peaks.leased);
+
+    uint64_t cold = minus(symptoms->news.answers, symptoms->news.reused);
+    uint64_t grown = MIN(cold, symptoms->growth);
+    symptoms->growth -= grown;
+    bool forbidden = symptoms->usual_close == CLOSE_CONNECTION_CLOSE;
+    symptoms->reopened = MIN(forbidden ? cold : cold - grown, symptoms->wasted);
+    symptoms->wasted -= symptoms->reopened;
+}
+
+void symptoms_update(struct symptoms *symptoms, struct route *route, const struct tally *news,
+                     struct habits *habits, mono_t now)
+{
+    symptoms->route = route;
+    symptoms->news = *news;
+    symptoms->pool = route_snapshot(route);
+    symptoms->peaks = pool_route_take_peaks(&route->pool);
+    bool stuck = symptoms->pool.gauges.pending > 0 && news->leases == 0;
+    symptoms->none_freed_for = stuck ? symptoms->none_freed_for + (duration_t)news->time : 0;
+    find_hang(symptoms, habits, now);
+    count_waste(symptoms, now);
+    count_reopened(symptoms, habits);
 }

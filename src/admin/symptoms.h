@@ -1,36 +1,48 @@
-/* When a route has a finding. The words for each are in advice.c. */
+/* What one look at a route shows. The monitor looks every second, and whenever somebody asks. */
 #pragma once
 
-#include "admin/history.h"
+#include "admin/tally.h"
 
-/* Most urgent first. */
-enum finding_code {
-    FINDING_UPSTREAM_FAILING,
-    FINDING_TOTAL_SATURATED,
-    FINDING_ROUTE_SATURATED,
-    FINDING_LONG_LEASES,
-    FINDING_STALE_CONNECTIONS,
-    FINDING_NO_REUSE,
-    FINDING_HANDSHAKE_CHURN,
-    FINDING_UNPOOLED_TUNNELS,
-    FINDING_NO_TRAFFIC, /* of the daemon, never of a route */
-    FINDING_CODES,
-};
-
-struct long_leases {
-    duration_t threshold;
+/* The calls that are in one phase now. */
+struct unfinished {
     unsigned count;
-    duration_t longest;
-    union address holder; /* of the longest */
+    duration_t total, longest;
 };
 
+/* What outlasts a quiet spell. Zeroed is nothing known. */
+struct habits {
+    duration_t response_time; /* of the slower of its recent answers */
+    unsigned most_leased;
+};
+
+/* Zero it before the first look, and keep it for the next. */
 struct symptoms {
     const struct route *route;
-    struct recent recent;
-    struct pool_gauges gauges;
-    enum close_reason usual_close; /* the commonest in `recent.latest` */
-    struct long_leases long_leases;
-    bool found[FINDING_CODES];
+    struct tally news; /* since the last look */
+    struct pool_snapshot pool;
+    struct pool_gauges peaks;    /* since the last look */
+    struct unfinished waiting;   /* for a connection */
+    struct unfinished answering; /* waiting for the head of the response */
+
+    /* The upstream has had calls for this long, and has answered none of them. */
+    duration_t silence;
+    uint64_t unanswered;
+    bool stalled; /* it may be hanging, so a larger pool may not help */
+    bool hanging;
+    duration_t none_freed_for; /* while requests were pending */
+
+    /* Answers that needed a new connection only because an earlier one was closed. */
+    uint64_t reopened;
+    enum close_reason usual_close; /* the commonest reason for those closes */
+
+    /* The rest is for symptoms.c alone. */
+    mono_t silent_since, last_unanswered;
+    uint64_t growth, wasted; /* connections added and closed, for which no answer has paid yet */
+    mono_t last_wasted;
 };
 
-struct symptoms symptoms_of(const struct route *, const struct history *, mono_t now);
+/* Takes the route's peaks. `news` is what it has counted since the last look. */
+void symptoms_update(struct symptoms *, struct route *, const struct tally *news, struct habits *,
+                     mono_t now);
+
+void unfinished_add(struct unfinished *sum, struct unfinished);

@@ -1,4 +1,4 @@
-/* keepwarm doctor: prints the running daemon's findings. */
+/* keepwarm doctor: prints the running daemon's findings, and its recent events. */
 #include <stdio.h>
 
 #include "cli/admin_client.h"
@@ -26,6 +26,27 @@ static void print_paragraph(struct slice text)
     putchar('\n');
 }
 
+static bool is_active(const json_t *finding)
+{
+    return !slice_equal(text_of(finding, "state"), SLICE("unconfirmed"));
+}
+
+/* A time of the daemon's, such as 2026-01-31T09:30:00.000Z, as 2026-01-31 09:30:00. */
+static void append_time(struct buf *out, const json_t *object, const char *key, bool with_date)
+{
+    struct slice time = text_of(object, key);
+    struct slice date = slice_split(&time, 'T');
+    if (with_date)
+        buf_printf(out, "%.*s ", SLICE_ARGS(date));
+    buf_append(out, slice_split(&time, '.'));
+}
+
+static void print_line(struct buf *line)
+{
+    printf("%.*s\n", SLICE_ARGS(buf_slice(line)));
+    buf_clear(line);
+}
+
 static void print_title(const json_t *finding)
 {
     struct buf title = {0};
@@ -37,14 +58,26 @@ static void print_title(const json_t *finding)
         append_printable(&title, finding, "rule");
         buf_printf(&title, ")");
     }
-    printf("%.*s\n", SLICE_ARGS(buf_slice(&title)));
-    buf_clear(&title);
+    print_line(&title);
+}
+
+static void print_age(const json_t *finding)
+{
+    if (text_of(finding, "last_seen").len == 0)
+        return;
+    struct buf line = {0};
+    buf_printf(&line,
+               is_active(finding) ? "  Since " : "  Now unconfirmed: no call has tested it since ");
+    append_time(&line, finding, is_active(finding) ? "began" : "last_seen", true);
+    buf_printf(&line, " UTC.");
+    print_line(&line);
 }
 
 static void print_finding(const json_t *finding)
 {
     print_title(finding);
     print_paragraph(text_of(finding, "evidence"));
+    print_age(finding);
     struct slice advice = text_of(finding, "advice");
     print_paragraph(slice_split(&advice, '\n'));
     while (advice.len > 0) {
@@ -54,19 +87,61 @@ static void print_finding(const json_t *finding)
     putchar('\n');
 }
 
-static void print_report(const json_t *report)
+static size_t count_active(const json_t *report)
 {
-    size_t shown;
+    size_t active = 0;
+    size_t index;
     const json_t *finding;
-    json_array_foreach (json_object_get(report, "findings"), shown, finding)
-        print_finding(finding);
+    json_array_foreach (json_object_get(report, "findings"), index, finding)
+        active += is_active(finding);
+    return active;
+}
+
+static void print_summary(const json_t *report)
+{
+    size_t shown = count_active(report);
     size_t omitted = (size_t)number_in(report, "omitted");
-    if (shown == 0)
+    size_t unconfirmed = json_array_size(json_object_get(report, "findings")) - shown +
+                         (size_t)number_in(report, "omitted_unconfirmed");
+    if (shown == 0 && unconfirmed + json_array_size(json_object_get(report, "events")) == 0)
         puts("No findings in the last minute.");
+    else if (shown == 0)
+        puts("No findings now.");
     else if (omitted > 0)
         printf("%zu findings, of which %zu are not shown.\n", shown + omitted, omitted);
     else
         printf("%zu finding%s.\n", shown, shown == 1 ? "" : "s");
+    if (unconfirmed > 0)
+        printf("%zu unconfirmed, for want of calls.\n", unconfirmed);
+}
+
+static void print_event(const json_t *event)
+{
+    struct buf period = {0};
+    struct slice ended = text_of(event, "ended");
+    struct slice began = text_of(event, "began");
+    bool same_day = slice_equal(slice_split(&began, 'T'), slice_split(&ended, 'T'));
+    append_time(&period, event, "began", true);
+    buf_printf(&period, " to ");
+    append_time(&period, event, "ended", !same_day);
+    printf("\n%.*s  ", SLICE_ARGS(buf_slice(&period)));
+    buf_clear(&period);
+    print_title(event);
+    print_paragraph(text_of(event, "evidence"));
+}
+
+static void print_report(const json_t *report)
+{
+    size_t index;
+    const json_t *item;
+    json_array_foreach (json_object_get(report, "findings"), index, item)
+        print_finding(item);
+    print_summary(report);
+    json_array_foreach (json_object_get(report, "events"), index, item) {
+        if (index == 0)
+            puts("\nRecent events, in UTC:");
+        print_event(item);
+    }
 }
 
 int cli_doctor(int argc, char **argv)
@@ -82,8 +157,8 @@ int cli_doctor(int argc, char **argv)
     const struct usage usage = {
         .command = "doctor",
         .synopsis = "[OPTION]...",
-        .about = "Says what has gone wrong in the running daemon in the last minute, with the\n"
-                 "evidence and the settings to change. Exits 1 if there are any findings.",
+        .about = "Says what is wrong in the running daemon, with the evidence and the settings\n"
+                 "to change, and lists recent events. Exits 1 if anything is wrong now.",
         .options = options,
     };
     options_parse(&usage, argc, argv);
@@ -98,7 +173,7 @@ int cli_doctor(int argc, char **argv)
         print_json(report, JSON_INDENT(2));
     else
         print_report(report);
-    bool healthy = json_array_size(json_object_get(report, "findings")) == 0;
+    bool healthy = count_active(report) == 0;
     json_decref(report);
     return healthy ? EXIT_FINE : EXIT_FAILED;
 }

@@ -51,6 +51,7 @@ static const struct column {
     const char *title;
     const char *key;
     cell_writer *write;
+    const char *within; /* the member that has the key, if the row itself does not */
     bool is_text;
     bool optional;      /* shown once its total is not 0 */
     unsigned sacrifice; /* its turn to go on a narrow screen; 0 stays */
@@ -67,18 +68,24 @@ static const struct column {
     {"REUSE", "reused", .write = write_share},
     {"RETRIES", "retries", write_number, .optional = true, .sacrifice = 2},
     {"TUNNELS", "tunnels", write_number, .optional = true, .sacrifice = 5},
+    {"5XX", "5xx", write_number, .within = "responses", .optional = true, .sacrifice = 7},
     {"ERRORS", "errors", .write = write_sum},
 };
 
 #define GAP 2
 #define COLUMNS COUNT_OF(columns)
 
+static const json_t *holder_of(const struct column *column, const json_t *row)
+{
+    return column->within ? json_object_get(row, column->within) : row;
+}
+
 /* A NULL row is the titles. Returns its width, in characters. */
 static size_t write_cell(struct buf *cell, const struct column *column, const json_t *row)
 {
     buf_clear(cell);
     if (row)
-        column->write(cell, row, column->key);
+        column->write(cell, holder_of(column, row), column->key);
     else
         buf_printf(cell, "%s", column->title);
     size_t width = 0;
@@ -123,7 +130,8 @@ static void print_rows(const json_t *const *rows, size_t count, size_t max_width
     size_t widths[COLUMNS] = {0};
     struct buf cell = {0};
     for (size_t i = 0; i < COLUMNS; i++) {
-        if (columns[i].optional && number_in(rows[count - 1], columns[i].key) == 0)
+        if (columns[i].optional &&
+            number_in(holder_of(&columns[i], rows[count - 1]), columns[i].key) == 0)
             continue;
         for (size_t row = 0; row < count; row++) {
             size_t width = write_cell(&cell, &columns[i], rows[row]);

@@ -170,3 +170,55 @@ tests:
           - exp_labels: {instance: web1, log: access, severity: warning}
             exp_annotations:
               summary: keepwarm on web1 is dropping access log lines
+
+  - name: many 5xx, not a few, and not 4xx
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_responses_total{instance="web1", route="https://api:443", rule="api", class="5xx"}'
+        values: 0+10x30
+      - series: 'keepwarm_responses_total{instance="web1", route="https://api:443", rule="api", class="2xx"}'
+        values: 0+90x30
+      - series: 'keepwarm_responses_total{instance="web1", route="https://fine:443", rule="fine", class="5xx"}'
+        values: 0+2x30
+      - series: 'keepwarm_responses_total{instance="web1", route="https://fine:443", rule="fine", class="4xx"}'
+        values: 0+98x30
+    alert_rule_test:
+      - {alertname: KeepwarmUpstream5xx, eval_time: 4m}
+      - alertname: KeepwarmUpstream5xx
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: critical}
+            exp_annotations:
+              summary: https://api:443 answers over 5% of requests with a 5xx status
+
+  - name: one write dropped lately, not many long ago
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_abandoned_total{instance="web1", route="https://api:443", rule="api"}'
+        values: 0x15 1x15
+      - series: 'keepwarm_abandoned_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 40x30
+    alert_rule_test:
+      - {alertname: KeepwarmWritesDropped, eval_time: 10m}
+      - alertname: KeepwarmWritesDropped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: warning}
+            exp_annotations:
+              summary: Writes to https://api:443 were dropped because their app gave up
+
+  - name: a CA in its last 30 days
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_ca_expiry_timestamp_seconds{instance="web1"}'
+        values: 2592900x30  # 30 days and 15 minutes after the test's start
+      - series: 'keepwarm_ca_expiry_timestamp_seconds{instance="web2"}'
+        values: 31536000x30
+    alert_rule_test:
+      - {alertname: KeepwarmCaExpiring, eval_time: 10m}
+      - alertname: KeepwarmCaExpiring
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, severity: warning}
+            exp_annotations:
+              summary: The CA of keepwarm on web1 has less than 30 days left

@@ -11,7 +11,8 @@ import pytest
 from support import (Client, Gate, Truncated, both_protocols, in_background, respond, run_cli,
                      stays, wait_until)
 
-PAGES = ["/", "/stats", "/metrics", "/healthz", "/connections", "/config", "/doctor"]
+PAGES = ["/", "/stats", "/metrics", "/healthz", "/connections", "/config", "/doctor",
+         "/history"]
 
 
 def connections(proxy, query=""):

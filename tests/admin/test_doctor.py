@@ -1,4 +1,7 @@
-"""Each finding is provoked, and then cured, by its own advice where a setting is the cure."""
+"""Each finding is provoked, and then cured, by its own advice where a setting is the cure.
+
+A cured finding stays for ten more seconds. test_history.py waits for that, once.
+"""
 
 import json
 
@@ -6,7 +9,7 @@ import pytest
 import yaml
 
 from support import (Gate, both_protocols, hang_up, in_background, respond, run_cli, sequence,
-                     wait_until)
+                     stall, wait_until)
 from support.metrics import Metrics
 
 CLOSE = respond(headers={"Connection": "close"})
@@ -29,8 +32,13 @@ def apply(proxy, finding, config=None):
     assert response.status == 200, response
 
 
+def is_cured(proxy):
+    """Whether the daemon's one finding has shown no sign since the reload."""
+    [finding] = findings(proxy)
+    return finding["evidence"].endswith("It has not been seen since the last reload.")
+
+
 def repeat(proxy, target, times=10):
-    """Ten is what a ratio is judged by, so no sample of the counters can split them."""
     statuses = {proxy.get(target).status for _ in range(times)}
     proxy.settle()
     return statuses
@@ -72,21 +80,18 @@ def test_bursts_that_only_grow_the_pool_are_not_churn(origin, keepwarm):
 
 def test_no_traffic(origin, proxy):
     finding = only_finding(proxy, "no_traffic")
-    assert "keepwarm exec" in finding["advice"]
+    assert f"keepwarm exec --admin {proxy.admin_address} -- " in finding["advice"]
     assert finding["fix"] == {"listen": [f"127.0.0.1:{proxy.port}"]}
     proxy.get(origin)
     assert findings(proxy) == []
 
 
-def test_no_reuse_goes_soon_after_the_upstream_is_fixed(origin, proxy):
+def test_no_reuse(origin, proxy):
     origin.default = CLOSE
     repeat(proxy, origin)
     finding = only_finding(proxy, "no_reuse", origin)
     assert "10 were closed by the upstream, with Connection: close" in finding["evidence"]
     assert Metrics(proxy).value("findings", code="no_reuse") == 1
-
-    origin.default = respond()
-    wait_until(lambda: repeat(proxy, origin, 1) and not findings(proxy), timeout=30)
 
 
 def test_no_reuse_by_an_upstream_that_hangs_up_unannounced(origin, keepwarm):
@@ -111,8 +116,11 @@ def test_handshake_churn_names_the_setting(origin, keepwarm, setting, value):
     assert setting in finding["evidence"] and setting in finding["fix"]["upstreams"][0]
 
     apply(proxy, finding, config)
+    repeat(proxy, origin, 1)  # replaces the connection that the old setting closed
+    findings(proxy)
+    proxy.admin("/reload", "POST")
     repeat(proxy, origin)
-    assert findings(proxy) == []
+    assert is_cured(proxy)
 
 
 def test_handshake_churn_by_the_upstreams_request_limit(nginx, proxy):
@@ -139,7 +147,7 @@ def test_stale_connections(origin, proxy):
     finding = only_finding(proxy, "stale_connections", origin)
     assert "2 requests were replayed, and 1 failed" in finding["evidence"]
     apply(proxy, finding)
-    assert findings(proxy) == []
+    assert is_cured(proxy)
 
 
 def test_long_leases_name_the_client(origin, keepwarm):
@@ -154,8 +162,8 @@ def test_long_leases_name_the_client(origin, keepwarm):
     gate.open()
     client.response()
     proxy.settle()
-    assert findings(proxy) == []
     apply(proxy, finding)
+    assert is_cured(proxy)
 
 
 def test_route_saturated_suggests_a_size_that_fits(origin, keepwarm):
@@ -169,7 +177,7 @@ def test_route_saturated_suggests_a_size_that_fits(origin, keepwarm):
     apply(proxy, finding)
     proxy.wait_for(leased=9, pending=0)
     assert finish() == [200] * 9
-    assert findings(proxy) == []
+    assert is_cured(proxy)
 
 
 def test_route_saturated_with_no_queue(origin, keepwarm):
@@ -192,7 +200,7 @@ def test_total_saturated_names_the_route_that_fills_it(make_origin, keepwarm):
     apply(proxy, finding)
     assert blocked.result().status == 200
     finish()
-    assert findings(proxy) == []
+    assert is_cured(proxy)
 
 
 def test_unpooled_tunnels(origin, keepwarm):
@@ -203,14 +211,68 @@ def test_unpooled_tunnels(origin, keepwarm):
     assert finding["fix"] == {"upstreams": [{"match": origin.authority, "intercept": True}]}
 
 
-def test_upstream_failing_goes_when_the_upstream_returns(make_origin, free_port, proxy):
+def test_upstream_failing(free_port, proxy):
     port = free_port()
     route = f"http://127.0.0.1:{port}"
     assert repeat(proxy, route, 4) == {502}
     evidence = only_finding(proxy, "upstream_failing", route)["evidence"]
     assert "4 of the last 4 requests failed" in evidence and "connection_refused" in evidence
-    repeat(proxy, make_origin(port=port), 1)
-    assert findings(proxy) == []
+
+
+@both_protocols
+def test_upstream_5xx(origin, proxy):
+    origin.script(respond(200), respond(302), respond(404), *[respond(503)] * 4)
+    repeat(proxy, origin, 7)
+    assert "The latest was 503" in only_finding(proxy, "upstream_5xx", origin)["evidence"]
+    expected = {"2xx": 1, "3xx": 1, "4xx": 1, "5xx": 4}
+    assert proxy.route(origin)["responses"] == proxy.total()["responses"] == expected
+    served = Metrics(proxy).series("responses_total", route=origin.route)
+    assert [(list(labels.items())[-1], n) for labels, n in served] == [
+        (("class", name), n) for name, n in expected.items()]
+    titles, row = proxy.cli("stats").stdout.splitlines()[2:4]
+    assert dict(zip(titles.split(), row.split()))["5XX"] == "4"
+
+
+def test_no_advice_raises_a_limit_against_a_hang(make_origin, keepwarm):
+    hung, impatient, starved = make_origin(), make_origin(), make_origin()
+    proxy = keepwarm({"limits": {"max_total": 3}, "upstreams": [
+        {"match": hung.authority, "max_per_route": 2},
+        {"match": impatient.authority, "response_timeout": "100ms"}]})
+    repeat(proxy, hung, 3)
+    hung.default = impatient.default = starved.default = stall()
+    assert repeat(proxy, impatient, 3) == {504}
+    for origin in [hung] * 4 + [starved] * 2:
+        proxy.start_request("GET", origin)
+
+    def by_code(origin):
+        return {each["code"]: each for each in findings(proxy) if each["route"] == origin.route}
+
+    wait_until(lambda: "upstream_failing" in by_code(hung))
+    assert "answered none of 4 requests" in by_code(hung)["upstream_failing"]["evidence"]
+    assert "route_saturated" in by_code(hung) and "total_saturated" in by_code(starved)
+    for finding in findings(proxy):
+        prose, fix = finding["advice"].split("\n\n")
+        [rule] = yaml.safe_load(fix).pop("upstreams")
+        assert "hangs" in prose and "limits" not in fix
+        assert rule.items() - {("match", rule["match"])} <= {("response_timeout", "30s"),
+                                                             ("wire_log", True)}
+    assert by_code(impatient)["upstream_failing"]["advice"].endswith("wire_log: true")
+
+
+@pytest.mark.parametrize("match", ["*.example.test", ["a.example.test", "b.example.test"]])
+def test_advice_for_one_host_changes_no_other(tls_origin, ca, keepwarm, match):
+    shared = {"match": match, "name": "shared", "scheme": "https", "max_requests": 1,
+              "connect_to": tls_origin.authority, "tls": {"ca_file": ca.file}}
+    proxy = keepwarm({"upstreams": [shared]})
+    repeat(proxy, "http://a.example.test/")
+    [own] = only_finding(proxy, "handshake_churn", "https://a.example.test:443")["fix"]["upstreams"]
+    assert own["match"] == "a.example.test:80"
+
+    assert proxy.reload({"upstreams": [own, shared]}).status == 200
+    for host, connections in ("a", 1), ("b", 3):
+        before = tls_origin.opened
+        assert repeat(proxy, f"http://{host}.example.test/", 3) == {200}
+        assert tls_origin.opened - before == connections
 
 
 def test_upstream_failing_behind_connect(free_port, proxy):

@@ -60,6 +60,23 @@ class Browser:
         self.call("Emulation.setEmulatedMedia",
                   features=[{"name": "prefers-color-scheme", "value": scheme}])
 
+    def press(self, key, code):
+        """Presses a key, given by its name and its virtual key code."""
+        text = {"text": "\r"} if key == "Enter" else {}
+        self.call("Input.dispatchKeyEvent", type="keyDown", key=key, windowsVirtualKeyCode=code,
+                  **text)
+        self.call("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=code)
+
+    def tap(self, selector, across=0.5):
+        """Touches an element, this far across it."""
+        x, y = self.evaluate(f"""{{
+            const node = document.querySelector({json.dumps(selector)});
+            node.scrollIntoView({{block: "center"}});
+            const box = node.getBoundingClientRect();
+            [box.left + box.width * {across}, box.top + box.height / 2] }}""")
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[{"x": x, "y": y}])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
     def evaluate(self, script):
         reply = self.call("Runtime.evaluate", expression=script, returnByValue=True,
                           awaitPromise=True)

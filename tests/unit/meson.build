@@ -3,7 +3,9 @@ foreach name : [
   'ca',
   'codec',
   'config',
+  'finding_life',
   'idle_estimate',
+  'series',
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core, cmocka]))
 endforeach

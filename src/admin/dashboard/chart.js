@@ -1,70 +1,77 @@
-// SVG paths in a box of 100 by 100, from samples that each have a time `at`, in seconds.
+// SVG paths in a box of 100 by 100. A step is drawn flat, and nothing is drawn where none is known.
 
-const SHORTEST_SPAN = 30;
+// However few, failures must show.
+const LEAST_VISIBLE = 4;
+const BAR_GAP = 0.15;
 
-// The time axis ends at the newest sample, and widens as samples accumulate.
-export function timeAxis(samples) {
-  const end = samples.at(-1).at;
-  const span = Math.max(end - samples[0].at, SHORTEST_SPAN);
-  return {span, end, x: sample => 100 - 100 * (end - sample.at) / span};
+// The time axis that all charts share. It ends with the open step, so it moves once a step.
+export function timeAxis(run, span) {
+  const to = run.origin + (Math.floor((run.end - run.origin) / run.interval) + 1) * run.interval;
+  const from = to - span;
+  const x = time => Math.min(Math.max(100 * (time - from) / span, 0), 100);
+  return {from, to, span, x, now: run.end, interval: run.interval};
 }
 
 // The next round number at or above `value`.
-function roundUp(value) {
+export function roundUp(value) {
   const magnitude = 10 ** Math.floor(Math.log10(value));
-  return Math.ceil([1, 1.5, 2, 3, 4, 6, 8, 10].find(n => n * magnitude >= value) * magnitude);
+  return [1, 1.5, 2, 3, 4, 6, 8, 10].find(n => n * magnitude >= value) * magnitude;
 }
 
-function points(samples, top, value) {
-  const {x} = timeAxis(samples);
-  // A lone sample gets some width, so that there is something to see from the start.
-  const drawn = samples.length > 1 ? samples : [{...samples[0], at: samples[0].at - 1}, samples[0]];
-  return drawn.map(sample =>
-    `${x(sample).toFixed(2)},${(100 - 100 * value(sample) / top).toFixed(2)}`);
+const fixed = n => n.toFixed(2);
+
+const box = (left, right, bottom, top) =>
+  `M${fixed(left)},${fixed(100 - bottom)}V${fixed(100 - top)}H${fixed(right)}V${fixed(100 - bottom)}Z`;
+
+export const column = (axis, from, to) => box(axis.x(from), axis.x(to), 0, 100);
+
+// A path for each series, from the bottom of the stack.
+function stack(axis, steps, top, series) {
+  const gap = axis.span / axis.interval > 100 ? 0 : BAR_GAP * axis.interval;
+  const paths = series.map(() => "");
+  for (const step of steps) {
+    const [left, right] = [axis.x(step.at), axis.x(step.at + axis.interval - gap)];
+    let bottom = 0;
+    series.forEach(({value, alarming}, index) => {
+      const height = 100 * value(step) / top;
+      if (!(height > 0)) return;
+      const upper = Math.min(bottom + Math.max(height, alarming ? LEAST_VISIBLE : 0), 100);
+      paths[index] += box(left, right, bottom, upper);
+      bottom = upper;
+    });
+  }
+  return paths;
 }
 
-const line = (samples, top, value) => `M${points(samples, top, value).join("L")}`;
-
-const band = (samples, top, upper, lower = () => 0) =>
-  `${line(samples, top, upper)}L${points(samples, top, lower).reverse().join("L")}Z`;
-
-function draw(svg, paths) {
-  for (const [name, path] of Object.entries(paths))
-    svg.querySelector(`.${name}`).setAttribute("d", path);
+// It breaks at a step with no value.
+function line(axis, steps, top, value) {
+  let end = -Infinity;
+  return steps.filter(step => value(step) !== null).map(step => {
+    const y = fixed(100 - 100 * value(step) / top);
+    const start = Math.abs(step.at - end) < 0.1 ? `V${y}` : `M${fixed(axis.x(step.at))},${y}`;
+    end = step.at + axis.interval;
+    return `${start}H${fixed(axis.x(end))}`;
+  }).join("");
 }
 
-// Returns the top of the scale. A limit far above the data is left out, as it would flatten it.
-export function drawPool(svg, samples, marked) {
-  const size = sample => sample.leased + sample.available;
-  const peak = Math.max(2, ...samples.map(sample => Math.max(size(sample), sample.pending)));
-  const max = samples.at(-1).max ?? Infinity;
-  const top = max >= peak && max <= 4 * peak ? max : roundUp(peak);
-  const waited = samples.some(sample => sample.pending > 0);
-  draw(svg, {
-    leased: band(samples, top, sample => sample.leased),
-    available: band(samples, top, size, sample => sample.leased),
-    pending: waited ? line(samples, top, sample => sample.pending) : "",
-    max: max <= top ? `M0,${100 - 100 * max / top}H100` : "",
-    cursor: marked ? `M${timeAxis(samples).x(marked)},0V100` : "",
+export function peakOf(steps, {bars = [], lines = []}) {
+  const stacked = step => bars.reduce((height, {value}) => height + value(step), 0);
+  return Math.max(0, ...steps.flatMap(step => [stacked(step), ...lines.map(({value}) => value(step))]));
+}
+
+// `paths` gives each path's class and outline, from back to front.
+export function drawPaths(svg, paths) {
+  paths.forEach(([name, outline], index) => {
+    const path = svg.children[index] ??
+      svg.appendChild(document.createElementNS(svg.namespaceURI, "path"));
+    path.setAttribute("class", name);
+    path.setAttribute("d", outline);
   });
-  return top;
 }
 
-export function drawRate(svg, samples) {
-  const rates = samples.slice(1).map((sample, i) => ({
-    at: sample.at,
-    rate: (sample.requests - samples[i].requests) / (sample.at - samples[i].at),
-  }));
-  const top = Math.max(0, ...rates.map(sample => sample.rate));
-  draw(svg, {
-    line: top > 0 ? line(rates, top, sample => sample.rate) : "",
-    fill: top > 0 ? band(rates, top, sample => sample.rate) : "",
-  });
-}
-
-// The sample nearest to a point that is `fraction` of the way across.
-export function sampleAt(samples, fraction) {
-  const {x} = timeAxis(samples);
-  const distance = sample => Math.abs(x(sample) - 100 * fraction);
-  return samples.reduce((best, sample) => distance(sample) < distance(best) ? sample : best);
+export function seriesPaths(axis, steps, top, {bars = [], lines = []}) {
+  return [
+    ...stack(axis, steps, top, bars).map((outline, index) => [`bar ${bars[index].tone}`, outline]),
+    ...lines.map(({tone, value}) => [`line ${tone}`, line(axis, steps, top, value)]),
+  ];
 }

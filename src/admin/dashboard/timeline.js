@@ -1,0 +1,149 @@
+// Events and charts on one time axis. A cursor, which all timelines share, picks the step to read.
+
+import {column, drawPaths, peakOf, roundUp, seriesPaths} from "./chart.js";
+import {field, fill, fromTemplate, showList} from "./dom.js";
+import {NOTHING, clock, clockMinute, count, counted} from "./format.js";
+import {KEPT_SECONDS, TOTAL, keyOf} from "./history.js";
+import {LANES} from "./lanes.js";
+
+const TICKS = 5;
+const EVENT_ROWS = 3;
+const MOST_EVENTS_DRAWN = 60;
+const KEY_STEPS = {ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -6, PageUp: 6,
+                   Home: -KEPT_SECONDS};
+
+function place(node, axis, from, to = from) {
+  node.style.left = `${axis.x(from)}%`;
+  if (to > from) node.style.width = `${axis.x(to) - axis.x(from)}%`;
+}
+
+// The stretches in which the page knows of no daemon.
+function gapsPath({axis, history}) {
+  return history.runs.map((run, index) =>
+    column(axis, history.runs[index - 1]?.end ?? axis.from, run.started)).join("");
+}
+
+function showLane(node, lane, view, {steps, marked, max}) {
+  const peak = Math.max(peakOf(steps, lane), lane.least);
+  // A limit far above the data would flatten it.
+  const showsLimit = lane.limited && max !== null && max <= 4 * peak;
+  const top = showsLimit && max >= peak ? max : roundUp(peak);
+  drawPaths(node.querySelector("svg"), [
+    ["gap", gapsPath(view)],
+    ...seriesPaths(view.axis, steps, top, lane),
+    ["line limit", showsLimit ? `M0,${100 - 100 * max / top}H100` : ""],
+  ]);
+  fill(node, {title: lane.title, top: lane.format(top)});
+
+  const keys = [...lane.lines ?? [], ...[...lane.bars ?? []].reverse()].map(series => ({
+    label: series.label,
+    shape: `${lane.lines?.includes(series) ? "line" : "bar"} ${series.tone}`,
+    value: marked ? lane.format(series.value(marked)) : NOTHING,
+  }));
+  if (lane.limited && max !== null) keys.push({label: "max", shape: "line limit", value: count(max)});
+  showList(node.querySelector(".keys"), "key", keys, key => key.label, (item, {shape, ...text}) => {
+    item.className = `key ${shape}`;
+    fill(item, text);
+  });
+}
+
+// Each event takes the first row that is free. The critical ones choose first.
+function inRows(events, now) {
+  const rows = Array.from({length: EVENT_ROWS}, () => []);
+  const overlap = (a, b) => a.began <= (b.ended ?? now) && b.began <= (a.ended ?? now);
+  const ranked = [...events].sort((a, b) => a.severity.localeCompare(b.severity));
+  return ranked.slice(0, MOST_EVENTS_DRAWN).map(event => {
+    const free = rows.findIndex(row => !row.some(other => overlap(event, other)));
+    const row = free < 0 ? EVENT_ROWS - 1 : free;
+    rows[row].push(event);
+    return {event, row};
+  }).reverse();
+}
+
+function showEvents(node, {axis}, events, marked) {
+  showList(node.querySelector(".spans"), "span", inRows(events, axis.now), ({event}) => event.id,
+           (span, {event, row}) => {
+    span.className = `span ${event.severity} ${event.state}`;
+    span.style.setProperty("--row", row);
+    place(span, axis, event.began, event.ended ?? axis.now);
+    fill(span, {code: event.code});
+  });
+  const then = events.filter(event =>
+    marked && event.began < marked.at + axis.interval && (event.ended ?? Infinity) >= marked.at);
+  const codes = [...new Set(then.map(event => event.code))];
+  fill(node, {events: codes.length > 2 ? counted(then.length, "event") : codes.join(", ") || "none"});
+}
+
+function showAxis(node, {axis, history}) {
+  const every = axis.span / (axis.span > 900 ? TICKS + 1 : TICKS);
+  const first = Math.ceil(axis.from / every) * every;
+  const ticks = Array.from({length: TICKS + 1}, (_, index) => first + index * every)
+    .filter(time => axis.x(time) > 3 && axis.x(time) < 97);
+  showList(node.querySelector(".ticks"), "mark", ticks, time => time, (tick, time) => {
+    place(tick, axis, time);
+    fill(tick, {text: clockMinute(time)});
+  });
+  const starts = history.runs.filter(run => run.started > axis.from);
+  showList(node.querySelector(".starts"), "mark", starts, run => run.started, (mark, run) => {
+    place(mark, axis, run.started);
+    mark.classList.toggle("early", axis.x(run.started) < 15);
+    fill(mark, {text: run === history.runs[0] ? "started" : "restarted"});
+  });
+}
+
+function showCursor(node, {axis, cursor}, marked) {
+  const band = node.querySelector(".cursor");
+  const at = marked?.at ?? cursor ?? axis.now;
+  band.hidden = cursor === null;
+  place(band, axis, at, at + axis.interval);
+  const when = marked ? `${clock(at)} to ${clock(marked.until)}` : `${clock(at)}, no data`;
+  fill(node, {when});
+  const readings = [...node.querySelectorAll(".key")].map(key =>
+    `${field(key, "label").textContent} ${field(key, "value").textContent}`);
+  node.ariaValueNow = Math.round(axis.x(at));
+  node.ariaValueText = [when, `events ${field(node, "events").textContent}`, ...readings].join(", ");
+}
+
+// Draws the timeline of a route's key, or of TOTAL, inside `parent`. `max` may be null.
+export function showTimeline(parent, view, key, max) {
+  const node = parent.firstElementChild ?? parent.appendChild(fromTemplate("timeline"));
+  const {axis, cursor} = view;
+  const steps = view.history.steps(key, axis.from);
+  const marked = cursor === null ? steps.at(-1)
+    : steps.findLast(step => step.at <= cursor && cursor < step.at + axis.interval);
+  const events = view.events.filter(event =>
+    (key === TOTAL || keyOf(event) === key) && (event.ended ?? Infinity) > axis.from);
+  showEvents(node, view, events, marked);
+  showList(node.querySelector(".lanes"), "lane", LANES, lane => lane.title,
+           (item, lane) => showLane(item, lane, view, {steps, marked, max}));
+  showAxis(node, view);
+  showCursor(node, view, marked);
+}
+
+// Calls `move` with a time, or with null for the present. `current` gives the view.
+export function enableCursor(current, move) {
+  const within = time => {
+    const {axis} = current();
+    return Math.min(Math.max(time, axis.from + 1), axis.now - 0.01);
+  };
+  const follow = event => {
+    const plot = event.target.closest(".timeline")?.querySelector(".overlay").getBoundingClientRect();
+    if (!plot || event.clientX < plot.left) return;
+    const {axis} = current();
+    move(within(axis.from + axis.span * (event.clientX - plot.left) / plot.width));
+  };
+  document.addEventListener("pointerdown", follow);
+  document.addEventListener("pointermove", follow);
+  // A finger leaves when it lifts, and would take the reading with it.
+  document.addEventListener("pointerleave", ({target, pointerType}) => {
+    if (pointerType === "mouse" && target.matches?.(".timeline")) move(null);
+  }, {capture: true});
+  document.addEventListener("keydown", event => {
+    if (!event.target.matches(".timeline")) return;
+    const {axis, cursor} = current();
+    if (event.key in KEY_STEPS) move(within((cursor ?? axis.now) + KEY_STEPS[event.key] * axis.interval));
+    else if (event.key === "End" || event.key === "Escape") move(null);
+    else return;
+    event.preventDefault();
+  });
+}

@@ -1,0 +1,13 @@
+/* Who holds a route's connections, and for how long. */
+#pragma once
+
+#include "upstream/route.h"
+
+struct long_leases {
+    duration_t threshold;
+    unsigned count;
+    duration_t longest;
+    union address holder; /* of the longest */
+};
+
+struct long_leases leases_longer_than(const struct route *, duration_t threshold);

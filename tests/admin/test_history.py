@@ -1,0 +1,161 @@
+"""What the daemon remembers. The timing of findings is in tests/unit/test_finding_life.c."""
+
+import datetime
+import json
+import socket
+
+import pytest
+
+from support import (Client, Gate, both_protocols, in_background, respond, stall, stays,
+                     wait_until)
+from support.metrics import Metrics
+
+
+def history(proxy, query=""):
+    return proxy.admin_json("/history" + query)
+
+
+def series(proxy, origin):
+    [row] = history(proxy, f"?route={origin.route}")["routes"]
+    return row
+
+
+def events(proxy):
+    return {(event["code"], event["route"]): event for event in history(proxy)["events"]}
+
+
+def crawl(proxy, hosts):
+    """Sends a request to each host. None can be reached."""
+    client = proxy.connect()
+    for host in hosts:
+        assert client.get(f"http://{host}.test/").status == 502
+
+
+@pytest.fixture
+def dead_end(keepwarm, free_port):
+    """A daemon whose every route is refused at once."""
+    return keepwarm({"log": {"level": "error"},
+                     "upstreams": [{"match": "*", "connect_to": f"127.0.0.1:{free_port()}"}]})
+
+
+def test_the_series_count_each_route_and_the_total(make_origin, free_port, proxy):
+    origin, other = make_origin(), make_origin()
+    origin.script(respond(200), respond(302), respond(404), respond(503))
+    for target in [origin] * 4 + [other, f"http://127.0.0.1:{free_port()}/"]:
+        proxy.get(target)
+    expected = {"requests": 4, "reused": 3, "opened": 1, "errors": 0, "tunnels": 0,
+                "2xx": 1, "3xx": 1, "4xx": 1, "5xx": 1}
+    row = series(proxy, origin)
+    assert {name: sum(row[name]) for name in expected} == expected
+    assert (row["route"], row["rule"], row["available"][-1]) == (origin.route, "defaults", 1)
+
+    report = history(proxy)
+    assert (report["interval_seconds"], len(report["routes"]), report["events"]) == (10, 3, [])
+    assert [sum(report["total"][name]) for name in ("requests", "2xx", "errors")] == [6, 2, 1]
+
+
+@pytest.mark.parametrize("query", ["since=", "since=-1", "since=soon", "route=", "step=1"])
+def test_a_bad_query_is_refused(proxy, query):
+    assert proxy.admin(f"/history?{query}").status == 400
+    assert proxy.admin("/stats?since=1").status == 400
+
+
+def test_a_short_queue_leaves_its_peak_and_an_event(origin, keepwarm):
+    proxy = keepwarm({"defaults": {"max_per_route": 1}})
+    gate = Gate()
+    origin.script(gate.then(respond()))
+    calls = [in_background(proxy.get, origin) for _ in range(5)]
+    proxy.wait_for(pending=4)
+    assert stays(lambda: proxy.total()["pending"] == 4, seconds=0.03)
+    gate.open()
+    assert {call.result().status for call in calls} == {200}
+    proxy.settle()
+    assert max(series(proxy, origin)["pending"]) == max(history(proxy)["total"]["pending"]) == 4
+    assert list(events(proxy)) == [("route_saturated", origin.route)]
+
+
+@both_protocols
+def test_unfinished_and_failed_calls_count_in_the_times(origin, keepwarm):
+    proxy = keepwarm({"defaults": {"response_timeout": "1s"}})
+    proxy.get(origin)
+    origin.default = stall()
+    client = proxy.start_request("GET", origin)
+    wait_until(lambda: (series(proxy, origin)["response_seconds"][-1] or 0) > 0.1)
+    assert client.response().status == 504
+    response = proxy.route(origin)["response"]
+    assert response["count"] == 2 and response["seconds"] >= 1
+
+
+def test_a_wait_that_ends_in_503_counts(origin, keepwarm):
+    proxy = keepwarm({"defaults": {"max_per_route": 1, "lease_timeout": "200ms"}})
+    origin.default = stall()
+    proxy.start_request("GET", origin)
+    proxy.wait_for(leased=1)
+    assert proxy.get(origin).status == 503
+    assert proxy.route(origin)["lease_wait"]["seconds"] >= 0.2
+
+
+def test_findings_outlast_a_reload_and_end_as_events(make_origin, free_port, proxy):
+    """The one test that waits for a recovery, so it has a finding of each sort."""
+    port = free_port()
+    overloaded, closing, still_down = make_origin(), make_origin(), make_origin()
+    overloaded.default = still_down.default = respond(503)
+    closing.default = respond(headers={"Connection": "close"})
+    for target in [f"http://127.0.0.1:{port}/", overloaded, closing, still_down] * 5:
+        proxy.get(target)
+    returned = make_origin(port=port)
+    cured = {("upstream_failing", returned.route), ("upstream_5xx", overloaded.route),
+             ("no_reuse", closing.route)}
+    lasting = ("upstream_5xx", still_down.route)
+
+    assert proxy.reload().status == 200
+    before = events(proxy)
+    assert before.keys() == cured | {lasting}
+    assert {(event["state"], event["ended"]) for event in before.values()} == {("active", None)}
+
+    overloaded.default = closing.default = respond()
+    for origin in [returned, overloaded, closing] * 5:
+        assert proxy.get(origin).status == 200
+    wait_until(lambda: len(proxy.admin_json("/doctor")["findings"]) == 1, timeout=30)
+    after = events(proxy)
+    assert {key for key, event in after.items() if event["state"] == "ended"} == cured
+    assert after[lasting] == before[lasting]
+    for key in cured:
+        began, ended = (datetime.datetime.fromisoformat(after[key][end]) for end in ("began", "ended"))
+        assert after[key]["began"] == before[key]["began"] and began <= ended
+    assert "5 of the last 5" in after["upstream_failing", returned.route]["evidence"]
+    assert Metrics(proxy).value("findings", code="upstream_5xx") == 1
+
+    present, past = proxy.cli("doctor").stdout.split("Recent events, in UTC:")
+    assert still_down.route in present and overloaded.route not in present
+    assert all(f"{code}: {route}" in past for code, route in cured)
+
+    # A step has closed meanwhile, and nobody asked for it then.
+    whole = history(proxy)
+    last_step = len(whole["total"]["requests"]) - 1
+    assert last_step >= 1 and sum(whole["total"]["requests"]) == 35
+    assert history(proxy, "?since=1")["total"]["5xx"][0] == whole["total"]["5xx"][1]
+
+
+def test_only_labelled_routes_have_series_and_only_1000_events_are_kept(dead_end):
+    crawl(dead_end, [f"host{n}" for n in range(1010) for _ in range(3)])
+    report = history(dead_end)
+    labelled = {labels["route"] for labels, _ in Metrics(dead_end).series("requests_total")}
+    assert {row["route"] for row in report["routes"]} == labelled - {"other"}
+    assert [event["route"] for event in report["events"]] == [
+        f"http://host{n}.test:80" for n in range(10, 1010)]
+    assert sum(len(row["findings"]) for row in report["recent"]) == 1010
+
+
+def test_a_long_reply_suits_any_client_and_survives_one_that_leaves(dead_end):
+    crawl(dead_end, [f"{'w' * 60}.{'w' * 60}.host{n}" for n in range(300)])
+    with Client(dead_end.admin_port) as client:
+        for method in "GET", "HEAD", "GET":
+            assert client.request(method, "/history", {"Host": "localhost"}).status == 200
+
+    for leaves in True, False:
+        with socket.create_connection(("127.0.0.1", dead_end.admin_port)) as old:
+            old.sendall(b"GET /history HTTP/1.0\r\nHost: localhost\r\nConnection: keep-alive\r\n\r\n")
+            if not leaves:
+                head, body = old.makefile("rb").read().split(b"\r\n\r\n")
+                assert b"Content-Length" not in head and len(json.loads(body)["recent"]) == 300
