@@ -41,6 +41,8 @@ def report(soak, seconds):
         print_counts("Closed", (item for row in routes for item in row["closed"].items()))
     if quarters := soak.memory_by_quarter():
         print("Resident MiB, by quarter: " + ", ".join(f"{size:.1f}" for size in quarters))
+    if not soak.loses_packets:
+        print("There were no outages by packet loss, which need root")
     for violation in soak.violations:
         print(f"VIOLATION: {violation}")
     print("failed" if soak.violations else "passed")

@@ -16,8 +16,10 @@ from support import in_background, run_cli, wait_until
 from support.certs import Authority
 from support.daemon import Daemon
 from support.dns import DnsStub
+from support.network import TwoHosts
 from support.ports import Ports
 
+from . import payments
 from .clients import ChaosClient
 from .ledger import Ledger
 from .origins import ChaosOrigin
@@ -26,6 +28,7 @@ from .plan import ROUTES
 CLIENTS_PER_PROCESS = 16
 HOSTILE_TIMEOUTS = {"response_timeout": "250ms", "connect_timeout": "1s", "lease_timeout": "2s",
                     "validate_timeout": "100ms"}
+TURNS_BETWEEN_DISRUPTIONS = 8
 LISTENERS = 2
 MIB = 1 << 20
 
@@ -40,12 +43,16 @@ class Soak:
         self.resident = []  # the daemon's memory, twice a second
         self.stats = None
         self.sanitized = False
+        self.loses_packets = False  # that takes a network namespace, and so root
 
     def run(self):
         with contextlib.ExitStack() as cleanup:
+            with contextlib.suppress(PermissionError):
+                cleanup.enter_context(contextlib.closing(TwoHosts()))
+                self.loses_packets = True
             dns = cleanup.enter_context(contextlib.closing(DnsStub()))
             ports = cleanup.enter_context(contextlib.closing(Ports()))
-            for route in ROUTES:
+            for route in ROUTES + payments.ROUTES:
                 dns.set(route.host, "127.0.0.1", ttl=2)
             ca = Authority(self.folder / "origins")
             daemon = Daemon(self.folder / "keepwarm", ports.reserve, dns)
@@ -64,7 +71,7 @@ class Soak:
         rules = [{"match": f"*.{route.name}.example.test", "name": route.name,
                   "http_version": route.protocol, "scheme": "https" if route.tls else "keep",
                   **(HOSTILE_TIMEOUTS if route.hostile else {}), **route.settings}
-                 for route in ROUTES]
+                 for route in ROUTES + payments.ROUTES]
         return {"limits": {"max_total": 96, "client_head_timeout": "5s",
                            "client_stall_timeout": "5s"},
                 "log": {"access": os.devnull},
@@ -76,14 +83,18 @@ class Soak:
         wait_until(lambda: daemon.sockets() == LISTENERS)  # it has let go of the health check
         descriptors = daemon.descriptors()
         cores = sorted(os.sched_getaffinity(0))[:2]
-        files = ca.issue(*(route.host for route in ROUTES)), [ca.file, daemon.admin("/ca.pem").text]
+        files = (ca.issue(*(route.host for route in ROUTES + payments.ROUTES)),
+                 [ca.file, daemon.admin("/ca.pem").text])
         with concurrent.futures.ProcessPoolExecutor(
                 len(cores), multiprocessing.get_context("spawn")) as processes:
             shares = [processes.submit(_load, self.seed, range(index, self.requests, len(cores)),
                                        core, daemon.port, *files)
                       for index, core in enumerate(cores)]
-            self._operate(daemon, shares)
-            for outcomes, violations in (share.result() for share in shares):
+            apps = payments.Payments(self.seed, daemon, _server_context(files[0]), _trust(files[1]))
+            with contextlib.closing(apps):
+                self._operate(daemon, shares, apps)
+            for outcomes, violations in [(apps.outcomes, apps.violations),
+                                         *(share.result() for share in shares)]:
                 self.outcomes += outcomes
                 self.violations += violations
             daemon.settle()
@@ -91,12 +102,18 @@ class Soak:
         wait_until(lambda: daemon.descriptors() == descriptors)
         self._check_memory()
 
-    def _operate(self, daemon, shares):
-        """Does what an operator may do at any time, until the load ends."""
+    def _operate(self, daemon, shares, apps):
+        """Does what an operator or a bad day may do at any time, until the load ends."""
         chores = itertools.cycle([("/metrics", "GET"), ("/reload", "POST"), ("/connections", "GET"),
                                   ("/drain", "POST"), ("/doctor", "GET")])
+        disruptions = {1: apps.pause_daemon, 2: self.loses_packets and apps.lose_packets}
         report_at = time.monotonic() + 30
-        while concurrent.futures.wait(shares, timeout=0.5).not_done:
+        for turn in itertools.count():
+            if turn > max(disruptions) and all(share.done() for share in shares):
+                break
+            time.sleep(0.5)
+            if disrupt := disruptions.get(turn % TURNS_BETWEEN_DISRUPTIONS):
+                disrupt()
             assert (response := daemon.admin(*next(chores))).status == 200, response
             stats = daemon.stats()
             for row in stats["total"], *stats["routes"]:
@@ -133,13 +150,17 @@ def _load(seed, numbers, core, proxy_port, certificate, trusted):
     ports = {route.name: ChaosOrigin(route, seed, ledger,
                                      _server_context(certificate) if route.tls else None).port
              for route in ROUTES}
-    trust = ssl.create_default_context(cafile=trusted[0], cadata=trusted[1])
+    trust = _trust(trusted)
     remaining = iter(numbers)
     clients = [in_background(ChaosClient(seed, ledger, proxy_port, ports, trust).run, remaining)
                for _ in range(CLIENTS_PER_PROCESS)]
     for client in clients:
         client.result()
     return ledger.outcomes, ledger.violations
+
+
+def _trust(trusted):
+    return ssl.create_default_context(cafile=trusted[0], cadata=trusted[1])
 
 
 def _server_context(certificate):

@@ -12,3 +12,5 @@ def test_no_promise_is_broken_amid_chaos(tmp_path):
     assert all(soak.outcomes[route.name, "ok"] for route in ROUTES)
     assert {"cut off", "client left", "connection_terminated"} <= {o for _, o in soak.outcomes}
     assert sum(row["retries"] for row in soak.stats["routes"]) > 0
+    assert soak.outcomes["pay", "paid"] and soak.outcomes["pay", "gave up during a pause"]
+    assert soak.outcomes["pay", "gave up during packet loss"] > 0 or not soak.loses_packets
