@@ -67,7 +67,7 @@ defaults:
     # min_version: "1.2"
     # legacy: false               # for small keys, old ciphers, no secure renegotiation
 
-# For intercept. Make the files with: keepwarm ca init --dir DIR HOST...
+# For intercept. Make the files with: keepwarm ca init --root ROOT --dir DIR HOST...
 ca:
   # cert_file:
   # key_file:

@@ -103,7 +103,7 @@ static bool check_intercept(const struct checker *checker, const struct rule *ru
     return !rule->settings.intercept || config->ca_cert_file ||
            fail_at(checker->report, origin_of_setting(config, rule, &rule->settings.intercept),
                    "intercept needs ca.cert_file and ca.key_file; make them with "
-                   "'keepwarm ca init --dir DIR HOST...'");
+                   "'keepwarm ca init --root ROOT --dir DIR HOST...'");
 }
 
 static void warn_of_hidden_matches(struct checker *checker, const struct rule *rule)
