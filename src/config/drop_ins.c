@@ -1,7 +1,6 @@
 #include "config/drop_ins.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <glob.h>
@@ -53,28 +52,6 @@ static int stop_unless_missing(const char *folder, int error)
     return error != ENOENT && error != ENOTDIR;
 }
 
-/* Likewise for a name that it may not look up. As a match, it is reported when it is read. */
-static int lstat_or_assume(const char *path, struct stat *status)
-{
-    *status = (struct stat){0};
-    return lstat(path, status) == 0 || errno == EACCES ? 0 : -1;
-}
-
-static void *open_folder(const char *path)
-{
-    return opendir(path);
-}
-
-static struct dirent *read_folder(void *folder)
-{
-    return readdir(folder);
-}
-
-static void close_folder(void *folder)
-{
-    closedir(folder);
-}
-
 /* How much of an absolute pattern is the main file's folder, where `[` and `*` are plain text. */
 static size_t literal_length(const struct finder *finder, const char *pattern)
 {
@@ -82,8 +59,25 @@ static size_t literal_length(const struct finder *finder, const char *pattern)
     return strncmp(pattern, finder->folder, len) == 0 && pattern[len] == '/' ? len : 0;
 }
 
-/* The caller frees `matches` whatever the result. */
-static bool expand(const struct finder *finder, const char *pattern, glob_t *matches)
+/*
+ * Lists what starts like the pattern; is_match() then picks from that. The added `*` makes glob()
+ * read the last folder, and so report one that is closed. The caller frees `candidates`.
+ */
+static bool list_candidates(const char *pattern, glob_t *candidates)
+{
+    char *wider = xasprintf("%s*", pattern);
+    *candidates = (glob_t){0};
+    int result = glob(wider, 0, stop_unless_missing, candidates);
+    free(wider);
+    return result == 0 || result == GLOB_NOMATCH;
+}
+
+static bool is_match(const char *pattern, const char *path)
+{
+    return fnmatch(base_name(pattern), base_name(path), 0) == 0;
+}
+
+static const char *escape_folder(const struct finder *finder, const char *pattern)
 {
     struct buf escaped = {0};
     size_t literal = literal_length(finder, pattern);
@@ -91,13 +85,7 @@ static bool expand(const struct finder *finder, const char *pattern, glob_t *mat
         buf_printf(&escaped, i < literal && pattern[i] != '/' ? "\\%c" : "%c", pattern[i]);
     const char *text = arena_printf(finder->scratch, "%.*s", SLICE_ARGS(buf_slice(&escaped)));
     buf_clear(&escaped);
-    *matches = (glob_t){.gl_opendir = open_folder,
-                        .gl_readdir = read_folder,
-                        .gl_closedir = close_folder,
-                        .gl_stat = stat,
-                        .gl_lstat = lstat_or_assume};
-    int result = glob(text, GLOB_ALTDIRFUNC, stop_unless_missing, matches);
-    return result == 0 || result == GLOB_NOMATCH;
+    return text;
 }
 
 static bool is_same_file(const struct stat *a, const struct stat *b)
@@ -157,36 +145,43 @@ static bool add_file(struct finder *finder, const char *path, bool by_wildcard, 
     return true;
 }
 
-static bool add_matches(struct finder *finder, char *const *pattern)
+static bool add_matches(struct finder *finder, char *const *field)
 {
-    struct position at = origin_of(finder->config, pattern);
-    bool has_wildcard = strpbrk(*pattern + literal_length(finder, *pattern), WILDCARDS) != NULL;
-    glob_t matches;
-    bool fine = expand(finder, *pattern, &matches) ||
-                fail_at(finder->report, at, "include: cannot read the folder of %s: %s", *pattern,
+    struct position at = origin_of(finder->config, field);
+    struct stat link;
+    if (!strpbrk(*field + literal_length(finder, *field), WILDCARDS))
+        return (lstat(*field, &link) != 0 && errno == ENOENT) ||
+               add_file(finder, *field, false, at);
+    const char *pattern = escape_folder(finder, *field);
+    glob_t found;
+    bool fine = list_candidates(pattern, &found) ||
+                fail_at(finder->report, at, "include: cannot read a folder of %s: %s", *field,
                         strerror(errno));
-    for (size_t i = 0; fine && i < matches.gl_pathc; i++)
-        fine = add_file(finder, matches.gl_pathv[i], has_wildcard, at);
-    globfree(&matches);
+    for (size_t i = 0; fine && i < found.gl_pathc; i++)
+        fine =
+            !is_match(pattern, found.gl_pathv[i]) || add_file(finder, found.gl_pathv[i], true, at);
+    globfree(&found);
     return fine;
 }
 
 /* Many people save YAML as .yml, and would not learn why their rules do nothing. */
-static void warn_of_yml_files(const struct finder *finder, char *const *pattern)
+static void warn_of_yml_files(const struct finder *finder, char *const *field)
 {
-    const char *extension = strrchr(*pattern, '.');
+    const char *yaml = escape_folder(finder, *field);
+    const char *extension = strrchr(yaml, '.');
     if (!extension || strcmp(extension, ".yaml") != 0)
         return;
-    glob_t matches;
-    expand(finder, arena_printf(finder->scratch, "%.*s.yml", (int)(extension - *pattern), *pattern),
-           &matches);
-    for (size_t i = 0; i < matches.gl_pathc; i++) {
+    const char *yml = arena_printf(finder->scratch, "%.*s.yml", (int)(extension - yaml), yaml);
+    glob_t found;
+    list_candidates(yml, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *path = found.gl_pathv[i];
         struct stat file;
-        if (stat(matches.gl_pathv[i], &file) == 0 && !is_known(finder, &file))
-            warn_at(finder->config, pattern, "include: %s is not read; rename it to end in .yaml",
-                    shown_name(finder->scratch, matches.gl_pathv[i]));
+        if (is_match(yml, path) && stat(path, &file) == 0 && !is_known(finder, &file))
+            warn_at(finder->config, field, "include: %s is not read; rename it to end in .yaml",
+                    shown_name(finder->scratch, path));
     }
-    globfree(&matches);
+    globfree(&found);
 }
 
 static int compare_names(const void *a, const void *b)

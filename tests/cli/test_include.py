@@ -62,8 +62,8 @@ def test_leftovers_folders_and_masked_files_are_skipped(check, tmp_path, pattern
     save(tmp_path / "conf.d", dict.fromkeys(leftovers, "not: valid"))
     (tmp_path / "conf.d/.#a.yaml").symlink_to("user@host.1234")
     (tmp_path / "conf.d/masked.yaml").symlink_to("/dev/null")
-    result = check(f"include: {pattern}", {"a.yaml": rules("a"), "b.rpm.yaml": rules("b")}, "--json")
-    assert names(result) == ["a", "b"]
+    drop_ins = {"a.yaml": rules("a"), "b.rpm.yaml": rules("b")}
+    assert names(check(f"include: {pattern}", drop_ins, "--json")) == ["a", "b"]
 
 
 def test_yml_file_that_the_pattern_misses_draws_a_warning(check):
@@ -104,8 +104,8 @@ def test_message_about_two_files_names_both(check, tmp_path):
 
 
 def test_url_shows_the_file_of_its_rule(check, tmp_path):
-    output = check(INCLUDE + "defaults: {ttl: 1s}", {"a.yaml": rules({"match": "a", "retry": "never"})},
-                   "--lines", "http://a/").stdout
+    output = check(INCLUDE + "defaults: {ttl: 1s}",
+                   {"a.yaml": rules({"match": "a", "retry": "never"})}, "--lines", "http://a/").stdout
     assert f"file:     {tmp_path}/conf.d/a.yaml, line 2\n" in output
     assert f" a, line 2 of {tmp_path}/conf.d/a.yaml\n" in output and " defaults, line 2\n" in output
 
@@ -175,7 +175,8 @@ def test_drop_in_is_refused_exactly_when_a_denied_request_would_reach_it(check):
     requests = list(itertools.product(("z", "z.t", "a.t", "z.a.t", "b.a.t"), "123"))
     seeded, seen = random.Random(1), set()
     for _ in range(80):
-        main = [{"match": match, "deny": seeded.random() < .5} for match in seeded.sample(patterns, 3)]
+        main = [{"match": match, "deny": seeded.random() < .5}
+                for match in seeded.sample(patterns, 3)]
         added = seeded.choice(patterns)
         takes = any(next((rule["deny"] for rule in main if covers(rule["match"], *request)), False)
                     for request in requests if covers(added, *request))
