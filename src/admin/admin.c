@@ -22,6 +22,7 @@ struct admin {
     /* Kept until a reload: many rules are slow to print, and `exec` asks often. */
     char *config_text;
     mono_t started;
+    bool replaced; /* by an upgrade */
 };
 
 /* A request that has passed the guards. */
@@ -252,6 +253,8 @@ static void on_request(struct server *server, struct evhttp_request *request, vo
     const char *objection = guard_objection(request, admin->host.upstreams->config);
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     const struct page *page = path ? find_page(path) : NULL;
+    if (admin->replaced)
+        reply_add_header(request, "Connection", "close");
     if (objection && evhttp_request_get_uri(request)[0] != '/')
         reply_line(request, STATUS_FORBIDDEN,
                    "this is keepwarm's admin address; the proxy is at its `listen` address");
@@ -308,6 +311,30 @@ void admin_note_reload(struct admin *admin, bool applied)
     monitor_note_reload(admin->monitor);
     free(admin->config_text);
     admin->config_text = NULL;
+}
+
+static void answer_upgrade(struct admin *admin, int status, const char *line)
+{
+    struct evhttp_request *request = server_resume(admin->server);
+    if (!request)
+        request = server_resume(admin->control);
+    if (request) {
+        reply_add_header(request, "Connection", "close");
+        reply_line(request, status, line);
+    }
+}
+
+void admin_upgrade_done(struct admin *admin, pid_t successor)
+{
+    admin->replaced = true;
+    char *line = xasprintf("process %d has taken over", successor);
+    answer_upgrade(admin, STATUS_OK, line);
+    free(line);
+}
+
+void admin_upgrade_failed(struct admin *admin, const char *reason)
+{
+    answer_upgrade(admin, STATUS_FAILED, reason);
 }
 
 void admin_set_draining(struct admin *admin)

@@ -11,6 +11,8 @@ struct admin_host {
     struct proxy *proxy;
     /* All or nothing. It may call admin_listen(). */
     bool (*reload)(void *context, struct problem *);
+    /* False if it is refused. Otherwise admin_upgrade_done() or _failed() follows, later. */
+    bool (*begin_upgrade)(void *context, struct problem *);
     void *context;
 };
 
@@ -25,6 +27,10 @@ void admin_listen_control(struct admin *, int fd);
 
 /* After each reload, whoever asked for it, and whether it was `applied` or refused. */
 void admin_note_reload(struct admin *, bool applied);
+
+/* Each answers the request for the upgrade. Once it is done, every reply ends its connection. */
+void admin_upgrade_done(struct admin *, pid_t successor);
+void admin_upgrade_failed(struct admin *, const char *reason);
 
 /* From now on /healthz answers 503 and a reload is refused. */
 void admin_set_draining(struct admin *);

@@ -40,6 +40,7 @@ struct server {
     struct task resume;
     TAILQ_HEAD(, visitor) visitors; /* longest without a request first */
     unsigned visitor_count;
+    struct evhttp_request *postponed;
 };
 
 static void drop_parts(struct visitor *visitor)
@@ -64,9 +65,13 @@ static void visitor_free(struct visitor *visitor)
     free(visitor);
 }
 
-static void on_close(struct evhttp_connection *connection, void *visitor)
+static void on_close(struct evhttp_connection *connection, void *context)
 {
-    (void)connection;
+    struct visitor *visitor = context;
+    struct server *server = visitor->server;
+    /* evhttp frees a request with its connection, unless it has parted them: a reply then does. */
+    if (server->postponed && evhttp_request_get_connection(server->postponed) == connection)
+        server->postponed = NULL;
     visitor_free(visitor);
 }
 
@@ -205,6 +210,18 @@ void server_send_parts(struct server *server, struct evhttp_request *request, st
         evhttp_remove_header(headers, "Connection");
     evhttp_send_reply_start(request, HTTP_OK, NULL);
     send_part(visitor, first, true);
+}
+
+void server_postpone(struct server *server, struct evhttp_request *request)
+{
+    server->postponed = request;
+}
+
+struct evhttp_request *server_resume(struct server *server)
+{
+    struct evhttp_request *request = server->postponed;
+    server->postponed = NULL;
+    return request;
 }
 
 static void on_request(struct evhttp_request *request, void *context)

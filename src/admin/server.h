@@ -11,11 +11,16 @@
 
 struct server;
 
-/* Must reply, or call server_send_parts(), before it returns. */
+/* Must reply, or call server_send_parts() or server_postpone(), before it returns. */
 typedef void request_handler(struct server *, struct evhttp_request *, void *context);
 
 struct server *server_new(struct upstreams *, request_handler *, void *context);
 void server_free(struct server *);
+
+/* Keeps one request for a later reply. */
+void server_postpone(struct server *, struct evhttp_request *);
+/* That request, to reply to now; or NULL if there is none, or its connection has gone. */
+struct evhttp_request *server_resume(struct server *);
 
 /* Accepts on `fd`, which it owns, in place of any other; -1 is off. Open connections stay. */
 void server_listen(struct server *, int fd);

@@ -1,4 +1,5 @@
 /* keepwarm [run]: the daemon, in the foreground. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -25,19 +26,31 @@ static int check_overrides(const struct usage *usage, const struct config_source
     return EXIT_FINE;
 }
 
-static int serve(struct config_source *source)
+static int load_and_serve(struct launch *launch)
 {
-    daemon_prepare_process();
-    if (!source->path)
-        source->path = config_default_path();
+    if (!launch->source.path)
+        launch->source.path = config_default_path();
     struct problem problem;
-    struct config *config = config_load(source, &problem);
+    struct config *config = config_load(&launch->source, &problem);
     if (!config) {
         /* With no prefix, as editors expect FILE:LINE:COLUMN. */
         (void)fprintf(stderr, "%s\n", problem.text);
+        handover_fail(&launch->handover, &problem);
         return EXIT_FAILED;
     }
-    return daemon_run(source, config, &problem) ? EXIT_FINE : report_failure(&problem);
+    return daemon_run(launch, config, &problem) ? EXIT_FINE : report_failure(&problem);
+}
+
+static int serve(const struct config_source *source, char **argv)
+{
+    daemon_prepare_process();
+    argv[0] = program_invocation_name; /* in place of "run", which may be left out */
+    struct launch launch = {.source = *source, .argv = argv};
+    struct problem problem;
+    int code = handover_receive(&launch.handover, &problem) ? load_and_serve(&launch)
+                                                            : report_failure(&problem);
+    handover_clear(&launch.handover);
+    return code;
 }
 
 int cli_run(int argc, char **argv)
@@ -64,7 +77,7 @@ int cli_run(int argc, char **argv)
     source.listen = listen[0] ? listen : NULL;
     int code = check_overrides(&usage, &source);
     if (code == EXIT_FINE)
-        code = serve(&source);
+        code = serve(&source, argv);
     free(listen);
     return code;
 }

@@ -1,16 +1,22 @@
 #include "daemon/daemon.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "daemon/access_file.h"
 #include "daemon/descriptors.h"
 #include "daemon/listeners.h"
 #include "daemon/notifier.h"
 #include "daemon/signals.h"
+#include "daemon/successor.h"
+
+/* After an upgrade, the time for admin requests that were already accepted to be answered. */
+#define ADMIN_GRACE SECOND
 
 struct daemon {
-    struct config_source source;
+    struct launch *launch;
     struct loop loop;
     struct log log;
     struct io io;
@@ -23,8 +29,12 @@ struct daemon {
 
     struct task task;
     unsigned announced_client_cap;
+    struct successor *successor; /* while an upgrade is under way */
+    bool reload_postponed;       /* until that upgrade fails */
+    mono_t next_ca_check;
+    bool told_to_stop;
     bool draining;
-    mono_t drain_deadline;
+    mono_t earliest_exit, drain_deadline;
 };
 
 static const struct config *settings(const struct daemon *daemon)
@@ -65,6 +75,11 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
         access_file_close(access_fd);
         return false;
     }
+    if (!handover_confirm(&daemon->launch->handover, problem)) {
+        listeners_abandon(&plan);
+        access_file_close(access_fd);
+        return false;
+    }
     daemon->log.level = config->log_level;
     log_sink_redirect(&daemon->log.access, access_fd);
     if (config != settings(daemon))
@@ -72,6 +87,8 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     listeners_apply(&daemon->listeners, config, &plan);
     proxy_reconfigure(daemon->proxy);
     fit_clients_to_descriptors(daemon);
+    daemon->next_ca_check = 0;
+    task_wake(&daemon->task);
     for (const struct config_warning *warning = config->warnings; warning; warning = warning->next)
         log_warn(&daemon->log, "%s", warning->text);
     return true;
@@ -79,7 +96,7 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
 
 static bool load_and_adopt(struct daemon *daemon, struct problem *problem)
 {
-    struct config_source source = daemon->source;
+    struct config_source source = daemon->launch->source;
     source.previous = settings(daemon);
     if (!source.path)
         source.path = config_default_path();
@@ -87,16 +104,25 @@ static bool load_and_adopt(struct daemon *daemon, struct problem *problem)
     bool adopted = config && adopt(daemon, config, problem);
     config_unref(config);
     if (adopted)
-        daemon->source.path = source.path;
+        daemon->launch->source.path = source.path;
     return adopted;
+}
+
+/* Whether a reload or an upgrade may begin. */
+static bool is_steady(const struct daemon *daemon, struct problem *problem)
+{
+    if (daemon->draining)
+        return fail(problem, daemon->told_to_stop ? "keepwarm is shutting down"
+                                                  : "a new process has replaced this one");
+    return !daemon->successor || fail(problem, "an upgrade is under way; try again when it ends");
 }
 
 static bool reload(void *context, struct problem *problem)
 {
     struct daemon *daemon = context;
-    if (daemon->draining) {
-        log_warn(&daemon->log, "reload refused: keepwarm is shutting down");
-        return fail(problem, "keepwarm is shutting down");
+    if (!is_steady(daemon, problem)) {
+        log_warn(&daemon->log, "reload refused: %s", problem->text);
+        return false;
     }
     notify_reloading(&daemon->notifier);
     bool accepted = load_and_adopt(daemon, problem);
@@ -126,16 +152,85 @@ static unsigned clients_left(const struct daemon *daemon)
     return proxy_counters(daemon->proxy)->clients;
 }
 
+/* The listeners must be closed first. */
 static void begin_drain(struct daemon *daemon)
 {
     daemon->draining = true;
     daemon->drain_deadline = daemon->loop.now + settings(daemon)->shutdown_timeout;
+    upstreams_stop_warming(daemon->upstreams);
+    proxy_drain(daemon->proxy, &daemon->task);
+}
+
+static bool start_successor(struct daemon *daemon, struct problem *problem)
+{
+    struct handover sockets = {.channel = -1};
+    listeners_offer(&daemon->listeners, &sockets);
+    daemon->successor = successor_start(daemon->launch->argv, &sockets, &daemon->task, problem);
+    handover_clear(&sockets);
+    return daemon->successor != NULL;
+}
+
+static bool begin_upgrade(void *context, struct problem *problem)
+{
+    struct daemon *daemon = context;
+    bool begun = is_steady(daemon, problem) && successor_is_possible(problem) &&
+                 config_can_be_read_again(daemon->launch->source.path, problem) &&
+                 start_successor(daemon, problem);
+    if (begun)
+        log_info(&daemon->log, "upgrading: started process %d", successor_pid(daemon->successor));
+    else
+        log_error(&daemon->log, "upgrade refused: %s", problem->text);
+    return begun;
+}
+
+static void abandon_upgrade(struct daemon *daemon, const char *reason)
+{
+    successor_cancel(daemon->successor);
+    daemon->successor = NULL;
+    log_error(&daemon->log, "upgrade failed, and nothing changed: %s", reason);
+    admin_upgrade_failed(daemon->admin, reason);
+}
+
+static void complete_upgrade(struct daemon *daemon)
+{
+    pid_t pid = successor_pid(daemon->successor);
+    /* First, as systemd ignores what a process says before it is the main one. */
+    notify_replaced(&daemon->notifier, pid);
+    successor_release(daemon->successor);
+    daemon->successor = NULL;
+    listeners_hand_over(&daemon->listeners);
+    admin_upgrade_done(daemon->admin, pid);
+    log_info(&daemon->log, "process %d has taken over; this one finishes its requests", pid);
+    begin_drain(daemon);
+    daemon->earliest_exit = MIN(daemon->loop.now + ADMIN_GRACE, daemon->drain_deadline);
+}
+
+static void follow_upgrade(struct daemon *daemon)
+{
+    struct problem problem;
+    enum successor_state state = successor_poll(daemon->successor, &problem);
+    if (state == SUCCESSOR_READY) {
+        complete_upgrade(daemon);
+    } else if (state == SUCCESSOR_FAILED) {
+        abandon_upgrade(daemon, problem.text);
+        if (daemon->reload_postponed)
+            reload(daemon, &problem);
+        daemon->reload_postponed = false;
+    }
+}
+
+static void stop(struct daemon *daemon)
+{
+    daemon->told_to_stop = true;
+    if (daemon->successor)
+        abandon_upgrade(daemon, "keepwarm was told to stop");
+    log_info(&daemon->log, "draining; a second signal exits at once");
+    if (daemon->draining)
+        return;
     notify_stopping(&daemon->notifier, settings(daemon)->shutdown_timeout);
     admin_set_draining(daemon->admin);
-    upstreams_stop_warming(daemon->upstreams);
     listeners_stop_accepting(&daemon->listeners);
-    log_info(&daemon->log, "draining; a second signal exits at once");
-    proxy_drain(daemon->proxy, &daemon->task);
+    begin_drain(daemon);
 }
 
 static void end_drain(struct daemon *daemon, const char *cause)
@@ -148,14 +243,35 @@ static void end_drain(struct daemon *daemon, const char *cause)
 
 static void obey(struct daemon *daemon, enum signal_request request)
 {
-    if (request == SIGNAL_RELOAD)
+    /* The new process may already have read the file, or opened the log. */
+    if (daemon->successor && request != SIGNAL_STOP)
+        kill(successor_pid(daemon->successor), request == SIGNAL_RELOAD ? SIGHUP : SIGUSR1);
+    if (request == SIGNAL_RELOAD && daemon->successor)
+        daemon->reload_postponed = true;
+    else if (request == SIGNAL_RELOAD)
         reload(daemon, &(struct problem){0});
     else if (request == SIGNAL_REOPEN_LOGS)
         reopen_logs(daemon);
-    else if (!daemon->draining)
-        begin_drain(daemon);
+    else if (!daemon->told_to_stop)
+        stop(daemon);
     else
         end_drain(daemon, "second signal");
+}
+
+/* A daemon may run for months with no reload, so it repeats the warning every day. */
+static void watch_ca(struct daemon *daemon)
+{
+    const struct ca *ca = settings(daemon)->ca;
+    if (!ca || !task_due(&daemon->task, daemon->next_ca_check))
+        return;
+    struct problem warning;
+    duration_t wait = 24 * HOUR;
+    if (ca_expires_soon(ca, &warning))
+        log_warn(&daemon->log, "%s", warning.text);
+    else
+        wait = MIN(wait, (ca_warning_time(ca) - time(NULL)) * SECOND);
+    daemon->next_ca_check = daemon->loop.now + wait;
+    task_wake_at(&daemon->task, daemon->next_ca_check);
 }
 
 static void run(struct task *task)
@@ -165,7 +281,11 @@ static void run(struct task *task)
     enum signal_request request = signals_next(&daemon->signals);
     if (request != SIGNAL_NONE)
         obey(daemon, request);
-    if (daemon->draining && (clients_left(daemon) == 0 || task_due(task, daemon->drain_deadline)))
+    watch_ca(daemon);
+    if (daemon->successor)
+        follow_upgrade(daemon);
+    if (daemon->draining && task_due(task, daemon->earliest_exit) &&
+        (clients_left(daemon) == 0 || task_due(task, daemon->drain_deadline)))
         end_drain(daemon, "shutdown_timeout has passed");
 }
 
@@ -177,9 +297,10 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
     if (!daemon->upstreams)
         return false;
     daemon->proxy = proxy_new(daemon->upstreams);
-    const struct admin_host host = {daemon->upstreams, daemon->proxy, reload, daemon};
+    const struct admin_host host = {daemon->upstreams, daemon->proxy, reload, begin_upgrade,
+                                    daemon};
     daemon->admin = admin_new(&host);
-    listeners_init(&daemon->listeners, &host, daemon->admin);
+    listeners_init(&daemon->listeners, &host, daemon->admin, &daemon->launch->handover);
     const char *control = getenv("KEEPWARM_CONTROL");
     if (control && !listeners_open_control(&daemon->listeners, control, problem))
         return false;
@@ -211,12 +332,14 @@ void daemon_prepare_process(void)
     descriptors_fill_standard();
 }
 
-bool daemon_run(const struct config_source *source, struct config *config, struct problem *problem)
+bool daemon_run(struct launch *launch, struct config *config, struct problem *problem)
 {
-    struct daemon daemon = {.source = *source};
+    struct daemon daemon = {.launch = launch};
     if (!loop_init(&daemon.loop)) {
         config_unref(config);
-        return fail(problem, "cannot start the event loop: %s", strerror(errno));
+        fail(problem, "cannot start the event loop: %s", strerror(errno));
+        handover_fail(&launch->handover, problem);
+        return false;
     }
     log_init(&daemon.log, &daemon.loop);
     daemon.log.level = config->log_level;
@@ -229,6 +352,8 @@ bool daemon_run(const struct config_source *source, struct config *config, struc
     if (started) {
         loop_run(&daemon.loop);
         log_info(&daemon.log, "stopped");
+    } else {
+        handover_fail(&launch->handover, problem);
     }
     dismantle(&daemon);
     io_destroy(&daemon.io);

@@ -2,12 +2,20 @@
 #pragma once
 
 #include "config/config.h"
+#include "daemon/handover.h"
+
+/* How this process was started. */
+struct launch {
+    struct config_source source; /* a reload reads it again */
+    char **argv;                 /* an upgrade runs it again */
+    struct handover handover;
+};
 
 /* Readies the process's signals and descriptors. Call it before reading the configuration. */
 void daemon_prepare_process(void);
 
 /*
- * Serves until a signal stops it. Takes over the reference to `config`; a reload reads `source`
- * again. False if it could not start.
+ * Serves until a signal stops it or an upgrade replaces it. Takes over the reference to `config`.
+ * False if it could not start; it has then called handover_fail().
  */
-bool daemon_run(const struct config_source *source, struct config *config, struct problem *);
+bool daemon_run(struct launch *, struct config *config, struct problem *);

@@ -5,15 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/libsystemd.h"
-
 #define REFUSALS_PER_TURN 64
 
 static void refuse_clients(evutil_socket_t listener, short what, void *context)
 {
     (void)what, (void)context;
-    for (int i = 0, fd; i < REFUSALS_PER_TURN && (fd = accept(listener, NULL, NULL)) >= 0; i++)
-        close(fd);
+    hang_up_on_waiting_clients(listener, REFUSALS_PER_TURN);
 }
 
 static void add(struct inherited *inherited, struct loop *loop, int fd)
@@ -31,14 +28,15 @@ static void add(struct inherited *inherited, struct loop *loop, int fd)
     inherited->count++;
 }
 
-void inherited_collect(struct inherited *inherited, struct loop *loop, struct log *log)
+void inherited_collect(struct inherited *inherited, const struct handover *handover,
+                       struct loop *loop, struct log *log)
 {
     *inherited = (struct inherited){.log = log};
-    int passed = sd_listen_fds(true);
-    if (passed > 0)
-        inherited->sockets = xcalloc((size_t)passed, sizeof(*inherited->sockets));
-    for (int i = 0; i < passed; i++)
-        add(inherited, loop, SD_LISTEN_FDS_START + i);
+    inherited->sockets = xcalloc(MAX(handover->count, 1), sizeof(*inherited->sockets));
+    for (size_t i = 0; i < handover->count; i++) {
+        if (handover->sockets[i].source == SOCKET_SYSTEMD)
+            add(inherited, loop, handover->sockets[i].fd);
+    }
 }
 
 void inherited_destroy(struct inherited *inherited)
@@ -48,6 +46,7 @@ void inherited_destroy(struct inherited *inherited)
         close(inherited->sockets[i].fd);
     }
     free(inherited->sockets);
+    *inherited = (struct inherited){0};
 }
 
 /* As /var/run/x and /run/x are. */

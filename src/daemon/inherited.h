@@ -1,8 +1,8 @@
-/* The listening sockets that systemd passed in. They stay open for the life of the process. */
+/* The listening sockets that systemd passed in. They stay open until an exit or an upgrade. */
 #pragma once
 
 #include "base/log.h"
-#include "net/listener.h"
+#include "daemon/handover.h"
 
 struct inherited_socket {
     struct listen_address address;
@@ -17,7 +17,8 @@ struct inherited {
     struct log *log;
 };
 
-void inherited_collect(struct inherited *, struct loop *, struct log *);
+void inherited_collect(struct inherited *, const struct handover *, struct loop *, struct log *);
+/* Closes them, and leaves it empty. */
 void inherited_destroy(struct inherited *);
 
 /* The socket at this address, or NULL. */

@@ -14,6 +14,7 @@ struct listener {
     struct proxy_listener *accepting;
     struct inherited_socket *inherited; /* of which `fd` is a copy */
     ino_t file;                         /* the socket file that we made, or 0 */
+    bool dormant; /* it came with an upgrade, and only waits for the first plan to take it */
 
     /* While a plan stands, links an open listener and the planned one that takes its socket. */
     struct listener *counterpart;
@@ -45,7 +46,8 @@ static void remove_file(const struct listener *listener)
 /* Whether a planned listener simply carries on as an open one. */
 static bool is_unchanged(const struct listener *listener)
 {
-    return listener->counterpart && listener->counterpart->is_admin == listener->is_admin;
+    const struct listener *other = listener->counterpart;
+    return other && other->is_admin == listener->is_admin && !other->dormant && !listener->dormant;
 }
 
 static void want(struct listener_set *plan, const struct listen_list *list, const struct rule *rule,
@@ -177,7 +179,7 @@ static bool prepare(struct listeners *listeners, const struct socket_access *acc
     return false;
 }
 
-static void abandon(struct listener_set *plan)
+void listeners_abandon(struct listener_set *plan)
 {
     FOR_EACH_LISTENER (planned, plan) {
         if (planned->counterpart)
@@ -196,22 +198,29 @@ bool listeners_plan(struct listeners *listeners, const struct config *config,
     *plan = list_wanted(config);
     if (prepare(listeners, &config->socket_access, plan, problem))
         return true;
-    abandon(plan);
+    listeners_abandon(plan);
     return false;
 }
 
-static void stop_serving(struct listeners *listeners, struct listener *listener)
+static void close_socket(struct listeners *listeners, struct listener *listener,
+                         bool socket_lives_on)
 {
     if (listener->fd < 0)
         return;
-    if (!listener->counterpart)
+    if (!socket_lives_on)
         remove_file(listener);
-    bool socket_lives_on = listener->counterpart || listener->inherited;
-    if (listener->is_admin)
+    if (listener->dormant)
+        close(listener->fd);
+    else if (listener->is_admin)
         admin_listen(listeners->admin, -1);
     else
         proxy_listener_close(listener->accepting, !socket_lives_on);
     listener->fd = -1;
+}
+
+static void stop_serving(struct listeners *listeners, struct listener *listener)
+{
+    close_socket(listeners, listener, listener->counterpart || listener->inherited);
 }
 
 static void announce(struct listeners *listeners, const struct listener *listener, const char *verb)
@@ -258,7 +267,8 @@ void listeners_apply(struct listeners *listeners, const struct config *config,
         if (is_unchanged(open))
             continue;
         stop_serving(listeners, open);
-        announce(listeners, open, "no longer listening");
+        if (!open->dormant || !open->counterpart)
+            announce(listeners, open, "no longer listening");
     }
     FOR_EACH_LISTENER (planned, plan) {
         if (is_unchanged(planned))
@@ -271,20 +281,61 @@ void listeners_apply(struct listeners *listeners, const struct config *config,
     free(listeners->open.items);
     listeners->open = *plan;
     listeners->access = config->socket_access;
+    listeners->owns_control_file = listeners->control_path != NULL;
     mark_inherited_in_use(listeners);
 }
 
 bool listeners_open_control(struct listeners *listeners, const char *path, struct problem *problem)
 {
-    struct listen_address address;
-    if (!listen_address_of_path(&address, path, problem))
-        return false;
-    int fd = listener_open(&address, &(struct socket_access){S_IRUSR | S_IWUSR, NO_GROUP}, problem);
-    if (fd < 0)
-        return false;
-    admin_listen_control(listeners->admin, fd);
+    if (listeners->control_fd < 0) {
+        struct listen_address address;
+        if (!listen_address_of_path(&address, path, problem))
+            return false;
+        const struct socket_access private = {S_IRUSR | S_IWUSR, NO_GROUP};
+        listeners->control_fd = listener_open(&address, &private, problem);
+        if (listeners->control_fd < 0)
+            return false;
+        listeners->owns_control_file = true;
+    }
+    admin_listen_control(listeners->admin, listeners->control_fd);
     listeners->control_path = path;
     return true;
+}
+
+void listeners_offer(const struct listeners *listeners, struct handover *handover)
+{
+    handover->access = listeners->access;
+    FOR_EACH_LISTENER (open, &listeners->open) {
+        /* A socket whose file has gone can't be reached, so the new process binds another. */
+        if (!open->inherited && (!open->file || owns_file(open)))
+            handover_add(handover, open->fd, SOCKET_BOUND);
+    }
+    for (size_t i = 0; i < listeners->inherited.count; i++)
+        handover_add(handover, listeners->inherited.sockets[i].fd, SOCKET_SYSTEMD);
+    if (listeners->control_path)
+        handover_add(handover, listeners->control_fd, SOCKET_CONTROL);
+}
+
+void listeners_hand_over(struct listeners *listeners)
+{
+    FOR_EACH_LISTENER (open, &listeners->open)
+        close_socket(listeners, open, true);
+    listeners->open.count = 0;
+    inherited_destroy(&listeners->inherited);
+    admin_listen_control(listeners->admin, -1);
+    listeners->owns_control_file = false;
+}
+
+static void add_dormant(struct listener_set *open, int fd)
+{
+    struct listener *listener = &open->items[open->count];
+    *listener = (struct listener){.fd = fd, .dormant = true};
+    if (!listener_address(fd, &listener->address)) {
+        close(fd);
+        return;
+    }
+    listener->file = file_at(&listener->address);
+    open->count++;
 }
 
 void listeners_stop_accepting(struct listeners *listeners)
@@ -295,19 +346,31 @@ void listeners_stop_accepting(struct listeners *listeners)
     }
 }
 
-void listeners_init(struct listeners *listeners, const struct admin_host *host, struct admin *admin)
+void listeners_init(struct listeners *listeners, const struct admin_host *host, struct admin *admin,
+                    const struct handover *handover)
 {
-    *listeners =
-        (struct listeners){.proxy = host->proxy, .admin = admin, .log = host->upstreams->io->log};
-    inherited_collect(&listeners->inherited, host->upstreams->io->loop, listeners->log);
+    *listeners = (struct listeners){.proxy = host->proxy,
+                                    .admin = admin,
+                                    .log = host->upstreams->io->log,
+                                    .access = handover->access,
+                                    .control_fd = -1};
+    inherited_collect(&listeners->inherited, handover, host->upstreams->io->loop, listeners->log);
+    listeners->open.items = xcalloc(MAX(handover->count, 1), sizeof(struct listener));
+    for (size_t i = 0; i < handover->count; i++) {
+        const struct passed_socket *passed = &handover->sockets[i];
+        if (passed->source == SOCKET_BOUND)
+            add_dormant(&listeners->open, passed->fd);
+        else if (passed->source == SOCKET_CONTROL)
+            listeners->control_fd = passed->fd;
+    }
 }
 
 void listeners_destroy(struct listeners *listeners)
 {
     FOR_EACH_LISTENER (open, &listeners->open)
-        stop_serving(listeners, open);
+        close_socket(listeners, open, open->inherited || open->dormant);
     free(listeners->open.items);
-    if (listeners->control_path)
+    if (listeners->owns_control_file)
         unlink(listeners->control_path);
     inherited_destroy(&listeners->inherited);
 }

@@ -81,6 +81,7 @@ void notifier_destroy(struct notifier *notifier)
         return;
     task_cancel(&notifier->task);
     close(notifier->spare_fd);
+    *notifier = (struct notifier){0};
 }
 
 void notify_reloading(struct notifier *notifier)
@@ -103,6 +104,14 @@ void notify_stopping(struct notifier *notifier, duration_t longest_drain)
                    longest_drain + TIME_TO_EXIT);
     notifier->remark = "Draining. ";
     notify(notifier, state);
+}
+
+void notify_replaced(struct notifier *notifier, pid_t successor)
+{
+    char state[64];
+    (void)snprintf(state, sizeof(state), "MAINPID=%d\n", successor);
+    notify(notifier, state);
+    notifier_destroy(notifier);
 }
 
 bool stderr_is_journal(void)

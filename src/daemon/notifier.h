@@ -24,6 +24,8 @@ void notifier_destroy(struct notifier *);
 void notify_reloading(struct notifier *);
 void notify_reloaded(struct notifier *, bool accepted);
 void notify_stopping(struct notifier *, duration_t longest_drain);
+/* Has systemd follow that process in place of this one, which is silent from now on. */
+void notify_replaced(struct notifier *, pid_t successor);
 
 /* Whether standard error leads to the journal. */
 bool stderr_is_journal(void);

@@ -1,0 +1,58 @@
+/*
+ * The listening sockets that a process starts with: from systemd, or from the keepwarm process that
+ * it is to replace.
+ *
+ * An upgrade runs between two versions, so what follows may be added to but never changed.
+ *
+ * 1. The old process starts the new one with $KEEPWARM_HANDOVER, a JSON object that gives the
+ *    descriptors. The new one's standard error is at first the channel between them, so that even a
+ *    failure to load the binary comes back as text.
+ * 2. The new process does all that can fail. It then sends a NUL byte, or else its reason as text.
+ * 3. The old process answers with a NUL byte and stops accepting. Only now does the new one accept
+ *    a client or remove a socket file, so until now it could be killed with no loss.
+ */
+#pragma once
+
+#include "net/listener.h"
+
+#define HANDOVER_VARIABLE "KEEPWARM_HANDOVER"
+
+enum socket_source {
+    SOCKET_BOUND,   /* by keepwarm, for an address in the configuration */
+    SOCKET_SYSTEMD, /* by a socket unit */
+    SOCKET_CONTROL, /* by keepwarm, for $KEEPWARM_CONTROL */
+};
+
+struct passed_socket {
+    int fd;
+    enum socket_source source;
+};
+
+struct handover {
+    int channel; /* -1 unless this is an upgrade */
+    struct passed_socket *sockets;
+    size_t count;
+    struct socket_access access; /* that the files of the bound sockets have */
+};
+
+void handover_add(struct handover *, int fd, enum socket_source);
+/* Closes the channel, but no socket. */
+void handover_clear(struct handover *);
+
+/* For the old process: "NAME=VALUE" for the environment, to free(). */
+char *handover_describe(const struct handover *, int stderr_fd);
+
+/* The rest is for the process that is starting. Call this before any thread starts. */
+bool handover_receive(struct handover *, struct problem *);
+
+/* In an upgrade, says that this process is ready and waits to be told to serve. */
+bool handover_confirm(struct handover *, struct problem *);
+
+/*
+ * Start-up has failed. Tells the old process why; or with none, hangs up on the clients that wait
+ * at systemd's sockets, so that they fail now and not at their own timeouts.
+ */
+void handover_fail(const struct handover *, const struct problem *);
+
+/* Closes up to `most` of the connections that wait at a non-blocking listening socket. */
+void hang_up_on_waiting_clients(int listener, unsigned most);

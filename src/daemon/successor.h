@@ -1,0 +1,31 @@
+/* The process that an upgrade starts, as the old one sees it. handover.h gives the steps. */
+#pragma once
+
+#include "base/loop.h"
+#include "daemon/handover.h"
+
+enum successor_state {
+    SUCCESSOR_STARTING,
+    SUCCESSOR_READY,
+    SUCCESSOR_FAILED,
+};
+
+struct successor;
+
+/* False if whatever runs this process would take its exit for the end of the service. */
+bool successor_is_possible(struct problem *);
+
+/*
+ * Runs the file that this process was started from, as it is now, with these arguments and a copy
+ * of each socket. Wakes `owner` when there is news. NULL on failure.
+ */
+struct successor *successor_start(char *const *argv, const struct handover *sockets,
+                                  struct task *owner, struct problem *);
+
+/* Gives the reason with SUCCESSOR_FAILED. One that takes too long is killed, and has failed. */
+enum successor_state successor_poll(struct successor *, struct problem *);
+pid_t successor_pid(const struct successor *);
+
+/* Each of these frees it. The first tells one that is ready to serve; the second kills it. */
+void successor_release(struct successor *);
+void successor_cancel(struct successor *);
