@@ -2,6 +2,8 @@
 
 #include <jansson.h>
 
+#include "proxy/trace.h"
+
 #define LONGEST_LOGGED 1024
 #define STATUS_CLIENT_LEFT 499
 
@@ -19,6 +21,8 @@ void access_begin(struct access_entry *entry, const struct client *client, const
     struct slice method = head ? head->method : slice_of(target ? "CONNECT" : "");
     buf_append(&entry->request, slice_first(method, LONGEST_LOGGED));
     buf_append(&entry->request, SLICE(" "));
+    buf_append(&entry->request, head ? head_trace_id(head) : SLICE(""));
+    buf_append(&entry->request, SLICE(" "));
     /* A query may hold a credential. Other bytes are escaped as a URL's, to be valid in JSON. */
     struct slice path = target ? target->path : SLICE("");
     path = slice_first(path, MIN(slice_find(path, '?'), LONGEST_LOGGED));
@@ -29,6 +33,13 @@ void access_begin(struct access_entry *entry, const struct client *client, const
 static json_t *text_or_null(struct slice text)
 {
     return text.len > 0 ? json_stringn(text.ptr, text.len) : json_null();
+}
+
+static json_t *address_or_null(const union address *address)
+{
+    char text[ADDRESS_TEXT_SIZE];
+    return address->any.sa_family == AF_UNSPEC ? json_null()
+                                               : json_string(address_format(address, text));
 }
 
 static json_t *milliseconds(duration_t duration)
@@ -52,6 +63,7 @@ void access_end(struct access_entry *entry, const struct client *client, const s
     call = call ? call : &none;
     struct slice path = buf_slice(&entry->request);
     struct slice method = slice_split(&path, ' ');
+    struct slice trace_id = slice_split(&path, ' ');
     struct buf line = loop_buf(io->loop);
     log_append_time(&line);
 
@@ -64,7 +76,9 @@ void access_end(struct access_entry *entry, const struct client *client, const s
         {"method", text_or_null(method)},
         {"route", route ? json_string(route->name) : json_null()},
         {"rule", route ? json_string(route->rule->name) : json_null()},
+        {"address", address_or_null(&call->address)},
         {"path", text_or_null(path)},
+        {"trace_id", text_or_null(trace_id)},
         {"status", json_integer(entry->status ? entry->status : STATUS_CLIENT_LEFT)},
         {"error", entry->error ? json_string(error_type_name(entry->error)) : json_null()},
         {"bytes_in", json_integer((json_int_t)entry->bytes_in)},

@@ -5,7 +5,7 @@
 #include "upstream/call.h"
 
 struct access_entry {
-    struct buf request; /* "METHOD PATH"; empty while the log is off */
+    struct buf request; /* "METHOD TRACE_ID PATH"; empty while the log is off */
     mono_t began;
     unsigned status; /* that the client was given; 0 if it left first */
     enum error_type error;

@@ -12,5 +12,6 @@ sources += files(
   'session.c',
   'sniff.c',
   'target.c',
+  'trace.c',
   'tunnel.c',
 )

@@ -10,6 +10,8 @@ from support import (Client, Gate, both_protocols, in_background, respond, stall
                      wait_until)
 from support.metrics import Metrics
 
+parse_time = datetime.datetime.fromisoformat
+
 
 def history(proxy, query=""):
     return proxy.admin_json("/history" + query)
@@ -121,7 +123,7 @@ def test_findings_outlast_a_reload_and_end_as_events(make_origin, free_port, pro
     assert {key for key, event in after.items() if event["state"] == "ended"} == cured
     assert after[lasting] == before[lasting]
     for key in cured:
-        began, ended = (datetime.datetime.fromisoformat(after[key][end]) for end in ("began", "ended"))
+        began, ended = (parse_time(after[key][name]) for name in ("began", "ended"))
         assert after[key]["began"] == before[key]["began"] and began <= ended
     assert "5 of the last 5" in after["upstream_failing", returned.route]["evidence"]
     assert Metrics(proxy).value("findings", code="upstream_5xx") == 1
@@ -155,7 +157,8 @@ def test_a_long_reply_suits_any_client_and_survives_one_that_leaves(dead_end):
 
     for leaves in True, False:
         with socket.create_connection(("127.0.0.1", dead_end.admin_port)) as old:
-            old.sendall(b"GET /history HTTP/1.0\r\nHost: localhost\r\nConnection: keep-alive\r\n\r\n")
+            old.sendall(b"GET /history HTTP/1.0\r\n"
+                        b"Host: localhost\r\nConnection: keep-alive\r\n\r\n")
             if not leaves:
                 head, body = old.makefile("rb").read().split(b"\r\n\r\n")
                 assert b"Content-Length" not in head and len(json.loads(body)["recent"]) == 300

@@ -42,6 +42,32 @@ def dropped(proxy, log):
     return proxy.stats()["log_lines_dropped"][log]
 
 
+def test_only_a_valid_traceparent_gives_a_trace_id(origin, keepwarm, access_log):
+    proxy = keepwarm({"log": {"access": access_log}})
+    trace, parent = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+    usual = f"00-{trace}-{parent}-01"
+    valid = [[usual], [f"01-{trace}-{parent}-00-more"]]
+    invalid = [[usual, usual], [usual + "-more"], [usual + "-"], [usual[:-1]], [usual.upper()],
+               ["ff" + usual[2:]], [f"00-{'0' * 32}-{parent}-01"], [f"00-{trace}-{'0' * 16}-01"],
+               [f'00-{trace[:-2]} "-{parent}-01'], [""]]
+    client = proxy.connect()
+    for values in valid + invalid:
+        client.get(origin, headers=[("TraceParent", value) for value in values])
+    lines = entries(access_log, len(valid + invalid))
+    assert [(line["trace_id"], line["path"]) for line in lines] == (
+        [(trace, "/")] * len(valid) + [(None, "/")] * len(invalid))
+
+
+def test_the_address_is_that_of_the_connection(origin, free_port, keepwarm, access_log):
+    proxy = keepwarm({"log": {"access": access_log}})
+    assert proxy.get(f"http://127.0.0.1:{free_port()}/").status == 502
+    client = proxy.connect()
+    assert client.tunnel(origin.authority).status == 200
+    client.sock.sendall(b"\0")
+    client.close()
+    assert [line["address"] for line in entries(access_log, 2)] == [None, origin.authority]
+
+
 @both_protocols
 def test_a_line_tells_the_story_of_its_request(tls_origin, ca, dns, keepwarm, access_log):
     dns.set("api.example.test", "127.0.0.1")
@@ -55,7 +81,8 @@ def test_a_line_tells_the_story_of_its_request(tls_origin, ca, dns, keepwarm, ac
 
     expected = {"client": "127.0.0.1:%d" % client.sock.getsockname()[1], "method": "POST",
                 "route": route, "rule": "defaults", "path": "/pay", "status": 201, "error": None,
-                "bytes_in": 5, "bytes_out": 7, "reused": False, "retried": False}
+                "bytes_in": 5, "bytes_out": 7, "reused": False, "retried": False,
+                "address": tls_origin.authority, "trace_id": None}
     assert {key: cold[key] for key in expected} == expected
     logged = datetime.datetime.fromisoformat(cold["time"])
     assert abs(datetime.datetime.now(datetime.timezone.utc) - logged).total_seconds() < 60
