@@ -1,9 +1,7 @@
 #include "net/tcp.h"
 
-#include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
-#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -14,8 +12,6 @@
 
 #define KEEP_ALIVE_PROBES 3
 #define LONGEST_KEEP_ALIVE 32767 /* the kernel's limit, in seconds */
-#define TIME_WAIT_TIMER 3        /* as sock_diag numbers a socket's timers */
-#define TIME_WAIT_SECONDS 60
 
 static void set_tcp_option(int fd, int option, int value)
 {
@@ -126,62 +122,15 @@ static void copy_ip(uint32_t into[4], const union address *address)
 }
 
 /* Sends one netlink message, and reads the first `size` bytes of the reply. */
-static bool ask_kernel(int protocol, const struct nlmsghdr *query, void *reply, size_t size)
+static bool ask_kernel(const struct nlmsghdr *query, void *reply, size_t size)
 {
-    int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
+    int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
     if (kernel < 0)
         return false;
     bool answered = send(kernel, query, query->nlmsg_len, 0) > 0 &&
                     recv(kernel, reply, size, 0) == (ssize_t)size;
     close(kernel);
     return answered;
-}
-
-/* A closed socket whose FIN is acknowledged counts down from tcp_fin_timeout. */
-static duration_t time_since_close(int fd, const struct inet_diag_msg *closed)
-{
-    int seconds = 0;
-    getsockopt(fd, IPPROTO_TCP, TCP_LINGER2, &seconds, &(socklen_t){sizeof(seconds)});
-    if (closed->idiag_timer != TIME_WAIT_TIMER || seconds > TIME_WAIT_SECONDS)
-        return NEVER;
-    return seconds * SECOND - closed->idiag_expires * MILLISECOND;
-}
-
-enum peer_socket local_peer_socket(int fd, duration_t *closed_for)
-{
-    union address local, peer;
-    if (!both_ends(fd, &local, &peer))
-        return PEER_SOCKET_UNKNOWN;
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_req_v2 request;
-    } query = {
-        {.nlmsg_len = sizeof(query),
-         .nlmsg_type = SOCK_DIAG_BY_FAMILY,
-         .nlmsg_flags = NLM_F_REQUEST},
-        {.sdiag_family = (uint8_t)peer.any.sa_family,
-         .sdiag_protocol = IPPROTO_TCP,
-         .id = {.idiag_sport = htons(address_port(&peer)),
-                .idiag_dport = htons(address_port(&local)),
-                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
-    };
-    copy_ip(query.request.id.idiag_src, &peer);
-    copy_ip(query.request.id.idiag_dst, &local);
-
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_msg socket;
-    } reply;
-    bool found = ask_kernel(NETLINK_SOCK_DIAG, &query.header, &reply, sizeof(reply)) &&
-                 reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
-    /* With no such connection, the kernel answers with whatever listens on that port. */
-    if (!found || reply.socket.idiag_state == TCP_LISTEN)
-        return PEER_SOCKET_UNKNOWN;
-    /* A socket that no process holds has no inode. */
-    if (reply.socket.idiag_inode != 0)
-        return PEER_SOCKET_OPEN;
-    *closed_for = time_since_close(fd, &reply.socket);
-    return PEER_SOCKET_CLOSED;
 }
 
 /* The routing table knows every address of this host, whole ranges included. */
@@ -206,7 +155,7 @@ static bool is_routed_to_this_host(const union address *address)
         struct nlmsghdr header;
         struct rtmsg route;
     } reply;
-    return ask_kernel(NETLINK_ROUTE, &query.header, &reply, sizeof(reply)) &&
+    return ask_kernel(&query.header, &reply, sizeof(reply)) &&
            reply.header.nlmsg_type == RTM_NEWROUTE && reply.route.rtm_type == RTN_LOCAL;
 }
 

@@ -43,18 +43,5 @@ static inline bool peer_is_gone(int fd)
 /* Only until a read or write has taken the error. */
 bool peer_has_reset(int fd);
 
-enum peer_socket {
-    PEER_SOCKET_UNKNOWN, /* it is not on this host, or the kernel has forgotten it */
-    PEER_SOCKET_OPEN,
-    PEER_SOCKET_CLOSED,
-};
-/* Looks at the peer's own socket. `closed_for` is NEVER unless the kernel can tell. */
-enum peer_socket local_peer_socket(int fd, duration_t *closed_for);
-
-static inline bool local_peer_has_closed(int fd)
-{
-    return local_peer_socket(fd, &(duration_t){0}) == PEER_SOCKET_CLOSED;
-}
-
 /* Whether the socket is connected to this host, at an address that one of `listeners` covers. */
 bool peer_is_among(int fd, const union address *listeners, size_t count);
