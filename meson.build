@@ -15,6 +15,7 @@ libraries = [
   dependency('yaml-0.1'),
   dependency('jansson'),
   dependency('libnghttp2', version: '>= 1.47'),
+  dependency('threads'),
   cc.find_library('m'),
   systemd,
 ]

@@ -36,7 +36,7 @@ bool probe_client_init(struct probe_client *client, const struct probe_target *t
     log_init(&client->log, &client->loop);
     client->log.level = LEVEL_ERROR;
     task_init(&client->task, &client->loop, return_to_caller);
-    client->kit = stream_kit_new();
+    client->kit = stream_kit_new(&client->loop);
     client->resolver = resolver_new(&client->loop, &client->log, &target->config->dns, problem);
     if (!client->resolver)
         probe_client_destroy(client);

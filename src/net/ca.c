@@ -1,34 +1,18 @@
 #include "net/ca.h"
 
-#include <assert.h>
-#include <openssl/ssl.h>
-#include <uthash.h>
-
 #include "base/memory.h"
 #include "net/ca_certificate.h"
 #include "net/ca_file.h"
-#include "net/tls_context.h"
+#include "net/ca_server.h"
 
-#define MAX_LEAVES 1024
-#define LEAF_LIFETIME (7 * DAY_SECONDS)
-#define LEAF_RENEWAL_AGE DAY_SECONDS
 #define EXPIRY_NOTICE (30 * DAY_SECONDS)
-
-struct leaf {
-    X509 *certificate;
-    time_t issued;
-    UT_hash_handle hh;
-    char host[];
-};
 
 struct ca {
     STACK_OF(X509) * chain; /* from the issuer's certificate, which it owns, towards the root */
     struct issuer issuer;
     char *pem;
     char fingerprint[FINGERPRINT_SIZE];
-    SSL_CTX *server;
-    EVP_PKEY *leaf_key;  /* one for every leaf; it never leaves memory */
-    struct leaf *leaves; /* by host, least recently used first */
+    struct ca_server *server;
 };
 
 static bool is_root_above(const struct ca *ca, X509 *link)
@@ -88,77 +72,25 @@ static bool load_files(struct ca *ca, const char *cert_file, const char *key_fil
     return ca->issuer.key != NULL;
 }
 
-static int select_http1(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_len,
-                        const unsigned char *offered, unsigned offered_len, void *unused)
-{
-    (void)ssl, (void)unused;
-    static const unsigned char ours[] = "\x08http/1.1\x08http/1.0";
-    int outcome = SSL_select_next_proto((unsigned char **)chosen, chosen_len, ours,
-                                        sizeof(ours) - 1, offered, offered_len);
-    return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
-}
-
-static SSL_CTX *server_context_new(const STACK_OF(X509) * chain)
-{
-    SSL_CTX *server = must_exist(SSL_CTX_new(TLS_server_method()));
-    SSL_CTX_set_min_proto_version(server, TLS1_2_VERSION);
-    /* Asking a client for another key share costs far less than taking up its P-384. */
-    (void)SSL_CTX_set1_groups_list(server, "X25519:P-256");
-    /* The clients are short-lived processes, which have nowhere to keep a session. */
-    SSL_CTX_set_session_cache_mode(server, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(server, 0);
-    SSL_CTX_set_options(server, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);
-    SSL_CTX_set_mode(server, SSL_MODE_NO_AUTO_CHAIN);
-    SSL_CTX_set_alpn_select_cb(server, select_http1, NULL);
-    /*
-     * Clients have a root already, but need to be sent an intermediate. SSL_CTX_add1_chain_cert()
-     * won't do: before a leaf is set, it files the chain under RSA keys.
-     */
-    for (int i = 0; i < sk_X509_num(chain); i++) {
-        if (!certificate_is_root(sk_X509_value(chain, i)))
-            SSL_CTX_add_extra_chain_cert(server, must_exist(X509_dup(sk_X509_value(chain, i))));
-    }
-    return server;
-}
-
 struct ca *ca_load(const char *cert_file, const char *key_file, struct problem *problem)
 {
     struct ca *ca = xcalloc(1, sizeof(*ca));
-    if (!load_files(ca, cert_file, key_file, problem)) {
+    if (load_files(ca, cert_file, key_file, problem))
+        ca->server = ca_server_new(ca->chain, ca->issuer.key, problem);
+    if (!ca->server) {
         ca_free(ca);
         return NULL;
     }
     ca->pem = certificate_to_pem(sk_X509_value(ca->chain, sk_X509_num(ca->chain) - 1));
     certificate_fingerprint(ca->issuer.certificate, ca->fingerprint);
-    ca->server = server_context_new(ca->chain);
-    ca->leaf_key = certificate_key_new();
     return ca;
-}
-
-static void leaf_free(struct leaf *leaf)
-{
-    if (leaf)
-        X509_free(leaf->certificate);
-    free(leaf);
-}
-
-static struct leaf *take_leaf(struct ca *ca, struct leaf *leaf)
-{
-    if (!leaf)
-        return NULL;
-    HASH_DEL(ca->leaves, leaf);
-    assert(ca->leaves != leaf);
-    return leaf;
 }
 
 void ca_free(struct ca *ca)
 {
     if (!ca)
         return;
-    while (ca->leaves)
-        leaf_free(take_leaf(ca, ca->leaves));
-    EVP_PKEY_free(ca->leaf_key);
-    SSL_CTX_free(ca->server);
+    ca_server_release(ca->server);
     free(ca->pem);
     EVP_PKEY_free(ca->issuer.key);
     ca_chain_free(ca->chain);
@@ -210,54 +142,7 @@ static bool can_vouch(const struct ca *ca, const char *host, struct problem *pro
     return ca_covers(ca, host) || fail(problem, "the CA does not cover %s", host);
 }
 
-static struct leaf *leaf_new(const struct ca *ca, const char *host, struct problem *problem)
-{
-    X509 *certificate = certificate_for_host(&ca->issuer, ca->leaf_key, host, LEAF_LIFETIME);
-    if (!certificate) {
-        fail(problem, "cannot make a certificate for %s: %s", host, tls_take_error());
-        return NULL;
-    }
-    size_t host_size = strlen(host) + 1;
-    struct leaf *leaf = xcalloc(1, sizeof(*leaf) + host_size);
-    leaf->certificate = certificate;
-    leaf->issued = time(NULL);
-    memcpy(leaf->host, host, host_size);
-    return leaf;
-}
-
-/* The age is negative if the clock has been set back. */
-static bool is_fresh(const struct leaf *leaf)
-{
-    time_t age = time(NULL) - leaf->issued;
-    return age >= 0 && age < LEAF_RENEWAL_AGE;
-}
-
-static const struct leaf *leaf_for(struct ca *ca, const char *host, struct problem *problem)
-{
-    struct leaf *leaf;
-    HASH_FIND_STR(ca->leaves, host, leaf);
-    if (!take_leaf(ca, leaf) || !is_fresh(leaf)) {
-        leaf_free(leaf);
-        leaf = leaf_new(ca, host, problem);
-    }
-    if (!leaf)
-        return NULL;
-    if (HASH_COUNT(ca->leaves) == MAX_LEAVES)
-        leaf_free(take_leaf(ca, ca->leaves));
-    HASH_ADD_KEYPTR(hh, ca->leaves, leaf->host, strlen(leaf->host), leaf);
-    return leaf;
-}
-
 SSL *ca_accept(struct ca *ca, const char *host, struct problem *problem)
 {
-    const struct leaf *leaf = can_vouch(ca, host, problem) ? leaf_for(ca, host, problem) : NULL;
-    if (!leaf)
-        return NULL;
-    SSL *ssl = must_exist(SSL_new(ca->server));
-    SSL_set_accept_state(ssl);
-    if (SSL_use_certificate(ssl, leaf->certificate) && SSL_use_PrivateKey(ssl, ca->leaf_key))
-        return ssl;
-    fail(problem, "cannot use the certificate for %s: %s", host, tls_take_error());
-    SSL_free(ssl);
-    return NULL;
+    return can_vouch(ca, host, problem) ? ca_server_accept(ca->server, host) : NULL;
 }

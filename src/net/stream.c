@@ -211,17 +211,17 @@ ssize_t socket_write_result(struct stream *stream, ssize_t result)
     return failed_or_blocked(stream);
 }
 
-ssize_t socket_write(struct stream *stream, struct slice bytes)
+ssize_t socket_write(struct stream *stream, struct slice bytes, int flags)
 {
     if (!stream->writable)
         return IO_AGAIN;
-    int flags = MSG_NOSIGNAL | (stream->corked ? MSG_MORE : 0);
+    flags |= MSG_NOSIGNAL | (stream->corked ? MSG_MORE : 0);
     return socket_write_result(stream, send(stream->fd, bytes.ptr, bytes.len, flags));
 }
 
 ssize_t stream_write(struct stream *stream, struct slice bytes)
 {
-    return stream->tls ? tls_write(stream, bytes) : socket_write(stream, bytes);
+    return stream->tls ? tls_write(stream, bytes) : socket_write(stream, bytes, 0);
 }
 
 ssize_t stream_flush(struct stream *stream, struct buf *buf)

@@ -36,8 +36,13 @@ struct stream {
     struct event event;
 };
 
+#define TLS_THREADS_AUTO (~0U)
+
 /* What the TLS streams of one loop share. */
-struct stream_kit *stream_kit_new(void);
+struct stream_kit *stream_kit_new(struct loop *);
+/* How many threads may work on handshakes: TLS_THREADS_AUTO, or a number. At first, none. */
+void stream_kit_set_threads(struct stream_kit *, unsigned threads);
+/* Close every stream first. */
 void stream_kit_free(struct stream_kit *);
 
 /* Takes a connected socket. */
@@ -89,9 +94,12 @@ void stream_acknowledge(struct stream *);
 
 /* Takes `ssl`, in either role. `already_read` is what the socket has given of it so far. */
 void stream_start_tls(struct stream *, struct stream_kit *, SSL *ssl, struct slice already_read);
-/* Positive once done. */
+/*
+ * Positive once done. Until it has ended, another thread may have the connection: the stream may
+ * be closed or moved, but not read or written, and OpenSSL's callbacks must not touch the loop.
+ */
 ssize_t stream_handshake(struct stream *);
-/* NULL on a plain stream. */
+/* NULL on a plain stream. During the handshake, this waits for the thread that has it. */
 SSL *stream_ssl(const struct stream *);
 
 /* After IO_ERROR: the cause, and the type of failure that it is for an upstream. */

@@ -6,7 +6,7 @@
 /* If not, the owner is woken when it may. */
 bool socket_read_may_succeed(struct stream *);
 ssize_t socket_read(struct stream *, char *into, size_t room, int flags);
-ssize_t socket_write(struct stream *, struct slice);
+ssize_t socket_write(struct stream *, struct slice, int flags);
 /* Turns what a system call returned into a count or an IO_ value, and remembers it. */
 ssize_t socket_read_result(struct stream *, ssize_t result);
 ssize_t socket_write_result(struct stream *, ssize_t result);

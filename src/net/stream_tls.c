@@ -1,56 +1,51 @@
 /* TLS on a stream. OpenSSL does its I/O through the stream, so one place knows what may block. */
+#include "net/stream_tls.h"
+
+#include <assert.h>
 #include <errno.h>
 #include <openssl/err.h>
-#include <openssl/ssl.h>
+#include <sys/socket.h>
 
-#include "net/stream_socket.h"
 #include "net/tls_context.h"
-
-struct stream_kit {
-    BIO_METHOD *method;
-};
-
-struct stream_tls {
-    SSL *ssl;
-    struct stream *stream;
-    struct buf already_read;
-    bool at_eof;
-    bool broken; /* no more TLS can be spoken */
-    bool notified;
-    int write_errno; /* OpenSSL is not told, as it would then refuse to read what has come */
-    const char *error;
-    int reason;
-    enum error_type error_type;
-};
 
 static int bio_read(BIO *bio, char *into, int room)
 {
     struct stream_tls *tls = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
-    struct slice early = slice_first(buf_slice(&tls->already_read), (size_t)room);
+    struct slice early = slice_first(buf_slice(&tls->input), (size_t)room);
     if (early.len > 0) {
         memcpy(into, early.ptr, early.len);
-        buf_consume(&tls->already_read, early.len);
+        buf_consume(&tls->input, early.len);
         return (int)early.len;
     }
-    ssize_t len = socket_read(tls->stream, into, (size_t)room, 0);
+    ssize_t len = tls->output ? IO_AGAIN : socket_read(tls->stream, into, (size_t)room, 0);
     if (len == IO_AGAIN)
         BIO_set_retry_read(bio);
     tls->at_eof = len == IO_EOF;
     return len < 0 ? -1 : (int)len;
 }
 
-static int bio_write(BIO *bio, const char *bytes, int len)
+ssize_t tls_send(struct stream_tls *tls, struct slice bytes)
+{
+    int flags = tls->more_to_write ? MSG_MORE : 0;
+    ssize_t len = tls->write_failed ? IO_ERROR : socket_write(tls->stream, bytes, flags);
+    tls->write_failed = len == IO_ERROR;
+    return tls->write_failed ? (ssize_t)bytes.len : len;
+}
+
+static int bio_write(BIO *bio, const char *start, int len)
 {
     struct stream_tls *tls = BIO_get_data(bio);
+    const struct slice bytes = {start, (size_t)len};
     BIO_clear_retry_flags(bio);
-    ssize_t written =
-        tls->write_errno ? IO_ERROR : socket_write(tls->stream, (struct slice){bytes, (size_t)len});
-    if (written == IO_ERROR && !tls->write_errno)
-        tls->write_errno = tls->stream->error;
+    if (tls->output) {
+        buf_append(tls->output, bytes);
+        return len;
+    }
+    ssize_t written = tls_send(tls, bytes);
     if (written == IO_AGAIN)
         BIO_set_retry_write(bio);
-    return written == IO_ERROR ? len : (int)written;
+    return (int)written;
 }
 
 static long bio_control(BIO *bio, int command, long number, void *pointer)
@@ -60,9 +55,10 @@ static long bio_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH || (command == BIO_CTRL_EOF && tls->at_eof);
 }
 
-struct stream_kit *stream_kit_new(void)
+struct stream_kit *stream_kit_new(struct loop *loop)
 {
-    struct stream_kit *kit = xmalloc(sizeof(*kit));
+    struct stream_kit *kit = xcalloc(1, sizeof(*kit));
+    kit->threads = thread_pool_new(loop);
     kit->method = must_exist(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "stream"));
     BIO_meth_set_read(kit->method, bio_read);
     BIO_meth_set_write(kit->method, bio_write);
@@ -70,8 +66,16 @@ struct stream_kit *stream_kit_new(void)
     return kit;
 }
 
+void stream_kit_set_threads(struct stream_kit *kit, unsigned threads)
+{
+    /* The loop can't keep more than a few of them busy. */
+    thread_pool_set_limit(kit->threads,
+                          threads == TLS_THREADS_AUTO ? MIN(usable_cores(), 8) : threads);
+}
+
 void stream_kit_free(struct stream_kit *kit)
 {
+    thread_pool_free(kit->threads);
     BIO_meth_free(kit->method);
     free(kit);
 }
@@ -80,8 +84,8 @@ void stream_start_tls(struct stream *stream, struct stream_kit *kit, SSL *ssl,
                       struct slice already_read)
 {
     stream->tls = xmalloc(sizeof(*stream->tls));
-    *stream->tls = (struct stream_tls){.ssl = ssl, .stream = stream};
-    buf_append(&stream->tls->already_read, already_read);
+    *stream->tls = (struct stream_tls){.ssl = ssl, .stream = stream, .kit = kit};
+    buf_append(&stream->tls->input, already_read);
 
     BIO *bio = must_exist(BIO_new(kit->method));
     BIO_set_data(bio, stream->tls);
@@ -98,17 +102,25 @@ void tls_moved(struct stream *stream)
     stream->tls->stream = stream;
 }
 
+void tls_destroy(struct stream_tls *tls)
+{
+    SSL_free(tls->ssl);
+    buf_clear(&tls->input);
+    free(tls);
+}
+
 void tls_free(struct stream *stream)
 {
-    SSL_free(stream->tls->ssl);
-    buf_clear(&stream->tls->already_read);
-    free(stream->tls);
+    handshake_abandon(stream->tls);
     stream->tls = NULL;
 }
 
 SSL *stream_ssl(const struct stream *stream)
 {
-    return stream->tls ? stream->tls->ssl : NULL;
+    if (!stream->tls)
+        return NULL;
+    handshake_recall(stream->tls);
+    return stream->tls->ssl;
 }
 
 static void note_tls_failure(struct stream_tls *tls)
@@ -125,15 +137,14 @@ static void note_tls_failure(struct stream_tls *tls)
     }
 }
 
-/* A stale error in the thread's queue would pass for a failure of the next call. */
-static SSL *prepared(const struct stream_tls *tls)
+SSL *tls_prepared(const struct stream_tls *tls)
 {
     if (ERR_peek_error())
         ERR_clear_error();
     return tls->ssl;
 }
 
-static ssize_t outcome(struct stream_tls *tls, int result)
+ssize_t tls_outcome(struct stream_tls *tls, int result)
 {
     if (result > 0)
         return result;
@@ -143,33 +154,34 @@ static ssize_t outcome(struct stream_tls *tls, int result)
     if (error == SSL_ERROR_ZERO_RETURN)
         return IO_EOF;
     tls->broken = true;
-    if (error == SSL_ERROR_SSL)
+    if (error == SSL_ERROR_SSL || tls->output)
         note_tls_failure(tls);
     else if (!tls->stream->error)
         tls->stream->error = ECONNRESET;
     return IO_ERROR;
 }
 
-ssize_t stream_handshake(struct stream *stream)
-{
-    return outcome(stream->tls, SSL_do_handshake(prepared(stream->tls)));
-}
-
 bool tls_has_input(const struct stream *stream)
 {
     const struct stream_tls *tls = stream->tls;
-    return tls->broken || SSL_has_pending(tls->ssl) || buf_len(&tls->already_read) > 0 ||
+    if (tls->handshake)
+        return false;
+    /* A read may have stopped to write, as when a server asks for a certificate late. */
+    bool resumes = stream->writable && SSL_want_write(tls->ssl);
+    return tls->broken || resumes || SSL_has_pending(tls->ssl) || buf_len(&tls->input) > 0 ||
            SSL_get_shutdown(tls->ssl) & SSL_RECEIVED_SHUTDOWN;
 }
 
 ssize_t tls_read(struct stream *stream, char *into, size_t room)
 {
     struct stream_tls *tls = stream->tls;
+    assert(!tls->handshake);
     size_t total = 0;
     ssize_t len = IO_ERROR;
     /* An end or a failure behind some data is met again by the next call. */
     while (!tls->broken && total < room && (total == 0 || SSL_has_pending(tls->ssl))) {
-        len = outcome(tls, SSL_read(prepared(tls), into + total, (int)MIN(room - total, INT_MAX)));
+        len = tls_outcome(
+            tls, SSL_read(tls_prepared(tls), into + total, (int)MIN(room - total, INT_MAX)));
         if (len <= 0)
             break;
         total += (size_t)len;
@@ -181,16 +193,23 @@ ssize_t tls_peek(struct stream *stream)
 {
     char byte;
     struct stream_tls *tls = stream->tls;
-    return tls->broken ? IO_ERROR : outcome(tls, SSL_peek(prepared(tls), &byte, 1));
+    if (tls->handshake)
+        return IO_AGAIN;
+    return tls->broken ? IO_ERROR : tls_outcome(tls, SSL_peek(tls_prepared(tls), &byte, 1));
 }
 
 ssize_t tls_write(struct stream *stream, struct slice bytes)
 {
     struct stream_tls *tls = stream->tls;
-    if (tls->broken || tls->write_errno)
+    assert(!tls->handshake);
+    if (tls->broken || tls->write_failed)
         return IO_ERROR;
-    ssize_t len = outcome(tls, SSL_write(prepared(tls), bytes.ptr, (int)MIN(bytes.len, INT_MAX)));
-    if (len != IO_EOF && !tls->write_errno)
+    /* Each call writes one record. They share packets, as one plain write's bytes would. */
+    tls->more_to_write = bytes.len > SSL3_RT_MAX_PLAIN_LENGTH;
+    int result = SSL_write(tls_prepared(tls), bytes.ptr, (int)MIN(bytes.len, INT_MAX));
+    tls->more_to_write = false;
+    ssize_t len = tls_outcome(tls, result);
+    if (len != IO_EOF && !tls->write_failed)
         return len;
     if (!stream->error)
         stream->error = EPIPE;
@@ -200,7 +219,7 @@ ssize_t tls_write(struct stream *stream, struct slice bytes)
 bool tls_shutdown(struct stream *stream)
 {
     struct stream_tls *tls = stream->tls;
-    if (tls->broken || tls->notified || !SSL_is_init_finished(tls->ssl))
+    if (tls->handshake || tls->broken || tls->notified || !SSL_is_init_finished(tls->ssl))
         return true;
     tls->notified = SSL_shutdown(tls->ssl) >= 0 || stream->writable;
     ERR_clear_error();
@@ -209,6 +228,7 @@ bool tls_shutdown(struct stream *stream)
 
 const char *tls_error(const struct stream *stream)
 {
+    handshake_recall(stream->tls);
     return stream->tls->error;
 }
 

@@ -13,17 +13,31 @@ static void drop_oldest(struct tls_sessions *sessions)
         sessions->newest_last[i] = sessions->newest_last[i + 1];
 }
 
-static int keep_session(SSL *ssl, SSL_SESSION *session)
+static void keep(const SSL *ssl, const SSL_SESSION *session)
 {
     struct tls_sessions *sessions = SSL_get_app_data(ssl);
     /* A copy, as OpenSSL spoils the original if its connection ends uncleanly. */
     SSL_SESSION *copy = sessions ? SSL_SESSION_dup(session) : NULL;
     if (!copy)
-        return 0;
+        return;
     if (sessions->count == TLS_SESSIONS)
         drop_oldest(sessions);
     sessions->newest_last[sessions->count++] = copy;
+}
+
+/* Before TLS 1.3, a session comes during the handshake, and so perhaps on another thread. */
+static int on_new_session(SSL *ssl, SSL_SESSION *session)
+{
+    if (SSL_version(ssl) >= TLS1_3_VERSION)
+        keep(ssl, session);
     return 0;
+}
+
+void tls_client_configure(SSL_CTX *context)
+{
+    SSL_CTX_set_session_cache_mode(context,
+                                   SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL_STORE);
+    SSL_CTX_sess_set_new_cb(context, on_new_session);
 }
 
 static void resume(SSL *ssl, struct tls_sessions *sessions)
@@ -75,10 +89,6 @@ static void expect_name(SSL *ssl, const char *name)
 SSL *tls_client_new(struct tls_context *context, const char *server_name, enum alpn_offer offer,
                     struct tls_sessions *sessions)
 {
-    SSL_CTX_set_session_cache_mode(context->ssl,
-                                   SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL_STORE);
-    SSL_CTX_sess_set_new_cb(context->ssl, keep_session);
-
     SSL *ssl = must_exist(SSL_new(context->ssl));
     SSL_set_connect_state(ssl);
     expect_name(ssl, server_name);
@@ -89,6 +99,18 @@ SSL *tls_client_new(struct tls_context *context, const char *server_name, enum a
     if (sessions)
         resume(ssl, sessions);
     return ssl;
+}
+
+void tls_client_established(SSL *ssl)
+{
+    const SSL_SESSION *session = SSL_get_session(ssl);
+    if (SSL_version(ssl) < TLS1_3_VERSION && SSL_SESSION_is_resumable(session))
+        keep(ssl, session);
+    /* HTTP/2 forbids asking for a certificate later, as it can't say for which request. */
+    if (tls_client_chose_http2(ssl)) {
+        SSL_set_options(ssl, SSL_OP_NO_RENEGOTIATION);
+        SSL_certs_clear(ssl);
+    }
 }
 
 void tls_client_keep_no_sessions(SSL *ssl)

@@ -23,12 +23,17 @@ enum alpn_offer {
     ALPN_HTTP2,
 };
 
+/* Once for each context, before any thread can be using it. */
+void tls_client_configure(SSL_CTX *);
+
 /*
  * A connection with no BIO yet, that verifies `server_name`. It resumes a session from `sessions`
  * (which may be NULL), and adds to them until it is freed or tls_client_keep_no_sessions().
  */
 SSL *tls_client_new(struct tls_context *, const char *server_name, enum alpn_offer,
                     struct tls_sessions *sessions);
+/* The stream calls this, on the loop, when the handshake has succeeded. */
+void tls_client_established(SSL *);
 void tls_client_keep_no_sessions(SSL *);
 /*
  * After a failed handshake: whether an old session was in play. Some servers fail the handshake

@@ -8,6 +8,7 @@
 #include <uthash.h>
 
 #include "base/memory.h"
+#include "net/tls_client.h"
 #include "net/tls_file.h"
 
 /* The roots that one ca_file holds, or the system's. */
@@ -195,6 +196,7 @@ static struct tls_context *context_new(const struct tls_settings *settings,
         fail(problem, "OpenSSL is unusable; check openssl.cnf: %s", tls_take_error());
         return NULL;
     }
+    tls_client_configure(ssl);
     set_strictness(ssl, settings);
     if (trust)
         SSL_CTX_set1_cert_store(ssl, trust->store);

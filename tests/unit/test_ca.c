@@ -31,6 +31,7 @@ time_t time(time_t *timer)
 struct fixture {
     struct issuer issuer;
     struct ca *ca;
+    SSL_CTX *clients;
 };
 
 static int make_ca(void **state)
@@ -51,6 +52,8 @@ static int make_ca(void **state)
     (void)fclose(file);
     struct problem problem;
     fixture->ca = ca_load(path, path, &problem);
+    fixture->clients = SSL_CTX_new(TLS_client_method());
+    SSL_CTX_set1_groups_list(fixture->clients, "X25519");
     unlink(path);
     return fixture->ca ? 0 : -1;
 }
@@ -59,6 +62,7 @@ static int free_ca(void **state)
 {
     struct fixture *fixture = *state;
     ca_free(fixture->ca);
+    SSL_CTX_free(fixture->clients);
     X509_free(fixture->issuer.certificate);
     EVP_PKEY_free(fixture->issuer.key);
     free(fixture);
@@ -85,12 +89,27 @@ static int verdict(const struct fixture *fixture, X509 *leaf, const char *host)
     return error;
 }
 
+/* A connection for `host` that has answered a client's hello, and so has its leaf. */
+static SSL *greeted(const struct fixture *fixture, const char *host)
+{
+    struct problem problem;
+    SSL *server = ca_accept(fixture->ca, host, &problem);
+    assert_non_null(server);
+    SSL *client = SSL_new(fixture->clients);
+    BIO *near, *far;
+    assert_true(BIO_new_bio_pair(&near, 0, &far, 0));
+    SSL_set_bio(client, near, near);
+    SSL_set_bio(server, far, far);
+    assert_int_equal(SSL_get_error(client, SSL_connect(client)), SSL_ERROR_WANT_READ);
+    assert_int_equal(SSL_get_error(server, SSL_accept(server)), SSL_ERROR_WANT_READ);
+    SSL_free(client);
+    return server;
+}
+
 /* The serial number of the leaf presented for `host`, which must verify. */
 static uint64_t presented(const struct fixture *fixture, const char *host)
 {
-    struct problem problem;
-    SSL *ssl = ca_accept(fixture->ca, host, &problem);
-    assert_non_null(ssl);
+    SSL *ssl = greeted(fixture, host);
     X509 *leaf = SSL_get_certificate(ssl);
     assert_int_equal(verdict(fixture, leaf, host), X509_V_OK);
     uint64_t serial = 0;
@@ -161,9 +180,8 @@ static void the_least_recently_used_leaf_makes_room(void **state)
     uint64_t quiet = presented(fixture, "quiet.example.net");
     assert_int_equal(presented(fixture, "busy.example.net"), busy);
     for (int i = 0; i < 1023; i++) {
-        struct problem problem;
         char *host = xasprintf("%d.example.net", i);
-        SSL_free(must_exist(ca_accept(fixture->ca, host, &problem)));
+        SSL_free(greeted(fixture, host));
         free(host);
     }
     assert_int_equal(presented(fixture, "busy.example.net"), busy);

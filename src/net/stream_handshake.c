@@ -1,0 +1,159 @@
+/*
+ * The TLS handshake of a stream, in either role. The loop reads and writes the socket. Between the
+ * two, a step turns the peer's messages into ours. Steps are the costly part, so threads take them.
+ */
+#include "net/stream_tls.h"
+#include "net/tls_client.h"
+
+#define READ_SIZE (16 * KIB)
+
+struct handshake {
+    struct job job;
+    struct stream_tls *tls;
+    struct buf output;
+    ssize_t result; /* of the last step */
+    unsigned steps;
+    bool is_server;
+    bool in_pool;
+};
+
+static void take_step(struct job *job)
+{
+    struct handshake *handshake = CONTAINER_OF(job, struct handshake, job);
+    struct stream_tls *tls = handshake->tls;
+    tls->output = &handshake->output;
+    handshake->result = tls_outcome(tls, SSL_do_handshake(tls_prepared(tls)));
+    tls->output = NULL;
+}
+
+static void end(struct stream_tls *tls)
+{
+    if (!tls->handshake)
+        return;
+    tls->kit->handshakes--;
+    buf_clear(&tls->handshake->output);
+    free(tls->handshake);
+    tls->handshake = NULL;
+}
+
+static void on_step_done(struct job *job)
+{
+    struct handshake *handshake = CONTAINER_OF(job, struct handshake, job);
+    struct stream_tls *tls = handshake->tls;
+    handshake->in_pool = false;
+    if (tls->stream) {
+        task_wake(tls->stream->owner);
+    } else {
+        end(tls);
+        tls_destroy(tls);
+    }
+}
+
+static void begin(struct stream_tls *tls)
+{
+    tls->kit->handshakes++;
+    tls->handshake = xmalloc(sizeof(*tls->handshake));
+    *tls->handshake = (struct handshake){.job = {.run = take_step, .done = on_step_done},
+                                         .tls = tls,
+                                         .result = IO_AGAIN,
+                                         .is_server = SSL_is_server(tls->ssl)};
+}
+
+static void start_step(struct stream_tls *tls)
+{
+    struct handshake *handshake = tls->handshake;
+    /* Work that is begun goes first, and so do dials, which requests are already waiting for. */
+    bool urgent = handshake->steps++ > 0 || !handshake->is_server;
+    /* When it would hold up nobody, the loop saves the time that waking a thread takes. */
+    if (tls->kit->handshakes == 1 && TAILQ_EMPTY(&tls->stream->owner->loop->ready)) {
+        take_step(&handshake->job);
+        return;
+    }
+    handshake->in_pool = true;
+    thread_pool_add(tls->kit->threads, &handshake->job, urgent);
+}
+
+/* False if it was too late. */
+static bool cancel_step(struct stream_tls *tls)
+{
+    struct handshake *handshake = tls->handshake;
+    if (handshake && handshake->in_pool && thread_pool_cancel(tls->kit->threads, &handshake->job))
+        handshake->in_pool = false;
+    return !handshake || !handshake->in_pool;
+}
+
+/* Positive once there is something for a step to work on. */
+static ssize_t await_input(struct stream_tls *tls)
+{
+    bool speaks_first = !tls->handshake && !SSL_is_server(tls->ssl);
+    if (speaks_first || buf_len(&tls->input) > 0)
+        return 1;
+    char bytes[READ_SIZE];
+    ssize_t len = socket_read(tls->stream, bytes, sizeof(bytes), 0);
+    if (len > 0)
+        buf_append(&tls->input, (struct slice){bytes, (size_t)len});
+    return len;
+}
+
+/* False while some is left. After a failed write, the peer's alert may still be there to read. */
+static bool flush(struct stream_tls *tls)
+{
+    struct buf *output = &tls->handshake->output;
+    while (buf_len(output) > 0) {
+        ssize_t len = tls_send(tls, buf_slice(output));
+        if (len == IO_AGAIN)
+            return false;
+        buf_consume(output, (size_t)len);
+    }
+    return true;
+}
+
+static ssize_t conclude(struct stream_tls *tls, ssize_t result)
+{
+    end(tls);
+    tls->broken = result <= 0;
+    if (result > 0 && !SSL_is_server(tls->ssl))
+        tls_client_established(tls->ssl);
+    return result;
+}
+
+ssize_t stream_handshake(struct stream *stream)
+{
+    struct stream_tls *tls = stream->tls;
+    if (!tls->handshake && (tls->broken || SSL_is_init_finished(tls->ssl)))
+        return tls->broken ? IO_ERROR : 1;
+    for (;;) {
+        struct handshake *handshake = tls->handshake;
+        if (handshake && handshake->in_pool) {
+            stream_watch(stream);
+            /* In a long queue, work for apps that have left would make the rest give up too. */
+            bool is_futile = handshake->is_server && handshake->steps == 1 && stream->hung_up;
+            return is_futile && cancel_step(tls) ? conclude(tls, IO_EOF) : IO_AGAIN;
+        }
+        if (handshake && !flush(tls))
+            return IO_AGAIN;
+        if (handshake && handshake->result != IO_AGAIN)
+            return conclude(tls, handshake->result);
+        ssize_t len = await_input(tls);
+        if (len <= 0)
+            return len == IO_AGAIN ? len : conclude(tls, len);
+        if (!handshake)
+            begin(tls);
+        start_step(tls);
+    }
+}
+
+void handshake_recall(struct stream_tls *tls)
+{
+    if (tls->handshake && tls->handshake->in_pool)
+        thread_pool_finish(tls->kit->threads, &tls->handshake->job);
+}
+
+void handshake_abandon(struct stream_tls *tls)
+{
+    tls->stream = NULL;
+    if (!cancel_step(tls))
+        return;
+    end(tls);
+    tls_destroy(tls);
+}

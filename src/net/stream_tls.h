@@ -1,0 +1,50 @@
+/* What stream_tls.c, which moves records, shares with stream_handshake.c. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "net/stream_socket.h"
+#include "net/thread_pool.h"
+
+struct stream_kit {
+    BIO_METHOD *method;
+    struct thread_pool *threads;
+    unsigned handshakes; /* that have begun and not ended */
+};
+
+/*
+ * During the handshake, OpenSSL reads `input` and writes `output`, and never sees the socket. So a
+ * thread can take a step without the stream, which may be moved or closed meanwhile.
+ */
+struct stream_tls {
+    /* These belong to the loop. */
+    struct stream *stream; /* NULL if it was closed while a thread had the rest */
+    struct stream_kit *kit;
+    struct handshake *handshake; /* NULL before its first step and after its last */
+    bool write_failed; /* OpenSSL is not told, as it would then refuse to read what has come */
+    bool more_to_write;
+    bool notified;
+
+    /* These belong to whoever runs the step. */
+    SSL *ssl;
+    struct buf input;
+    struct buf *output; /* NULL outside a step */
+    bool at_eof;
+    bool broken; /* no more TLS can be spoken */
+    enum error_type error_type;
+    int reason;
+    const char *error;
+};
+
+/* Call it before OpenSSL: a stale error in this thread's queue would pass for a new one. */
+SSL *tls_prepared(const struct stream_tls *);
+/* Turns what OpenSSL returned into a count or an IO_ value, and remembers a failure. */
+ssize_t tls_outcome(struct stream_tls *, int result);
+/* A write to the socket that hides a failure: it gives a count or IO_AGAIN. */
+ssize_t tls_send(struct stream_tls *, struct slice);
+void tls_destroy(struct stream_tls *);
+
+/* Makes sure that no thread has the connection, by waiting for its step if need be. */
+void handshake_recall(struct stream_tls *);
+/* Gives up the handshake, if any, and destroys `tls` as soon as no thread has it. */
+void handshake_abandon(struct stream_tls *);
