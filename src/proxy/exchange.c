@@ -500,8 +500,9 @@ static enum progress follow_departure(struct exchange *exchange)
         return abandon(exchange);
     if (exchange->is_write && is_wanted)
         call_insist(call);
-    bool is_still_sending = exchange->is_write && !call_request_sent(call) && call_can_send(call);
-    return is_still_sending || is_worth_salvaging(exchange) ? STUCK : abandon(exchange);
+    if (exchange->is_write && !call_request_sent(call) && call_can_send(call))
+        return write_policy(exchange) == ABANDONED_DROP ? abandon(exchange) : STUCK;
+    return is_worth_salvaging(exchange) ? STUCK : abandon(exchange);
 }
 
 /*

@@ -2,6 +2,7 @@
 
 #include "net/tcp.h"
 #include "proxy/guard.h"
+#include "proxy/presence.h"
 #include "proxy/reply.h"
 #include "upstream/opener.h"
 
@@ -60,8 +61,14 @@ static struct tunnel *tunnel_new(struct client *client, struct route *route)
         .client = client,
         .route = route,
         .upstream.fd = -1,
-        .up = {FLOW_HELD, &client->stream, &tunnel->upstream, &client->input},
-        .down = {FLOW_OPEN, &tunnel->upstream, &client->stream, &client->output},
+        .up = {.state = FLOW_HELD,
+               .source = &client->stream,
+               .sink = &tunnel->upstream,
+               .buf = &client->input},
+        .down = {.state = FLOW_OPEN,
+                 .source = &tunnel->upstream,
+                 .sink = &client->stream,
+                 .buf = &client->output},
         .record.first_byte = -1,
     };
     route_hold(route);
@@ -197,6 +204,16 @@ void tunnel_reconsider(struct tunnel *tunnel)
 
 /* Running */
 
+/* Going direct, an app that gave up during the dial would have sent nothing. */
+static bool has_client_given_up(struct tunnel *tunnel)
+{
+    struct presence presence = {0};
+    if (!presence_is_too_early_to_doubt(tunnel->client) &&
+        (buf_len(&tunnel->client->input) > 0 || access_log_is_on(tunnel->client)))
+        presence_ask(&presence, tunnel->client, false);
+    return presence.state == PRESENCE_GAVE_UP;
+}
+
 static bool dial(struct tunnel *tunnel)
 {
     struct opener *opener = tunnel->opener;
@@ -204,6 +221,10 @@ static bool dial(struct tunnel *tunnel)
     tunnel->record.opening = opener_times(opener);
     if (phase == OPEN_FAILED && is_unnoticed(tunnel)) {
         tunnel_discard(tunnel);
+    } else if ((phase == OPEN_FAILED || phase == OPEN_DONE) && has_client_given_up(tunnel)) {
+        if (phase == OPEN_FAILED)
+            route_note_failure(tunnel->route, &opener->failure);
+        tunnel_abort(tunnel);
     } else if (phase == OPEN_FAILED) {
         report(tunnel, &opener->failure);
     } else if (phase == OPEN_DONE) {

@@ -234,7 +234,7 @@ def test_rest_of_a_refused_upload_is_never_read_as_a_request(origin, proxy):
     client = proxy.connect().send_request("POST", origin, {"Content-Length": len(rest)})
     assert client.response().status == 413
     client.send(rest).half_close()
-    assert client.is_closed_by_peer()
+    assert client.read_to_end() == b""
     assert [request.method for request in origin.requests] == ["POST"]
 
 
@@ -262,7 +262,7 @@ def test_client_can_tell_that_a_body_was_cut_short(origin, proxy, version, lengt
 def test_body_cut_short_at_once_is_no_success(origin, proxy, version):
     origin.script(truncate(length=100), truncate())
     for _ in range(2):
-        assert proxy.outcome("GET", origin, version=version) in (502, "truncated")
+        assert proxy.outcome("GET", origin, version=version) == "truncated"
 
 
 @both_protocols

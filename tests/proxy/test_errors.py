@@ -86,7 +86,7 @@ def test_unsent_body_is_never_read_as_a_request(origin, proxy, dead):
     client = proxy.start_request("POST", dead, headers={"Content-Length": len(body)})
     assert client.response().status == 502
     client.send(body).half_close()
-    assert client.is_closed_by_peer()
+    assert client.read_to_end() == b""
     assert origin.opened == 0
 
 

@@ -169,7 +169,7 @@ def test_nothing_pipelined_behind_connection_close_is_sent(origin, proxy):
     client = proxy.connect().send(format_request("GET", origin, {"Connection": "close"}) +
                                   format_request("POST", origin, body=b"never"))
     assert client.response().status == 200
-    assert client.is_closed_by_peer()
+    assert client.read_to_end() == b""
     assert [request.method for request in origin.requests] == ["GET"]
 
 
@@ -232,10 +232,10 @@ def test_rules_own_port_goes_to_its_one_host(tls_origin, keepwarm, free_port, ca
 def test_rules_own_port_is_no_general_proxy(make_origin, keepwarm, free_port):
     named, other, port = make_origin(), make_origin(), free_port()
     proxy = keepwarm({"upstreams": [{"match": named.authority, "listen": port}]})
-    proxy.connect(port).get(other)
-    proxy.connect(port).get("/", headers={"Host": other.authority})
-    assert proxy.connect(port).tunnel(other.authority).status >= 400
-    assert other.opened == 0
+    assert proxy.connect(port).get(other).status == 403
+    assert proxy.connect(port).get("/", headers={"Host": other.authority}).status == 200
+    assert proxy.connect(port).tunnel(other.authority).status == 403
+    assert (len(named.requests), other.opened) == (1, 0)
 
 
 def test_first_matching_rule_wins_and_has_its_own_pool(make_origin, keepwarm):

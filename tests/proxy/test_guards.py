@@ -1,19 +1,9 @@
 """Whom keepwarm refuses, and how long it waits for a client."""
 
-import contextlib
-
 import pytest
 
 from support import Gate, Truncated, both_protocols, format_request, respond, stays, wait_until
 from support.flow import MIB, Flood
-
-
-def is_turned_away(client, origin, status):
-    """Whether a request gets this status, or no response at all."""
-    try:
-        return client.get(origin).status == status
-    except ConnectionError:
-        return True
 
 
 def test_denied_host_is_refused_in_every_form(origin, keepwarm, dns):
@@ -40,7 +30,7 @@ def test_allow_guards_every_tcp_listener_but_no_unix_socket(origin, keepwarm, fr
     proxy = keepwarm({"allow": ["127.0.0.0/30"], "listen": [general, f"unix:{tmp_path}/s"],
                       "upstreams": [{"match": origin.authority, "listen": own}]})
     for port in (general, own):
-        assert is_turned_away(proxy.connect(port, source="127.0.0.4"), origin, 403)
+        assert proxy.connect(port, source="127.0.0.4").get(origin).status == 403
     assert origin.opened == 0
     assert proxy.connect(general, source="127.0.0.3").get(origin).status == 200
     assert proxy.connect(tmp_path / "s").get(origin).status == 200
@@ -50,13 +40,13 @@ def test_local_client_may_connect_to_any_port(origin, keepwarm):
     assert keepwarm({"connect_ports": [443]}).connect().tunnel(origin.authority).status == 200
 
 
-def test_max_clients_holds_back_the_next_until_one_leaves(origin, keepwarm):
+def test_max_clients_refuses_the_next_until_one_leaves(origin, keepwarm):
     proxy = keepwarm({"limits": {"max_clients": 2}})
     first, tunnel = proxy.connect(), proxy.connect()
     assert first.get(origin).status == tunnel.tunnel(origin.authority).status == 200
 
     with proxy.start_request("GET", origin.url + "third") as third:
-        assert not third.has_input(timeout=0.2) or third.response().status == 503
+        assert third.response().status == 503
     assert (len(origin.requests), proxy.stats()["clients"]) == (1, 2)
     assert first.get(origin).status == 200
     tunnel.close()
@@ -70,14 +60,12 @@ def test_head_that_dribbles_in_gets_408(origin, keepwarm):
     response = client.response()
     assert response.status == 408
     assert "client_head_timeout" in response.text
-    assert client.is_closed_by_peer()
+    assert client.read_to_end() == b""
 
 
 def test_client_that_never_speaks_is_dropped(keepwarm):
     client = keepwarm({"limits": {"client_head_timeout": "200ms"}}).connect()
-    with contextlib.suppress(Truncated):
-        assert client.response().status == 408
-    assert client.is_closed_by_peer()
+    assert client.read_to_end() == b""
 
 
 def test_idle_client_is_closed_in_silence(origin, keepwarm):

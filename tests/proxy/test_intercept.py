@@ -107,7 +107,7 @@ def test_host_may_be_spelled_another_way(proxy, enter, host):
 
 
 def test_plain_url_inside_the_tunnel_never_leaves_unencrypted(proxy, enter):
-    get(enter(proxy), target=f"http://{HOST}:443/")
+    assert get(enter(proxy), target=f"http://{HOST}:443/").status == 200
     assert not [row for row in proxy.stats()["routes"] if row["route"].startswith("http:")]
 
 
@@ -185,15 +185,15 @@ def test_denied_host_is_refused_before_any_handshake(keepwarm, config):
 def test_client_that_never_shakes_hands_is_dropped(keepwarm, config):
     client = keepwarm({**config(), "limits": {"client_head_timeout": "300ms"}}).connect()
     assert client.tunnel(f"{HOST}:443").status == 200
-    assert client.is_closed_by_peer()
+    with pytest.raises(ConnectionResetError):
+        client.read_to_end()
 
 
 def test_plain_http_in_place_of_a_handshake_is_not_forwarded(proxy, tls_origin):
     client = proxy.connect()
     assert client.tunnel(f"{HOST}:443").status == 200
-    with contextlib.suppress(ConnectionResetError):
-        assert b"200" not in client.send_request("GET", "/", {"Host": HOST}).read_to_end()
-    assert not tls_origin.requests
+    assert get(client).status == 400
+    assert tls_origin.opened == 0
 
 
 def test_close_is_announced_only_after_a_whole_response(proxy, enter, tls_origin):

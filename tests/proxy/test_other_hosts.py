@@ -1,7 +1,5 @@
 """What a client on another host may reach. Each test has two hosts and a network to itself."""
 
-import contextlib
-
 import pytest
 
 from support import Gate, respond, stays
@@ -33,8 +31,7 @@ def public(make_origin):
 
 def test_other_hosts_are_not_allowed_by_default(shared, public):
     _, from_afar = shared({"allow": None})
-    with contextlib.suppress(ConnectionError):
-        assert from_afar().get(public).status == 403
+    assert from_afar().get(public).status == 403
     assert public.opened == 0
 
 

@@ -160,7 +160,7 @@ def test_bytes_behind_a_failed_connect_are_never_read_as_a_request(origin, proxy
         f"CONNECT 127.0.0.1:{free_port()} HTTP/1.1\r\nHost: x\r\n\r\n".encode() +
         format_request("DELETE", origin))
     assert client.response("CONNECT").status == 502
-    assert client.is_closed_by_peer()
+    assert client.read_to_end() == b""
     assert origin.opened == 0
 
 

@@ -95,7 +95,8 @@ class Payments:
                             for name in self._forgotten if name not in self._arrivals]
         for attempt in self._given_up:
             cause = next((each.kind for each in self._disruptions if each.held_back(attempt)), None)
-            self.outcomes[attempt.route.name, f"gave up during {cause}" if cause else "gave up"] += 1
+            outcome = f"gave up during {cause}" if cause else "gave up"
+            self.outcomes[attempt.route.name, outcome] += 1
             arrived = self._arrivals.get(attempt.name)
             if arrived and (cause or arrived > attempt.left + LONGEST_LAG):
                 self.violations.append(
