@@ -25,6 +25,7 @@ limits:
   # client_head_timeout: 60s      # for a whole request head
   # client_idle_timeout: 5m       # between requests
   # client_stall_timeout: 10m     # for a transfer that the client holds up
+  # tls_threads: auto             # for TLS handshakes: auto, a number, or 0 for none
 
 # Every host gets a pool with these settings, whether or not a rule names it.
 defaults:

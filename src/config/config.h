@@ -92,6 +92,7 @@ struct limits {
     duration_t client_head_timeout;
     duration_t client_idle_timeout;
     duration_t client_stall_timeout;
+    unsigned tls_threads; /* or TLS_THREADS_AUTO */
 };
 
 struct port_range {

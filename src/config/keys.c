@@ -104,6 +104,7 @@ static const struct key limit_keys[] = {
     VALUE("client_head_timeout", timeout_type, IN_CONFIG(limits.client_head_timeout), "60s"),
     VALUE("client_idle_timeout", timeout_type, IN_CONFIG(limits.client_idle_timeout), "5m"),
     VALUE("client_stall_timeout", timeout_type, IN_CONFIG(limits.client_stall_timeout), "10m"),
+    VALUE("tls_threads", threads_type, IN_CONFIG(limits.tls_threads), "auto"),
     {0},
 };
 

@@ -9,8 +9,10 @@
 #include "config/quantity.h"
 #include "config/report.h"
 #include "config/values.h"
+#include "net/stream.h"
 
 #define MAX_COUNT 1000000000
+#define MAX_THREADS 256
 #define MIN_HEADER_SIZE 256
 #define MAX_RULE_NAME_LEN 300
 /* The most that Linux takes is a little over this. */
@@ -149,6 +151,25 @@ const struct value_type count_type = {.parse = parse_count, .print = print_count
 const struct value_type limit_type = {.parse = parse_limit, .print = print_count};
 const struct value_type limit_or_zero_type = {
     .parse = parse_limit, .print = print_count, .allows_zero = true};
+
+static bool parse_threads(const struct input *in, void *value)
+{
+    unsigned *threads = value;
+    *threads = TLS_THREADS_AUTO;
+    return strcasecmp(in->text, "auto") == 0 ||
+           (parse_count(in, value) && *threads <= MAX_THREADS) ||
+           fail(in->problem, "%s is not auto, or a number from 0 to %d", quote(in->text).text,
+                MAX_THREADS);
+}
+
+static json_t *print_threads(const struct value_type *type, const void *value)
+{
+    (void)type;
+    unsigned threads = *(const unsigned *)value;
+    return threads == TLS_THREADS_AUTO ? json_string("auto") : json_integer(threads);
+}
+
+const struct value_type threads_type = {.parse = parse_threads, .print = print_threads};
 
 static bool parse_timeout(const struct input *in, void *value)
 {

@@ -3,7 +3,6 @@
 void io_init(struct io *io, struct loop *loop, struct log *log)
 {
     *io = (struct io){.loop = loop, .log = log, .streams = stream_kit_new(loop)};
-    stream_kit_set_threads(io->streams, TLS_THREADS_AUTO);
     pipe_store_init(&io->pipes, loop);
     closer_init(&io->closer, loop);
 }
