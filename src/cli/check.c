@@ -4,7 +4,8 @@
 
 #include "cli/options.h"
 #include "cli/terminal.h"
-#include "config/config.h"
+#include "config/origin.h"
+#include "daemon/access_file.h"
 
 #define KEY_WIDTH 27
 #define VALUE_WIDTH 24
@@ -129,6 +130,9 @@ int cli_check(int argc, char **argv)
         (void)fprintf(stderr, "%s\n", problem.text);
         return EXIT_FAILED;
     }
+    /* Only a warning, since the daemon may run as another user or on another host. */
+    if (!access_file_check(config->access_log, &problem))
+        warn_at(config, &config->access_log, "%s; the daemon would not start", problem.text);
     for (const struct config_warning *warning = config->warnings; warning; warning = warning->next)
         (void)fprintf(stderr, "warning: %s\n", warning->text);
     if (config->ca && ca_expires_soon(config->ca, &problem))

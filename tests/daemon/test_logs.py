@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from support import Gate, both_protocols, hang_up, respond, wait_until
+from support import Gate, both_protocols, hang_up, respond, run_cli, wait_until
 from support.metrics import Metrics
 
 LONG_PATH = "x" * 1000
@@ -251,3 +251,16 @@ def test_no_credential_is_shown_anywhere(make_origin, keepwarm, free_port, acces
     for text in *shown, proxy.log(), access_log.read_text():
         assert secret not in text
         assert base64.b64encode(f"user:{secret}".encode()).decode() not in text
+
+
+@pytest.mark.parametrize("name, cause", [
+    ("missing/access.log", "No such file"), (".", "Is a directory"),
+    ("keepwarm.yaml/access.log", "Not a directory"), ("access.log", None), ("stderr", None)])
+def test_check_warns_of_an_access_log_that_could_not_be_opened(tmp_path, name, cause):
+    (tmp_path / "keepwarm.yaml").write_text(f"log:\n  access: {name}\n")
+    result = run_cli("check", "-c", tmp_path / "keepwarm.yaml")
+    assert result.returncode == 0 and os.listdir(tmp_path) == ["keepwarm.yaml"]
+    if cause:
+        assert ":2:11: cannot open the access log" in result.stderr and cause in result.stderr
+    else:
+        assert result.stderr == ""
