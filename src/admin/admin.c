@@ -137,6 +137,22 @@ static void post_reload(const struct visit *visit)
         reply_line(visit->request, STATUS_BAD_REQUEST, problem.text);
 }
 
+static void post_upgrade(const struct visit *visit)
+{
+    const struct admin_host *host = &visit->admin->host;
+    struct problem problem;
+    if (!guard_trusts_user(visit->request))
+        reply_line(visit->request, STATUS_FORBIDDEN,
+                   "only root and the daemon's own user may upgrade it, from this host and not "
+                   "through the proxy");
+    else if (visit->admin->overview.draining)
+        reply_line(visit->request, STATUS_UNAVAILABLE, "the daemon is shutting down");
+    else if (host->begin_upgrade(host->context, &problem))
+        server_postpone(visit->server, visit->request);
+    else
+        reply_line(visit->request, STATUS_CONFLICT, problem.text);
+}
+
 static void post_drain(const struct visit *visit)
 {
     unsigned routes = 0;
@@ -170,6 +186,7 @@ static const struct page {
     {.path = "/config", .serve = get_config},
     {.path = "/ca.pem", .serve = get_ca},
     {.path = "/reload", .serve = post_reload, .post = true},
+    {.path = "/upgrade", .serve = post_upgrade, .post = true},
     {.path = "/drain", .serve = post_drain, .post = true, .by_route = true},
 };
 

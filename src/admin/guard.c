@@ -1,22 +1,37 @@
 #include "admin/guard.h"
 
+#include <dirent.h>
 #include <event2/bufferevent.h>
 #include <unistd.h>
+
+#include "net/peer.h"
 
 static const char *header(struct evhttp_request *request, const char *name)
 {
     return evhttp_find_header(evhttp_request_get_input_headers(request), name);
 }
 
-static union address peer_of(struct evhttp_request *request)
+static int socket_of(struct evhttp_request *request)
 {
     struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    union address peer;
-    memset(&peer, 0, sizeof(peer));
-    (void)getpeername(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)), &peer.any,
-                      &(socklen_t){sizeof(peer)});
-    address_unmap(&peer);
-    return peer;
+    return bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
+}
+
+enum socket_end {
+    NEAR_END,
+    FAR_END,
+};
+
+/* Zeroed if `fd` has no such end. */
+static union address address_at(int fd, enum socket_end end)
+{
+    union address address;
+    memset(&address, 0, sizeof(address));
+    socklen_t size = sizeof(address);
+    (void)(end == FAR_END ? getpeername(fd, &address.any, &size)
+                          : getsockname(fd, &address.any, &size));
+    address_unmap(&address);
+    return address;
 }
 
 static bool is_own_name(const char *host)
@@ -53,7 +68,7 @@ static bool is_cross_origin(struct evhttp_request *request)
 
 const char *guard_objection(struct evhttp_request *request, const struct config *config)
 {
-    union address peer = peer_of(request);
+    union address peer = address_at(socket_of(request), FAR_END);
     bool on_unix = peer.any.sa_family == AF_UNIX; /* which no browser can reach */
     const char *host = header(request, "Host");
     if (host && !on_unix && !names_this_host(host))
@@ -65,4 +80,36 @@ const char *guard_objection(struct evhttp_request *request, const struct config 
     if (!on_unix && !address_is_loopback(&peer) && !config_allows_client(config, &peer))
         return "a POST must come from this host, or from a network in `allow`";
     return NULL;
+}
+
+/* Anybody can have the proxy connect here, and the kernel then names the daemon's own user. */
+static bool may_be_own_connection(int accepted)
+{
+    union address client = address_at(accepted, FAR_END);
+    union address server = address_at(accepted, NEAR_END);
+    if (client.any.sa_family == AF_UNIX)
+        return false;
+    DIR *descriptors = opendir("/proc/self/fd");
+    if (!descriptors)
+        return true;
+    bool found = false;
+    for (const struct dirent *each; !found && (each = readdir(descriptors));) {
+        uint64_t fd;
+        if (!slice_to_number(slice_of(each->d_name), &fd))
+            continue;
+        union address near = address_at((int)fd, NEAR_END);
+        if (address_equal(&near, &client)) {
+            union address far = address_at((int)fd, FAR_END);
+            found = address_equal(&far, &server);
+        }
+    }
+    closedir(descriptors);
+    return found;
+}
+
+bool guard_trusts_user(struct evhttp_request *request)
+{
+    int fd = socket_of(request);
+    uid_t user = peer_user(fd);
+    return (user == 0 || user == geteuid()) && !may_be_own_connection(fd);
 }

@@ -7,3 +7,6 @@
 
 /* NULL if the request may go ahead, or else why it may not. */
 const char *guard_objection(struct evhttp_request *, const struct config *);
+
+/* Whether the kernel says that root or the daemon's own user made the request, on this host. */
+bool guard_trusts_user(struct evhttp_request *);

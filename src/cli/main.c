@@ -17,6 +17,7 @@ static const struct command commands[] = {
     {"check", cli_check, "Validate the configuration, or show what a URL would get"},
     {"stats", cli_stats, "Show the running daemon's routes and counters"},
     {"reload", cli_reload, "Have the daemon read its file again"},
+    {"upgrade", cli_upgrade, "Have the daemon hand over to the binary on disk"},
     {"doctor", cli_doctor, "Say what is going wrong, and which setting to change"},
     {"probe", cli_probe, "Test an origin directly, and suggest a rule for it"},
     {"exec", cli_exec, "Run a command through the proxy"},
@@ -36,7 +37,7 @@ static int print_help(void)
          "With no command it runs in the foreground.\n\n"
          "Commands:");
     for (const struct command *command = commands; command->name; command++)
-        printf("  %-8s%s\n", command->name, command->summary);
+        printf("  %-9s%s\n", command->name, command->summary);
     puts("\n'keepwarm COMMAND --help' lists a command's options.\n"
          "Exit codes: 0 fine, 1 failed, 2 wrong usage.");
     return EXIT_FINE;

@@ -18,5 +18,6 @@ cli_sources = files(
   'stats.c',
   'stats_table.c',
   'terminal.c',
+  'upgrade.c',
 )
 subdir('steering')

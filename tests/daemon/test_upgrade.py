@@ -1,0 +1,290 @@
+"""`keepwarm upgrade` outside systemd. test_package.py has it inside."""
+
+import contextlib
+import ctypes
+import os
+import pathlib
+import signal
+import subprocess
+
+import pytest
+
+from support import BINARY, Gate, echo, hang_up, respond, run_cli, stays, wait_until
+from support.load import Load
+from support.ports import accepts
+from support.steps import sequence
+from support.waiting import PATIENCE, in_background
+
+PR_SET_CHILD_SUBREAPER = 36
+NOBODY = 65534
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to be another user")
+
+
+class Successor:
+    """Stands in for the Popen of a daemon, so that the checks at teardown follow an upgrade."""
+
+    def __init__(self, pid):
+        self.pid, self.returncode = pid, None
+
+    def poll(self):
+        # It is ours only once its parent has gone.
+        with contextlib.suppress(ChildProcessError):
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self.returncode
+
+    def wait(self, _timeout=None):
+        wait_until(lambda: self.poll() is not None)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+@pytest.fixture(autouse=True)
+def adopt_orphans(cleanup):
+    prctl = ctypes.CDLL(None).prctl
+    prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    cleanup.callback(prctl, PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
+@pytest.fixture
+def program(tmp_path):
+    """The path that the daemon is started by."""
+    (tmp_path / "keepwarm").symlink_to(BINARY)
+    return tmp_path / "keepwarm"
+
+
+@pytest.fixture
+def start(keepwarm, program):
+    prefix = ["sh", "-c", 'shift; exec "$0" "$@"', program]
+    return lambda config=None, **options: keepwarm(config, prefix=prefix, **options)
+
+
+def install(program, script):
+    program.unlink()
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+
+
+def follow(proxy):
+    """Has the fixture follow the new process, and returns the old one."""
+    old, proxy.process = proxy.process, Successor(proxy.stats()["pid"])
+    assert proxy.process.pid != old.pid
+    return old
+
+
+def upgrade(proxy):
+    result = proxy.cli("upgrade")
+    assert result.returncode == 0, result.stderr
+    old = follow(proxy)
+    assert f"process {proxy.process.pid} " in result.stdout
+    return old
+
+
+@contextlib.contextmanager
+def held_upgrade(proxy, program):
+    """The new process has been started, and goes no further until the block ends."""
+    gate = program.with_name("gate")
+    install(program, f'until [ -e {gate} ]; do sleep 0.02; done; exec {BINARY} "$@"')
+    command = in_background(lambda: proxy.cli("upgrade"))
+    wait_until(lambda: "upgrading: started" in proxy.log())
+    try:
+        yield command
+    finally:
+        gate.touch()
+        command.result()
+
+
+def test_no_request_fails_on_any_listener(start, origin, free_port, tmp_path):
+    origin.default = echo()
+    own_port, path, control = free_port(), tmp_path / "s", tmp_path / "control"
+    proxy = start({"upstreams": [{"match": origin.authority, "listen": [own_port, f"unix:{path}"]}],
+                   "shutdown_timeout": "5s"}, env={"KEEPWARM_CONTROL": str(control)})
+    descriptors = proxy.descriptors()
+    with (Load(proxy.port, origin.url, 1) as first, Load(own_port, origin.url, 1) as second,
+          Load(str(path), origin.url, 1) as third):
+        old = []
+        for _ in range(3):
+            old.append(upgrade(proxy))
+            for load in (first, second, third):
+                load.wait_for_more()
+    assert len(origin.requests) == len(first.served + second.served + third.served)
+    assert [each.wait(PATIENCE) for each in old] == [0, 0, 0]
+    assert run_cli("reload", "--admin", f"unix:{control}").returncode == 0
+    proxy.admin("/drain", "POST")
+    wait_until(lambda: proxy.descriptors() <= descriptors)
+    assert proxy.stop() == 0 and not path.exists() and not control.exists()
+
+
+def test_old_process_finishes_its_requests_and_tunnels_while_the_new_one_serves(start, origin):
+    gate = Gate()
+    origin.script(gate.then(respond(201)))
+    proxy = start()
+    waiting = proxy.start_request("POST", origin.url, body=b"pay")
+    wait_until(lambda: origin.requests)
+    tunnel = proxy.connect()
+    assert tunnel.tunnel(origin.authority).status == 200
+
+    old = upgrade(proxy)
+    assert proxy.get(origin).status == 200 and proxy.total()["requests"] == 1
+    old.send_signal(signal.SIGTERM)  # as `systemctl stop` does, to both
+    wait_until(lambda: "draining" in proxy.log())
+    gate.open()
+    assert waiting.response().status == 201
+    assert tunnel.get("/", headers={"Host": origin.authority}).status == 200
+    tunnel.close()
+    assert old.wait(PATIENCE) == 0 and "cutting off" not in proxy.log()
+
+
+def test_old_process_ends_at_shutdown_timeout(start, origin):
+    proxy = start({"shutdown_timeout": "200ms"})
+    assert proxy.connect().tunnel(origin.authority).status == 200
+    assert upgrade(proxy).wait(PATIENCE) == 0
+    assert "cutting off 1 client" in proxy.log() and proxy.get(origin).status == 200
+
+
+def test_open_admin_connection_is_answered_and_then_closed(start, origin):
+    proxy = start()
+    assert proxy.connect().tunnel(origin.authority).status == 200
+    visitor = proxy.connect(proxy.admin_port)
+    assert visitor.get("/healthz", headers={"Host": proxy.admin_address}).status == 200
+    old = upgrade(proxy)
+    response = visitor.get("/healthz", headers={"Host": proxy.admin_address})
+    assert (response.status, response.header("Connection")) == (200, "close")
+    proxy.close_clients()
+    assert old.wait(PATIENCE) == 0
+
+
+def test_new_process_keeps_the_command_line_and_reads_the_file_anew(start, free_port, tmp_path):
+    port, added, dropped, kept = free_port(), free_port(), tmp_path / "a", tmp_path / "b"
+    rule = {"match": "a.test", "listen": [f"unix:{dropped}", f"unix:{kept}"]}
+    proxy = start({"upstreams": [rule]}, args=["run", "--listen", str(port)])
+    proxy.configure({"upstreams": [{**rule, "listen": [added, f"unix:{kept}"]}],
+                     "socket_mode": "0600"})
+    assert upgrade(proxy).wait(PATIENCE) == 0
+    assert accepts(port) and accepts(added) and not accepts(proxy.port)
+    assert not dropped.exists() and kept.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("script, reason", [
+    ("echo 'libssl.so.9: cannot open' >&2; exit 127", "could not start: libssl.so.9: cannot open"),
+    ("exit 0", "exited with status 0 before it was ready"),
+    ("kill -KILL $$", "was killed by signal 9"),
+    (None, "No such file or directory"),
+])
+def test_binary_that_cannot_start_leaves_the_old_serving(start, program, origin, script, reason):
+    origin.default = echo()
+    proxy = start()
+    install(program, script)
+    if not script:
+        program.unlink()
+    with Load(proxy.port, origin.url):
+        result = proxy.cli("upgrade")
+    assert result.returncode == 1 and reason in result.stderr and "still serving" in result.stderr
+    assert proxy.stats()["pid"] == proxy.process.pid and proxy.reload().status == 200
+
+
+def test_file_that_cannot_be_used_leaves_the_old_one_serving(start, origin, tmp_path):
+    path, control = tmp_path / "s", tmp_path / "control"
+    rule = {"match": origin.authority, "listen": [f"unix:{path}"]}
+    proxy = start({"upstreams": [rule]}, env={"KEEPWARM_CONTROL": str(control)})
+    for config, reason in [({"defaults": {"ttl": "soon"}}, "keepwarm.yaml:"),
+                           ({"log": {"access": "no/such/log"}}, "cannot open the access log"),
+                           ({"upstreams": [{**rule, "listen": origin.port}]}, "already in use")]:
+        proxy.configure(config)
+        result = run_cli("upgrade", "--admin", f"unix:{control}")
+        assert result.returncode == 1 and reason in result.stderr
+        assert proxy.connect(str(path)).get(origin).status == 200
+    proxy.close_clients()
+    proxy.configure()
+    assert upgrade(proxy).wait(PATIENCE) == 0
+
+
+def test_old_process_serves_while_the_new_one_starts(start, program, origin):
+    proxy = start()
+    with held_upgrade(proxy, program) as command:
+        assert proxy.get(origin).status == 200
+        for refused in (proxy.cli("upgrade"), proxy.cli("reload")):
+            assert refused.returncode == 1 and "an upgrade is under way" in refused.stderr
+    assert command.result().returncode == 0
+    assert follow(proxy).wait(PATIENCE) == 0
+
+
+def test_sighup_during_an_upgrade_that_fails_is_obeyed_afterwards(start, program):
+    proxy = start()
+    install(program, "trap 'exit 1' HUP; kill -HUP $PPID; sleep 0.2; exit 1")
+    proxy.configure({"via": True})
+    assert proxy.cli("upgrade").returncode == 1
+    wait_until(lambda: proxy.admin_json("/config")["via"])
+
+
+def test_stop_during_an_upgrade_ends_both_processes(start, program):
+    proxy = start()
+    with held_upgrade(proxy, program):
+        assert proxy.stop() == 0
+    wait_until(lambda: not accepts(proxy.port))
+    stays(lambda: not accepts(proxy.port))
+
+
+@pytest.mark.parametrize("evicted", [False, True])
+def test_upgrade_goes_on_when_its_caller_has_gone(start, program, evicted):
+    proxy, gate = start(), program.with_name("gate")
+    install(program, f'until [ -e {gate} ]; do sleep 0.02; done; exec {BINARY} "$@"')
+    caller = proxy.connect(proxy.admin_port)
+    caller.send_request("POST", "/upgrade", {"Host": proxy.admin_address}, body=b"")
+    wait_until(lambda: "upgrading: started" in proxy.log())
+    for _ in range(70 * evicted):
+        proxy.connect(proxy.admin_port)
+    proxy.admin("/healthz")
+    proxy.close_clients()
+    gate.touch()
+    wait_until(lambda: "has taken over" in proxy.log())
+    assert follow(proxy).wait(PATIENCE) == 0
+
+
+def test_request_through_the_proxy_does_not_pass_for_the_daemons_user(proxy):
+    assert proxy.post(f"http://{proxy.admin_address}/upgrade", body=b"").status == 403
+    tunnel = proxy.connect()
+    assert tunnel.tunnel(proxy.admin_address).status == 200
+    assert tunnel.post("/upgrade", headers={"Host": proxy.admin_address}, body=b"").status == 403
+    assert "upgrading" not in proxy.log()
+
+
+@needs_root
+def test_another_user_may_not_upgrade(proxy):
+    result = subprocess.run(["curl", "-s", "--noproxy", "*", "-w", "%{http_code}", "-d", "",
+                             f"http://{proxy.admin_address}/upgrade"],
+                            user=NOBODY, capture_output=True, text=True)
+    assert result.stdout.endswith("403") and "only root" in result.stdout
+
+
+@needs_root
+def test_first_process_of_a_container_refuses(keepwarm):
+    proxy = keepwarm(prefix=["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"])
+    result = proxy.cli("upgrade")
+    assert result.returncode == 1 and "container's first process" in result.stderr
+    assert proxy.stats()["pid"] == 1
+    pid = proxy.process.pid
+    os.kill(int(pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGTERM)
+    assert proxy.process.wait(PATIENCE) == 0
+
+
+def test_service_that_systemd_could_not_follow_refuses(keepwarm):
+    proxy = keepwarm(prefix=["sh", "-c", 'SYSTEMD_EXEC_PID=$$ exec "$0" "$@"'])
+    assert "Type=notify" in proxy.cli("upgrade").stderr
+
+
+def test_configuration_from_a_pipe_refuses(keepwarm):
+    proxy = keepwarm(prefix=["bash", "-c", 'exec "$0" -c <(cat "$2")'])
+    assert "can't be read again" in proxy.cli("upgrade").stderr
+
+
+def test_daemon_that_is_too_old_is_named_as_the_cause(origin):
+    origin.script(sequence(respond(404), hang_up()))
+    result = run_cli("upgrade", "--admin", origin.authority)
+    assert result.returncode == 1 and "too old" in result.stderr
