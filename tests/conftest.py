@@ -1,6 +1,6 @@
 """Fixtures for the behaviour tests, which drive the real daemon over real sockets.
 
-`scripts/test tests/upstream/test_retry.py` runs one file. $KEEPWARM_BINARY names another binary to test.
+`scripts/test tests/upstream/test_retry.py` runs one file. $KEEPWARM_BINARY names another binary.
 
 A test reads like this:
 
@@ -30,6 +30,7 @@ from support.network import TwoHosts  # noqa: E402
 from support.nginx import Nginx  # noqa: E402
 from support.origin import Origin  # noqa: E402
 from support.peer import Peer  # noqa: E402
+from support.package import deb, machine, unpacked  # noqa: E402, F401
 from support.ports import BlackHole, Ports  # noqa: E402
 from support.relay import Relay  # noqa: E402
 

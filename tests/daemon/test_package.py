@@ -1,7 +1,6 @@
 """The Debian package: what it holds, unpacked elsewhere, and installed under a real systemd."""
 
 import contextlib
-import fcntl
 import json
 import re
 import shutil
@@ -9,69 +8,18 @@ import subprocess
 
 import pytest
 
-from support import ROOT, Client, echo, wait_until
+from support import Client, echo, wait_until
 from support.daemon import environment
 from support.load import Load
-from support.machine import Machine
+from support.package import ADMIN_PORT, PROXY_PORT, UNITS, edit, run
 from support.ports import accepts
 
-pytestmark = [
-    pytest.mark.timeout(400),
-    pytest.mark.skipif(not shutil.which("dh"), reason="building the package needs debhelper"),
-]
-
-PROXY_PORT, ADMIN_PORT = 3180, 3181
-UNITS = "keepwarm.socket keepwarm-admin.socket keepwarm.service"
+pytestmark = pytest.mark.timeout(400)
 
 
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
-    return result.stdout
-
-
-def build_package(folder):
-    source = folder / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns("build", "build-*", ".*"))
-    run("dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean", "--check-builddeps",
-        cwd=source, env=environment({"DEB_BUILD_OPTIONS": "noautodbgsym"}))
-    shutil.rmtree(source)
-    run("dpkg-deb", "--extract", *folder.glob("*.deb"), folder / "unpacked")
-
-
-@pytest.fixture(scope="session")
-def deb(tmp_path_factory, worker_id):
-    """Built once for all workers, from a copy of the tree that is then removed."""
-    own = tmp_path_factory.getbasetemp()
-    folder = (own if worker_id == "master" else own.parent) / "package"
-    folder.mkdir(exist_ok=True)
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "unpacked").exists():
-            build_package(folder)
-    return next(folder.glob("*.deb"))
-
-
-@pytest.fixture
-def unpacked(deb):
-    return deb.parent / "unpacked"
-
-
-@pytest.fixture
-def machine(two_hosts, deb, tmp_path):
-    """A machine where the package is installed and running."""
-    shutil.copy(deb, tmp_path / "keepwarm.deb")
-    with contextlib.closing(Machine(tmp_path)) as machine:
-        machine.wait_for_boot()
-        machine.run("dpkg --install --no-triggers /run/test/keepwarm.deb")
-        # In a container, policy-rc.d keeps a package from starting its service.
-        machine.run(f"systemctl start {UNITS}")
-        yield machine
-
-
-def edit(machine, config):
-    (machine.folder / "edited").write_text(json.dumps(config))
-    machine.run("cat /run/test/edited >/etc/keepwarm/keepwarm.yaml")
+def override(machine, setting):
+    machine.run(f"""cd /etc/systemd/system/keepwarm.service.d
+                    printf '[Service]\\n{setting}\\n' >test.conf; systemctl daemon-reload""")
 
 
 def get(url):
@@ -90,10 +38,6 @@ def test_package_is_clean_and_hardened(deb, unpacked):
     [service] = unpacked.glob("**/keepwarm.service")
     report = run("systemd-analyze", "security", "--offline=true", service)
     assert float(re.search(r"Overall exposure level.*: (\d+\.\d)", report)[1]) < 2
-
-    restarts = re.findall(r"_dh_action=restart.*?\$_dh_action (.*?) >",
-                          run("dpkg-deb", "--info", deb, "postinst"), re.DOTALL)
-    assert restarts == ["'keepwarm.service'"], "an upgrade must leave the sockets open"
 
 
 def test_unpacked_package_does_the_main_job(unpacked, tls_origin, ca, free_port, tmp_path):
@@ -143,13 +87,66 @@ def test_service_starts_reloads_restarts_under_load_and_stops(machine, origin):
     machine.run("dpkg --purge --no-triggers keepwarm; test ! -e /etc/keepwarm")
 
 
-def test_restart_with_a_bad_file_refuses_clients_until_the_units_are_reset(machine, origin):
+def test_restart_with_a_bad_file_hangs_up_on_clients_until_it_is_mended(machine, origin):
+    # Faster than the unit's own pace, to pass systemd's default limits on starts.
+    override(machine, "RestartSec=1ms")
     edit(machine, {"defaults": {"ttl": "soon"}})
     assert machine.run("systemctl restart keepwarm", check=False).returncode != 0
-    wait_until(lambda: not accepts(PROXY_PORT) and machine.show("ActiveState") == "failed")
+    for _ in range(25):
+        with Client(PROXY_PORT) as client, contextlib.suppress(ConnectionResetError):
+            assert client.sock.recv(1) == b""
     edit(machine, {})
-    machine.run(f"systemctl reset-failed 'keepwarm*'; systemctl start {UNITS}")
+    wait_until(lambda: machine.show("ActiveState") == "active")
+    machine.run("systemctl start keepwarm")
+    assert machine.run(f"systemctl is-active {UNITS}").stdout.split() == ["active"] * 3
     assert get(origin.url).status == 200
+
+
+def test_package_upgrade_hands_over_under_load_and_systemd_follows(machine, origin):
+    def install():
+        result = machine.run("rm -f /usr/sbin/policy-rc.d; dpkg -i --no-triggers /run/test/*.deb")
+        load.wait_for_more()
+        return result.stdout + result.stderr
+
+    origin.default = echo()
+    override(machine, "WatchdogSec=4s")
+    machine.run("systemctl restart keepwarm")
+    first, invocation = machine.show("MainPID"), machine.show("InvocationID")
+    with Load(PROXY_PORT, origin.url) as load, Client(PROXY_PORT) as tunnel:
+        assert tunnel.tunnel(origin.authority).status == 200
+        machine.run("echo 'upstreams: 1' >/etc/keepwarm/conf.d/team.yaml")
+        assert "conf.d/team.yaml:1:12: " in install() and machine.show("MainPID") == first
+
+        machine.run("echo 'upstreams: [{match: a.test}]' >/etc/keepwarm/conf.d/team.yaml")
+        second = re.search(r"process (\d+) has taken over", install())[1]
+        assert machine.show("MainPID") == second != first
+        assert machine.run(f"readlink /proc/{second}/exe").stdout == "/usr/bin/keepwarm\n"
+        assert tunnel.post("/", headers={"Host": origin.authority}).text == "data"
+
+        machine.run("setpriv --reuid keepwarm --regid keepwarm --clear-groups keepwarm upgrade")
+        third = str(json.loads(machine.run("keepwarm stats --json").stdout)["pid"])
+        assert machine.show("MainPID") == third != second
+    wait_until(lambda: machine.run(f"test -e /proc/{first}", check=False).returncode != 0)
+    pinged = machine.show("WatchdogTimestampMonotonic")
+    wait_until(lambda: machine.show("WatchdogTimestampMonotonic") != pinged)
+    machine.run("systemctl reload keepwarm")
+    assert (machine.show("ActiveState"), machine.show("InvocationID")) == ("active", invocation)
+    assert len(origin.requests) == len(load.served) + 1
+
+    machine.run(f"kill -KILL {third}")
+    wait_until(lambda: machine.show("NRestarts") == "1")
+    assert get(origin.url).status == 200
+
+
+def test_package_upgrade_restarts_a_daemon_that_cannot_upgrade_itself(machine, origin):
+    # Such a daemon is known by its statistics, and here none can be had.
+    machine.run("rm -f /usr/sbin/policy-rc.d /run/keepwarm/control.sock")
+    origin.default = echo()
+    invocation = machine.show("InvocationID")
+    with Load(PROXY_PORT, origin.url) as load:
+        machine.run("dpkg --install --no-triggers /run/test/keepwarm.deb")
+        load.wait_for_more()
+    assert machine.show("ActiveState") == "active" and machine.show("InvocationID") != invocation
 
 
 def test_sandbox_allows_keys_logs_and_socket_groups(machine, make_origin, ca, dns):
