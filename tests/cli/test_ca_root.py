@@ -11,7 +11,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from support import run_cli
+from support import run_cli, wait_until
 from support.interception import LocalCa
 
 HOST, NEW_HOST = "api.example.test", "new.example.test"
@@ -203,6 +203,24 @@ def test_check_warns_a_month_before_either_expires(local_ca, tmp_path, name, sub
     result = check(tmp_path)
     assert result.returncode == 0 and result.stderr.startswith("warning: ")
     assert f"{subject} expires on {date}" in result.stderr
+
+
+def test_a_running_daemon_warns_when_the_last_month_begins(keepwarm, config, local_ca, tmp_path):
+    proxy = keepwarm(config(HOST))
+    assert "expires" not in proxy.log()
+    date = redate(tmp_path, "ca", days=30, seconds=2)
+    assert proxy.reload(config(HOST)).status == 200
+    wait_until(lambda: f"warn: the CA expires on {date}; renew it" in proxy.log())
+    assert get(proxy, local_ca.client_context()) == "ok"
+    assert proxy.log().count("expires") == 1
+
+
+def test_an_intermediate_may_come_without_its_root(keepwarm, config, local_ca, tmp_path, ca):
+    alone = certificate(tmp_path / "ca/ca.pem").public_bytes(PEM).decode()
+    (tmp_path / "ca/ca.pem").write_text(alone + pathlib.Path(ca.file).read_text())
+    proxy = keepwarm(config(HOST))
+    assert get(proxy, local_ca.client_context()) == "ok"
+    assert proxy.admin("/ca.pem").text == alone
 
 
 def test_a_ca_from_the_first_release_works_unchanged(keepwarm, config, tmp_path):

@@ -46,7 +46,9 @@ def site(keepwarm, make_origin, ca, tmp_path, real_server, nginx):
         proxy = keepwarm({"ca": local_ca.section, "upstreams": [
             {"match": "127.0.0.1", "intercept": True, "tls": {"ca_file": ca.file}}]})
         printed = proxy.cli("env", "--format", "systemd", "--dir", tmp_path / "files",
-                            env={"SSL_CERT_FILE": ca.file, "SSL_CERT_DIR": ""})
+                            env={"SSL_CERT_FILE": ca.file, "SSL_CERT_DIR": "",
+                                 "PHPRC": "/etc/php/8.2/fpm",
+                                 "PHP_INI_SCAN_DIR": "/etc/php/8.2/fpm/conf.d"})
         variables = dict(line.split("=", 1) for line in shlex.split(printed.stdout))
         (tmp_path / "php.ini").write_text(php_ini)
         fpm = real_server(PhpFpm, {**variables, "PHPRC": os.fspath(tmp_path), **own}, extra)
