@@ -57,6 +57,7 @@ defaults:
   # parent: off                   # http://[USER:PASSWORD@]HOST:PORT
   # intercept: false              # pool the requests inside CONNECT; needs ca
   # deny: false                   # true here and false on rules makes an allow list
+  # users: any                    # or a list of the local users who may use the rule
   # wire_log: false               # log heads, with credentials masked
 
   tls:

@@ -29,6 +29,11 @@ static void put_connection(const struct connection_view *view, void *context)
     put_number(out, "requests", view->requests);
     put_number(out, "streams", view->streams);
     put_address(out, "client", view->client);
+    struct peer_description holder = {0};
+    if (view->client)
+        proxy_describe_client(view->client, &holder);
+    put_string(out, "user", holder.user[0] ? holder.user : NULL);
+    put_string(out, "unit", holder.unit[0] ? holder.unit : NULL);
     put_seconds(out, "held_seconds", view->client ? view->held : NEVER);
     put_bool(out, "pinned", view->pinned);
     put_bool(out, "retiring", view->retiring);

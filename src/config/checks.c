@@ -88,6 +88,17 @@ static bool add_listeners(struct checker *checker, const struct listen_list *lis
     return true;
 }
 
+static bool check_users(const struct checker *checker, const struct rule *rule)
+{
+    const struct account_list *users = &rule->settings.users;
+    struct position at = origin_of_setting(checker->config, rule, &users->items);
+    if (users->count == 0)
+        return fail_at(checker->report, at,
+                       "users names nobody; write any for everybody, or deny: true for nobody");
+    return users->count == 1 || rule_limits_users(rule) ||
+           fail_at(checker->report, at, "users has both any and names; keep one or the other");
+}
+
 static bool check_rule_listeners(struct checker *checker, const struct rule *rule)
 {
     if (rule->listen.count > 0 && (rule->match_count > 1 || rule->matches[0].host[0] == '*'))
@@ -153,7 +164,9 @@ static void warn_of_closed_listeners(struct checker *checker)
 /* The setting by which a rule keeps somebody out, or NULL. */
 static const char *restriction_of(const struct rule *rule)
 {
-    return rule->settings.deny ? "deny" : NULL;
+    if (rule->settings.deny)
+        return "deny";
+    return rule_limits_users(rule) ? "users" : NULL;
 }
 
 /* Drop-ins come first, so one could undo a restriction that the main file makes. */
@@ -177,7 +190,8 @@ static bool check_overlap(const struct overlap *overlap, const void *context)
 static bool check_rule(struct checker *checker, const struct rule *rule)
 {
     const struct tls_settings *tls = &rule->settings.tls;
-    return check_min_idle(checker, rule) &&
+    checker->config->limits_users |= rule_limits_users(rule);
+    return check_min_idle(checker, rule) && check_users(checker, rule) &&
            check_key_pair(checker, &tls->cert_file, &tls->key_file) &&
            check_intercept(checker, rule) && check_rule_listeners(checker, rule);
 }

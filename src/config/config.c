@@ -63,6 +63,11 @@ bool rule_fixed_destination(const struct rule *rule, size_t index, struct destin
     return true;
 }
 
+bool rule_limits_users(const struct rule *rule)
+{
+    return !account_list_find(&rule->settings.users, NO_ACCOUNT);
+}
+
 bool rule_names_host(const struct rule *rule, const char *host)
 {
     for (size_t i = 0; i < rule->match_count; i++) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "config/accounts.h"
 #include "config/arena.h"
 #include "net/ca.h"
 #include "net/dns_settings.h"
@@ -62,6 +63,7 @@ struct route_settings {
     struct parent_proxy *parent;
     bool intercept;
     bool deny;
+    struct account_list users;
     bool wire_log;
     struct tls_settings tls;
     char *tls_server_name;           /* NULL for the route's host */
@@ -123,6 +125,7 @@ struct config {
     struct rule defaults;
     struct rule *rules; /* those of the drop-ins come first */
     size_t rule_count;
+    bool limits_users; /* any rule does, or the defaults */
 
     struct config_warning *warnings;
 
@@ -196,6 +199,9 @@ struct endpoint rule_target(const struct rule *, const struct destination *);
 
 /* Where match `index` leads for `listen` and `min_idle`. False for a wildcard. */
 bool rule_fixed_destination(const struct rule *, size_t index, struct destination *);
+
+/* Whether `users` keeps anybody out. */
+bool rule_limits_users(const struct rule *);
 
 /* Whether a match gives this very host, not a wildcard that covers it. */
 bool rule_names_host(const struct rule *, const char *host);

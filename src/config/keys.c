@@ -71,6 +71,7 @@ static const struct key rule_keys[] = {
     OPTIONAL("parent", parent_type, IN_ROUTE(parent), "off"),
     VALUE("intercept", boolean_type, IN_ROUTE(intercept), "false"),
     VALUE("deny", boolean_type, IN_ROUTE(deny), "false"),
+    LIST("users", allowed_user_type, IN_ROUTE(users.items), IN_ROUTE(users.count), "any"),
     VALUE("wire_log", boolean_type, IN_ROUTE(wire_log), "false"),
     SECTION("tls", tls_keys),
     {0},

@@ -1,4 +1,5 @@
 sources += files(
+  'accounts.c',
   'arena.c',
   'checks.c',
   'config.c',

@@ -29,6 +29,14 @@ static bool local_address(int fd, union address *address)
     return known;
 }
 
+static bool remote_address(int fd, union address *address)
+{
+    *address = (union address){0};
+    bool known = getpeername(fd, &address->any, &(socklen_t){sizeof(*address)}) == 0;
+    address_unmap(address);
+    return known;
+}
+
 bool peer_original_destination(int fd, union address *original)
 {
     union address local;
@@ -69,11 +77,11 @@ static void take_owner(struct peer *peer, const struct socket_entry *entry)
     peer->cgroup = entry->held ? entry->cgroup : 0;
 }
 
-static void identify_direct(struct peer *peer)
+static void identify_direct(struct peer *peer, const union address *address)
 {
     union address local;
     struct socket_entry entry;
-    if (local_address(peer->fd, &local) && socket_table_find(&peer->address, &local, &entry))
+    if (local_address(peer->fd, &local) && socket_table_find(address, &local, &entry))
         take_owner(peer, &entry);
 }
 
@@ -106,6 +114,7 @@ static bool times_fit(const struct tcp_info *theirs, const struct tcp_info *ours
 
 struct search {
     struct peer *peer;
+    const union address *address;
     uint64_t received; /* by us, before the search */
     unsigned found;
 };
@@ -115,7 +124,7 @@ static void consider(const struct socket_entry *entry, void *context)
 {
     struct search *search = context;
     struct peer *peer = search->peer;
-    if (!address_same_ip(&entry->local, &peer->address) ||
+    if (!address_same_ip(&entry->local, search->address) ||
         entry->info.tcpi_bytes_sent < search->received)
         return;
     struct tcp_info ours = info_of(peer->fd);
@@ -129,20 +138,20 @@ static void consider(const struct socket_entry *entry, void *context)
         peer->cgroup = 0;
 }
 
-static void identify_captured(struct peer *peer)
+static void identify_captured(struct peer *peer, const union address *address)
 {
     union address original;
     struct socket_entry entry;
     if (!peer_original_destination(peer->fd, &original))
         return;
-    bool found = socket_table_find(&peer->address, &original, &entry);
+    bool found = socket_table_find(address, &original, &entry);
     struct tcp_info ours = info_of(peer->fd);
     if (found && counts_fit(&entry.info, &ours) && times_fit(&entry.info, &ours)) {
         take_owner(peer, &entry);
         return;
     }
     /* A peer that has closed is not in the table, and a stranger could be taken for it. */
-    struct search search = {peer, ours.tcpi_bytes_received, 0};
+    struct search search = {peer, address, ours.tcpi_bytes_received, 0};
     if (ours.tcpi_state != STATE_ESTABLISHED || !socket_table_each(&original, consider, &search) ||
         info_of(peer->fd).tcpi_state != STATE_ESTABLISHED)
         take_owner(peer, &(struct socket_entry){.held = false});
@@ -154,27 +163,21 @@ uid_t peer_identify(struct peer *peer)
         return peer->uid;
     peer->identified = true;
     peer->uid = UNKNOWN_USER;
-    if (peer->address.any.sa_family == AF_UNIX)
+    union address address;
+    if (!remote_address(peer->fd, &address))
+        return UNKNOWN_USER;
+    if (address.any.sa_family == AF_UNIX)
         identify_unix(peer);
     else if (peer->captured)
-        identify_captured(peer);
+        identify_captured(peer, &address);
     else
-        identify_direct(peer);
+        identify_direct(peer, &address);
     return peer->uid;
-}
-
-static bool remote_address(int fd, union address *address)
-{
-    *address = (union address){0};
-    bool known = getpeername(fd, &address->any, &(socklen_t){sizeof(*address)}) == 0;
-    address_unmap(address);
-    return known;
 }
 
 uid_t peer_user(int fd)
 {
-    struct peer peer = {.fd = fd};
-    return remote_address(fd, &peer.address) ? peer_identify(&peer) : UNKNOWN_USER;
+    return peer_identify(&(struct peer){.fd = fd});
 }
 
 /* A closed socket whose FIN is acknowledged counts down from tcp_fin_timeout. */

@@ -9,10 +9,9 @@
 
 #define UNKNOWN_USER ((uid_t)-1)
 
-/* Set `address`, `fd` and `captured`, and leave the rest zeroed. */
+/* Set `fd` and `captured`, and leave the rest zeroed. */
 struct peer {
-    union address address;
-    int fd; /* borrowed; -1 once closed */
+    int fd; /* borrowed; it must still be open at the first peer_identify() */
     bool captured;
     bool identified;
     uid_t uid;

@@ -12,12 +12,14 @@ bool access_log_is_on(const struct client *client)
     return client_proxy(client)->io->log->access.fd >= 0;
 }
 
-void access_begin(struct access_entry *entry, const struct client *client, const struct head *head,
+void access_begin(struct access_entry *entry, struct client *client, const struct head *head,
                   const struct target *target)
 {
     *entry = (struct access_entry){.request = loop_buf(client->task.loop), .began = client->since};
     if (!access_log_is_on(client))
         return;
+    /* Now, while the app is there, and so that the names may be known by the end. */
+    client_describe(client, &(struct peer_description){0});
     struct slice method = head ? head->method : slice_of(target ? "CONNECT" : "");
     buf_append(&entry->request, slice_first(method, LONGEST_LOGGED));
     buf_append(&entry->request, SLICE(" "));
@@ -53,7 +55,7 @@ static int append_json(const char *bytes, size_t len, void *out)
     return 0;
 }
 
-void access_end(struct access_entry *entry, const struct client *client, const struct route *route,
+void access_end(struct access_entry *entry, struct client *client, const struct route *route,
                 const struct call_record *call)
 {
     if (buf_len(&entry->request) == 0)
@@ -66,6 +68,8 @@ void access_end(struct access_entry *entry, const struct client *client, const s
     struct slice trace_id = slice_split(&path, ' ');
     struct buf line = loop_buf(io->loop);
     log_append_time(&line);
+    struct peer_description who;
+    client_describe(client, &who);
 
     const struct {
         const char *name;
@@ -73,6 +77,8 @@ void access_end(struct access_entry *entry, const struct client *client, const s
     } fields[] = {
         {"time", text_or_null(buf_slice(&line))},
         {"client", json_string(address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}))},
+        {"user", text_or_null(slice_of(who.user))},
+        {"unit", text_or_null(slice_of(who.unit))},
         {"method", text_or_null(method)},
         {"route", route ? json_string(route->name) : json_null()},
         {"rule", route ? json_string(route->rule->name) : json_null()},

@@ -15,8 +15,8 @@ struct access_entry {
 bool access_log_is_on(const struct client *);
 
 /* `head` and `target` may be NULL. A target with no head is logged as a CONNECT. */
-void access_begin(struct access_entry *, const struct client *, const struct head *,
+void access_begin(struct access_entry *, struct client *, const struct head *,
                   const struct target *);
 /* Writes the line. `route` and `call` may be NULL. */
-void access_end(struct access_entry *, const struct client *, const struct route *,
+void access_end(struct access_entry *, struct client *, const struct route *,
                 const struct call_record *call);

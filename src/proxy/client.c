@@ -27,6 +27,12 @@ bool client_is_local(const struct client *client)
     return client->address.any.sa_family == AF_UNIX || address_is_loopback(&client->address);
 }
 
+void client_describe(struct client *client, struct peer_description *description)
+{
+    client->peer.fd = client->stream.fd;
+    peer_describe(client_proxy(client)->names, &client->peer, description);
+}
+
 ssize_t client_note_input(struct client *client, ssize_t result)
 {
     /* Bytes that were found without waiting may be as old as those before them. */

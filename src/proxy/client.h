@@ -36,6 +36,7 @@ struct client {
     mono_t since;               /* the start of the state, or the last progress in it */
     mono_t last_input;          /* how early the last bytes that were read may have come */
     union address address;
+    struct peer peer;
     union {
         uint32_t scanned;     /* of the head being read */
         uint32_t last_second; /* of lingering, in which input came */
@@ -75,6 +76,8 @@ void client_finish(struct client *, enum client_ending);
 /* Whether it is welcome to send another request after this one. */
 bool client_may_stay(const struct client *);
 bool client_is_local(const struct client *);
+/* Its user and unit. The first call asks the kernel, which knows only while the app is there. */
+void client_describe(struct client *, struct peer_description *);
 
 /* Keeps `last_input` true. Takes what a read or a handshake gave, and returns it. */
 ssize_t client_note_input(struct client *, ssize_t result);

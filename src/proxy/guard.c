@@ -15,6 +15,10 @@ void guard_reconsider(struct client *client)
 
 bool guard_connection(struct client *client, struct failure *failure)
 {
+    const struct proxy_listener *listener = client->listener;
+    /* At once, since the kernel forgets whose a socket was when the app closes it. */
+    if (listener->rule_name ? listener->limits_users : client_config(client)->limits_users)
+        peer_identify(&client->peer);
     guard_reconsider(client);
     if (!guard_client(client, NULL, failure))
         return false;
@@ -51,12 +55,28 @@ static bool is_plainly_host_only(const char *host)
     return address_is_host_only(&address);
 }
 
-bool guard_target(const struct client *client, const struct head *head, struct target *target,
+static bool admits(const struct rule *rule, struct client *client, struct failure *failure)
+{
+    if (rule->settings.deny)
+        return denied(failure, "requests to this host are not allowed (deny)");
+    if (!rule_limits_users(rule))
+        return true;
+    uid_t user = peer_identify(&client->peer);
+    if (user == UNKNOWN_USER)
+        return denied(failure, "the client's user cannot be known, as it is on another host or had "
+                               "already closed; a unix socket always tells it (users)");
+    if (account_list_find(&rule->settings.users, user))
+        return true;
+    failure_set(failure, ERROR_HTTP_REQUEST_DENIED, "user %u may not use this rule (users)", user);
+    return false;
+}
+
+bool guard_target(struct client *client, const struct head *head, struct target *target,
                   struct failure *failure)
 {
     const struct rule *rule = target->rule;
-    if (rule->settings.deny)
-        return denied(failure, "requests to this host are not allowed (deny)");
+    if (!admits(rule, client, failure))
+        return false;
     if (head && head_has(head, FIELD_VIA) && has_been_here(client_proxy(client), head)) {
         failure_set(failure, ERROR_PROXY_LOOP_DETECTED,
                     "the request has already passed through this keepwarm (parent, connect_to)");

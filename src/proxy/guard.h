@@ -11,4 +11,4 @@ void guard_reconsider(struct client *);
 /* For each request or tunnel. `connected` is what its CONNECT named, or NULL if it sent none. */
 bool guard_client(const struct client *, const struct endpoint *connected, struct failure *);
 /* The same for what the rule says. `head` may be NULL. Sets the target's `public_only`. */
-bool guard_target(const struct client *, const struct head *, struct target *, struct failure *);
+bool guard_target(struct client *, const struct head *, struct target *, struct failure *);

@@ -19,6 +19,8 @@ struct proxy {
     unsigned cap;                          /* what the descriptors allow */
     unsigned paused;                       /* listeners that are waiting for a descriptor */
     struct task *drained;                  /* set while shutting down */
+    struct peer_names *names;
+    struct failed_client *rejections; /* a uthash table, oldest first */
 
     struct recycler spare_clients, spare_exchanges;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */
@@ -35,7 +37,8 @@ struct proxy_listener {
     bool dual_stack;
     char *rule_name; /* NULL for a general listener */
     struct destination destination;
-    bool accepts_tls; /* its rule intercepts */
+    bool accepts_tls;  /* its rule intercepts */
+    bool limits_users; /* its rule does */
 
     struct task task;
     struct event *event;

@@ -164,6 +164,7 @@ void proxy_listener_set_rule(struct proxy_listener *listener, const struct rule 
     free(listener->rule_name);
     listener->rule_name = rule ? xstrdup(rule->name) : NULL;
     listener->accepts_tls = rule && rule->settings.intercept;
+    listener->limits_users = rule && rule_limits_users(rule);
     if (rule)
         rule_fixed_destination(rule, 0, &listener->destination);
 }

@@ -7,6 +7,7 @@ sources += files(
   'listener.c',
   'presence.c',
   'proxy.c',
+  'rejections.c',
   'reply.c',
   'request.c',
   'session.c',

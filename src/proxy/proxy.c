@@ -4,12 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proxy/rejections.h"
 #include "proxy/session.h"
 
 struct proxy *proxy_new(struct upstreams *upstreams)
 {
     struct proxy *proxy = xmalloc(sizeof(*proxy));
-    *proxy = (struct proxy){.io = upstreams->io, .upstreams = upstreams, .cap = UNLIMITED};
+    *proxy = (struct proxy){
+        .io = upstreams->io, .upstreams = upstreams, .cap = UNLIMITED, .names = peer_names_new()};
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
     uint32_t id = 0;
     RAND_bytes((unsigned char *)&id, sizeof(id));
@@ -29,6 +31,8 @@ void proxy_free(struct proxy *proxy)
         next = LIST_NEXT(each, link);
         session_end(each);
     }
+    rejections_clear(proxy);
+    peer_names_free(proxy->names);
     recycler_clear(&proxy->spare_clients);
     recycler_clear(&proxy->spare_exchanges);
     free(proxy);
@@ -36,6 +40,7 @@ void proxy_free(struct proxy *proxy)
 
 void proxy_reconfigure(struct proxy *proxy)
 {
+    rejections_reconfigure(proxy);
     struct client *client;
     LIST_FOREACH (client, &proxy->clients, link)
         session_reconfigure(client);
@@ -61,4 +66,9 @@ void proxy_drain(struct proxy *proxy, struct task *done)
 const struct proxy_counters *proxy_counters(const struct proxy *proxy)
 {
     return &proxy->counters;
+}
+
+void proxy_describe_client(const union address *address, struct peer_description *description)
+{
+    client_describe(CONTAINER_OF(address, struct client, address), description);
 }

@@ -1,6 +1,7 @@
 /* The side that faces apps: accepts clients, and serves their requests through the upstreams. */
 #pragma once
 
+#include "net/peer_names.h"
 #include "upstream/upstreams.h"
 
 struct proxy;
@@ -42,3 +43,6 @@ void proxy_listener_close(struct proxy_listener *, bool serve_backlog);
 void proxy_drain(struct proxy *, struct task *done);
 
 const struct proxy_counters *proxy_counters(const struct proxy *);
+
+/* Who holds a call. `client` is the very pointer that a connection_view or call_view has. */
+void proxy_describe_client(const union address *client, struct peer_description *);

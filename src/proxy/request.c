@@ -2,6 +2,7 @@
 
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
+#include "proxy/rejections.h"
 #include "proxy/reply.h"
 #include "proxy/sniff.h"
 #include "proxy/tunnel.h"
@@ -35,6 +36,8 @@ void request_serve(struct client *client, const struct head *head)
         return;
     }
     client->last_request = has_outlived_its_rule(client, target.rule);
+    if (client->stream.tls && !client->served)
+        rejections_end_run(client, &target);
 
     if (!guard_target(client, head, &target, &failure))
         reply_refuse(client, head, target_with_route(&target, client), &failure);

@@ -81,7 +81,7 @@ static bool read_request(struct client *client)
     if (len == IO_AGAIN)
         return begun ? await_rest_of_head(client) : await_request(client);
     if (len <= 0 && client->stream.tls && !client->served && !begun)
-        intercept_explain_departure(client, len);
+        intercept_note_departure(client, len);
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
     else if (!begun && leading_line_breaks(buf_slice(input)) < (size_t)len)
@@ -167,7 +167,8 @@ void session_start(struct proxy_listener *listener, int fd, const union address 
                               .output = loop_buf(loop),
                               .listener = listener,
                               .last_input = listener->queued_since,
-                              .address = *address};
+                              .address = *address,
+                              .peer.fd = fd};
     task_init(&client->task, loop, run);
     stream_open(&client->stream, fd, &client->task);
     LIST_INSERT_HEAD(&proxy->clients, client, link);

@@ -44,12 +44,13 @@ static bool may_become_request_line(struct slice start)
                                  may_become(slice_first(target, strlen("http")), "http"));
 }
 
-static enum protocol recognise(struct slice bytes, size_t longest_line)
+static enum protocol recognise(struct slice bytes, size_t longest_line, struct client_hello *hello)
 {
-    if (bytes.len > 0 && bytes.ptr[0] == TLS_HANDSHAKE_RECORD)
-        return bytes.len == 1      ? PROTOCOL_UNDECIDED
-               : bytes.ptr[1] == 3 ? PROTOCOL_TLS
-                                   : PROTOCOL_OTHER;
+    enum hello_result tls = client_hello_read(bytes, hello);
+    if (tls != HELLO_DONE)
+        *hello = (struct client_hello){.offers_http1 = true};
+    if (tls != HELLO_NOT_TLS)
+        return tls == HELLO_MORE ? PROTOCOL_UNDECIDED : PROTOCOL_TLS;
     struct slice text = slice_from(bytes, leading_line_breaks(bytes));
     struct slice line = slice_first(text, slice_find(text, '\n'));
     for (size_t i = 0; i < line.len && line.ptr[i] != ' '; i++) {
@@ -84,13 +85,14 @@ static bool start_tunnel(struct client *client, struct target *target, unsigned 
 static bool is_served_as_http(const struct client *client, const struct rule *rule,
                               enum protocol protocol)
 {
-    return protocol == PROTOCOL_HTTP1 || !client->authority ||
+    return protocol == PROTOCOL_HTTP1 || (!client->authority && protocol != PROTOCOL_TLS) ||
            (protocol == PROTOCOL_HTTP2 && rule->settings.scheme == SCHEME_HTTPS);
 }
 
-static bool decide(struct client *client, struct target *target, enum protocol protocol)
+static bool decide(struct client *client, struct target *target, enum protocol protocol,
+                   const struct client_hello *hello)
 {
-    bool ends_tls = protocol == PROTOCOL_TLS && target->rule->settings.intercept;
+    bool ends_tls = protocol == PROTOCOL_TLS && intercept_suits(client, target, hello);
     if (!ends_tls && !is_served_as_http(client, target->rule, protocol)) {
         if (!client->tunnel)
             return start_tunnel(client, target, 0);
@@ -139,7 +141,7 @@ static bool read_more(struct client *client, struct target *target)
     /* An app that half-closes without a word may still await the upstream's. */
     if (len == IO_EOF && buf_len(&client->input) == 0 && client->authority &&
         (client->tunnel || !(peer_is_gone(fd) || local_peer_has_closed(fd))))
-        return decide(client, target, PROTOCOL_OTHER);
+        return decide(client, target, PROTOCOL_OTHER, NULL);
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
     return true;
@@ -155,11 +157,12 @@ bool sniff_step(struct client *client)
 
     struct target target;
     target_of_endpoint(&target, client, client_destination(client));
+    struct client_hello hello;
     enum protocol protocol =
-        recognise(buf_slice(&client->input), client_limits(client)->max_header_size);
+        recognise(buf_slice(&client->input), client_limits(client)->max_header_size, &hello);
     bool moved = !client_flush(client)            ? endure_silence(client, &target)
                  : protocol == PROTOCOL_UNDECIDED ? read_more(client, &target)
-                                                  : decide(client, &target, protocol);
+                                                  : decide(client, &target, protocol, &hello);
     target_release(&target);
     return moved;
 }
