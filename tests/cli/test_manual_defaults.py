@@ -1,0 +1,65 @@
+"""The defaults that the man pages give are those of the program."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from support import ROOT, run_cli
+
+
+@pytest.fixture
+def settings(tmp_path):
+    """settings(file) gives the settings of a file that holds this dict, in canonical form."""
+    def load(content):
+        (tmp_path / "keepwarm.yaml").write_text(json.dumps(content))
+        result = run_cli("check", "--json", "-c", tmp_path / "keepwarm.yaml")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+    return load
+
+
+def source(page):
+    return (ROOT / "man" / page).read_text().replace(r"\-", "-")
+
+
+def leaves(section, path=()):
+    for key, value in section.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
+def test_every_default_in_the_file_manual_is_the_programs(settings):
+    stated = dict(re.findall(r'(?m)^\.TP\n\.BR (\S+) ": (.*)"$', source("keepwarm.yaml.5")))
+    built_in, written = settings({}), {}
+    for path, value in leaves(built_in):
+        name = ".".join(path).removeprefix("defaults.")
+        if name not in stated:
+            assert value is None, f"{name} has a default that the manual doesn't give"
+            continue
+        section = written
+        for key in path[:-1]:
+            section = section.setdefault(key, {})
+        section[path[-1]] = yaml.load(stated.pop(name).replace(r"\(dq", '"'), yaml.BaseLoader)
+    assert stated == {}, "these are not settings"
+    assert settings(written) == built_in
+
+
+def test_default_addresses_in_the_command_manual_are_the_programs(settings):
+    built_in = settings({})
+    assert (f"By default the proxy is at {built_in['listen'][0]}, and the admin endpoint at "
+            f"{built_in['admin']}.") in source("keepwarm.1")
+
+
+def test_default_of_each_option_is_in_its_commands_entry():
+    found = 0
+    for command in re.findall(r"(?m)^  (\w+)  ", run_cli("--help").stdout):
+        entries = "".join(entry for entry in source("keepwarm.1").split(".TP\n")
+                          if re.match(rf'\.BR? "?{command}\b', entry))
+        for default in re.findall(r"\(default (\S+)\)", run_cli(command, "--help").stdout):
+            assert f"{default} by default" in entries, command
+            found += 1
+    assert found >= 2
