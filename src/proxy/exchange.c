@@ -2,17 +2,13 @@
 #include "proxy/exchange.h"
 
 #include "proxy/access_log.h"
-#include "proxy/presence.h"
+#include "proxy/departure.h"
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
-#define WATCH_SOON (2 * MILLISECOND)
 #define UPLOAD_READ (64 * KIB)
 #define OUTPUT_BATCH (48 * KIB)
 #define PIECES_PER_STEP 1024
-/* What is worth sending or reading, though nobody wants it, to keep a connection. */
-#define SHORT_REMAINDER (256 * KIB)
-#define SALVAGE_TIME (500 * MILLISECOND)
 #define REFUSED_UPLOAD_SILENCE (5 * SECOND)
 /* A larger response may still be in the kernel at the close, where a stray byte would reset it. */
 #define SAFE_TO_CLOSE_ON (32 * KIB)
@@ -37,8 +33,7 @@ struct exchange {
     struct client *client;
     struct route *route;
     struct access_entry access;
-    mono_t began;
-    bool http10, is_head, is_write;
+    bool http10, is_head;
     bool keep_alive; /* as the client asked, and then as it was told */
     char *authority; /* only if the response is to hide the upstream's TLS */
 
@@ -53,9 +48,8 @@ struct exchange {
     uint64_t downloaded;
     struct pipe *pipe; /* what it holds follows the client's output */
 
-    struct presence presence;
-    mono_t abandoned; /* when the response was left to nobody */
-    uint64_t discarded;
+    uint64_t discarded; /* of the response, as the client had left */
+    struct departure departure;
     struct call call;
 };
 
@@ -70,18 +64,22 @@ static bool is_answered(const struct exchange *exchange)
     return exchange->download != DOWNLOAD_AWAITING_HEAD;
 }
 
-static bool is_status_line_next(const struct exchange *exchange)
+static bool is_uploading(const struct exchange *exchange)
 {
-    return !is_answered(exchange) && buf_len(&exchange->client->output) == 0;
+    return exchange->upload == UPLOAD_RELAYING || exchange->upload == UPLOAD_READING_AHEAD;
+}
+
+static struct stage stage_of(const struct exchange *exchange)
+{
+    return (struct stage){.uploading = is_uploading(exchange), .answered = is_answered(exchange)};
 }
 
 /* The log has a status only if the client was there to get it, and asking is only for the log. */
 static void log_status(struct exchange *exchange, unsigned status)
 {
-    struct client *client = exchange->client;
-    if (access_log_is_on(client))
-        presence_ask(&exchange->presence, client, is_status_line_next(exchange));
-    exchange->access.status = client->gone ? 0 : status;
+    bool has_left = access_log_is_on(exchange->client) &&
+                    departure_has_happened(&exchange->departure, stage_of(exchange));
+    exchange->access.status = has_left ? 0 : status;
 }
 
 /* Starting */
@@ -116,8 +114,6 @@ void exchange_start(struct client *client, const struct head *head, const struct
         .route = target->route,
         .http10 = head->http10,
         .is_head = slice_equal(head->method, SLICE("HEAD")),
-        .began = client->since,
-        .is_write = !method_is_safe(head->method),
         .keep_alive = head->keep_alive,
         .authority =
             hides_tls(target) ? xstrndup(target->authority.ptr, target->authority.len) : NULL,
@@ -140,8 +136,7 @@ void exchange_start(struct client *client, const struct head *head, const struct
                                    .public_only = target->public_only,
                                    .pin = &client->pin};
     call_start(&exchange->call, &plan, head, &changes);
-    if (exchange->is_write && target->rule->settings.abandoned_writes == ABANDONED_SEND)
-        call_insist(&exchange->call);
+    departure_init(&exchange->departure, client, &exchange->call, !method_is_safe(head->method));
 }
 
 /* Ending */
@@ -220,11 +215,6 @@ static enum progress blame_client(struct exchange *exchange, unsigned status, co
 }
 
 /* The request's body, from the client to the call */
-
-static bool is_uploading(const struct exchange *exchange)
-{
-    return exchange->upload == UPLOAD_RELAYING || exchange->upload == UPLOAD_READING_AHEAD;
-}
 
 static bool wants_upload(const struct exchange *exchange)
 {
@@ -439,89 +429,15 @@ static enum progress conclude(struct exchange *exchange)
     return end(exchange, exchange->keep_alive ? END_KEEP_ALIVE : END_CLOSE);
 }
 
-/* The client's departure */
+/* Waiting, and giving up */
 
-static bool is_unsent_write(const struct exchange *exchange)
+static bool is_left_to_nobody(struct exchange *exchange)
 {
-    const struct call *call = &exchange->call;
-    return exchange->is_write && !is_answered(exchange) && !call_has_begun(call) &&
-           call_can_send(call);
+    return departure_ends_call(&exchange->departure, stage_of(exchange)) ||
+           (exchange->client->gone && exchange->upload == UPLOAD_BROKEN_OFF) ||
+           (exchange->discarded > SHORT_REMAINDER &&
+            (call_request_sent(&exchange->call) || !call_can_send(&exchange->call)));
 }
-
-static bool has_connection(const struct exchange *exchange)
-{
-    return exchange->call.lease.state == LEASE_HELD;
-}
-
-static enum abandoned_writes write_policy(const struct exchange *exchange)
-{
-    return route_settings(exchange->route)->abandoned_writes;
-}
-
-/* Before a write first goes out, makes sure of its app. False while that takes a round trip. */
-static bool confirm_write(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    if (!is_unsent_write(exchange) || write_policy(exchange) == ABANDONED_SEND)
-        return true;
-    if (has_connection(exchange) &&
-        (write_policy(exchange) == ABANDONED_DROP || !presence_is_too_early_to_doubt(client))) {
-        bool was_probed = exchange->presence.state == PRESENCE_PROBED;
-        presence_ask(&exchange->presence, client, !was_probed && is_status_line_next(exchange));
-    }
-    if (is_uploading(exchange) && !call_has_room(&exchange->call))
-        presence_ask_behind_upload(&exchange->presence, client);
-    return exchange->presence.state != PRESENCE_PROBED || !has_connection(exchange);
-}
-
-/* A short response is read to its end, which saves the connection. */
-static bool is_worth_salvaging(struct exchange *exchange)
-{
-    if (!exchange->abandoned)
-        exchange->abandoned = task_now(&exchange->client->task);
-    return ((exchange->is_write && !is_answered(exchange)) ||
-            call_unread_cost(&exchange->call) <= SHORT_REMAINDER) &&
-           exchange->discarded <= SHORT_REMAINDER &&
-           !task_due(&exchange->client->task, exchange->abandoned + SALVAGE_TIME);
-}
-
-/* An app that gave up believes that its write failed, and may already have sent it again. */
-static enum progress follow_departure(struct exchange *exchange)
-{
-    struct call *call = &exchange->call;
-    bool is_wanted = exchange->presence.state == PRESENCE_LEFT_AT_ONCE ||
-                     write_policy(exchange) == ABANDONED_SEND;
-    if (is_unsent_write(exchange) && (!is_wanted || write_policy(exchange) == ABANDONED_DROP)) {
-        exchange->route->counters.abandoned++;
-        return abandon(exchange);
-    }
-    if (exchange->upload == UPLOAD_BROKEN_OFF ||
-        (exchange->is_write && !is_wanted && !is_answered(exchange) && !call_has_arrived(call)))
-        return abandon(exchange);
-    if (exchange->is_write && is_wanted)
-        call_insist(call);
-    if (exchange->is_write && !call_request_sent(call) && call_can_send(call))
-        return write_policy(exchange) == ABANDONED_DROP ? abandon(exchange) : STUCK;
-    return is_worth_salvaging(exchange) ? STUCK : abandon(exchange);
-}
-
-/*
- * Most one-shot clients are answered before watching begins, and so never pay for it. It begins
- * sooner where only the time of the event can tell whether the app left at once.
- */
-static enum progress watch_client(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    bool is_waiting = is_unsent_write(exchange) && !has_connection(exchange);
-    bool is_urgent = is_waiting || (exchange->is_write && client->address.any.sa_family == AF_UNIX);
-    if (!is_uploading(exchange) || is_unsent_write(exchange))
-        presence_watch(&exchange->presence, client,
-                       exchange->began + (is_urgent ? WATCH_SOON : AT_ONCE),
-                       is_status_line_next(exchange));
-    return client->gone ? follow_departure(exchange) : STUCK;
-}
-
-/* Waiting */
 
 /* Only reading the rest of an upload that is held up shows whether its client sent all of it. */
 static bool starts_reading_ahead(struct exchange *exchange)
@@ -565,9 +481,9 @@ bool exchange_step(struct exchange *exchange)
     enum progress upload = relay_upload(exchange);
     if (upload == OVER)
         return true;
-    bool may_send = confirm_write(exchange);
-    if (watch_client(exchange) == OVER)
-        return true;
+    bool may_send = departure_permits_sending(&exchange->departure, stage_of(exchange));
+    if (is_left_to_nobody(exchange))
+        return abandon(exchange);
 
     bool was_gone = client->gone;
     bool had_room = call_has_room(&exchange->call);
@@ -581,7 +497,7 @@ bool exchange_step(struct exchange *exchange)
     if (made_room || download == MOVED || client->gone != was_gone ||
         (upload == MOVED && wants_upload(exchange)) || starts_reading_ahead(exchange))
         return true;
-    if (client->gone && follow_departure(exchange) == OVER)
-        return true;
+    if (client->gone && is_left_to_nobody(exchange))
+        return abandon(exchange);
     return check_stalls(exchange) == OVER;
 }

@@ -1,6 +1,7 @@
 sources += files(
   'access_log.c',
   'client.c',
+  'departure.c',
   'exchange.c',
   'guard.c',
   'intercept.c',

@@ -208,7 +208,8 @@ void tunnel_reconsider(struct tunnel *tunnel)
 static bool has_client_given_up(struct tunnel *tunnel)
 {
     struct presence presence = {0};
-    if (!presence_is_too_early_to_doubt(tunnel->client) &&
+    if (route_settings(tunnel->route)->abandoned_writes != ABANDONED_SEND &&
+        !presence_is_too_early_to_doubt(tunnel->client) &&
         (buf_len(&tunnel->client->input) > 0 || access_log_is_on(tunnel->client)))
         presence_ask(&presence, tunnel->client, false);
     return presence.state == PRESENCE_GAVE_UP;
@@ -272,12 +273,11 @@ static ssize_t fill(struct tunnel *tunnel, struct flow *flow)
     return len;
 }
 
-/* Takes one direction a step further. True if it moved. */
+/* Takes one direction a step further. True if it read, and so may have more to read. */
 static bool pump(struct tunnel *tunnel, struct flow *flow, const struct flow *other)
 {
-    enum flow_state before = flow->state;
-    if ((before != FLOW_OPEN && before != FLOW_ENDING) || !flush(tunnel, flow))
-        return flow->state != before;
+    if ((flow->state != FLOW_OPEN && flow->state != FLOW_ENDING) || !flush(tunnel, flow))
+        return false;
     if (flow->state == FLOW_OPEN) {
         ssize_t len = fill(tunnel, flow);
         if (len == IO_AGAIN)
@@ -296,7 +296,7 @@ static bool pump(struct tunnel *tunnel, struct flow *flow, const struct flow *ot
     /* The last end is told by the close. */
     if (flow->state == FLOW_ENDING && (other->state == FLOW_ENDED || stream_shutdown(flow->sink)))
         flow->state = FLOW_ENDED;
-    return flow->state != before;
+    return false;
 }
 
 static bool is_over(const struct flow *flow)
@@ -324,6 +324,7 @@ static bool relay(struct tunnel *tunnel)
     struct flow *up = &tunnel->up, *down = &tunnel->down;
     uint32_t written = client->stream.written + tunnel->upstream.written;
     uint32_t sent = tunnel->upstream.written;
+    bool was_half_closed = up->state == FLOW_ENDED || down->state == FLOW_ENDED;
     bool moved = pump(tunnel, up, down);
     moved = pump(tunnel, down, up) || moved;
     tunnel->record.sent = tunnel->record.sent || tunnel->upstream.written != sent;
@@ -339,7 +340,8 @@ static bool relay(struct tunnel *tunnel)
         client_enter(client, CLIENT_DONE);
     } else if (up->state == FLOW_BROKEN || down->state == FLOW_BROKEN ||
                (is_over(up) && is_over(down)) || task_due(&client->task, deadline) ||
-               (!moved && (has_reset_since_ending(up) || has_reset_since_ending(down)))) {
+               (was_half_closed && !moved &&
+                (has_reset_since_ending(up) || has_reset_since_ending(down)))) {
         tunnel_abort(tunnel);
     } else {
         return moved;
