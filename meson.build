@@ -7,14 +7,15 @@ project('keepwarm', 'c',
 
 cc = meson.get_compiler('c')
 systemd = dependency('libsystemd', required: get_option('systemd'))
+# From Debian 12's versions to those that scripts/test-new-libraries has passed with.
 libraries = [
   dependency('libevent_core', version: '>= 2.1.12'),
   dependency('libevent_extra'),
-  dependency('openssl', version: '>= 3.0'),
-  dependency('libcares'),
+  dependency('openssl', version: ['>= 3.0', '< 5']),
+  dependency('libcares', version: ['>= 1.18', '< 2']),
   dependency('yaml-0.1'),
-  dependency('jansson'),
-  dependency('libnghttp2', version: '>= 1.47'),
+  dependency('jansson', version: '>= 2.14'),
+  dependency('libnghttp2', version: ['>= 1.52', '< 2']),
   dependency('threads'),
   cc.find_library('m'),
   systemd,

@@ -1,5 +1,7 @@
 #include "net/ca.h"
 
+#include <openssl/x509v3.h>
+
 #include "base/memory.h"
 #include "net/ca_certificate.h"
 #include "net/ca_file.h"
@@ -13,6 +15,10 @@ struct ca {
     char *pem;
     char fingerprint[FINGERPRINT_SIZE];
     struct ca_server *server;
+
+    /* Every connection is checked against these, so they are decoded only once. */
+    time_t valid_from, valid_until;
+    NAME_CONSTRAINTS **constraints; /* of each certificate in the chain; NULL where it has none */
 };
 
 static bool is_root_above(const struct ca *ca, X509 *link)
@@ -47,15 +53,23 @@ static X509 *first_to_expire(const struct ca *ca)
     return first;
 }
 
+static void decode_limits(struct ca *ca)
+{
+    ca->valid_until = certificate_end(first_to_expire(ca));
+    ca->constraints = xcalloc((size_t)sk_X509_num(ca->chain), sizeof(NAME_CONSTRAINTS *));
+    for (int i = 0; i < sk_X509_num(ca->chain); i++) {
+        X509 *link = sk_X509_value(ca->chain, i);
+        ca->valid_from = MAX(ca->valid_from, certificate_start(link));
+        ca->constraints[i] = X509_get_ext_d2i(link, NID_name_constraints, NULL, NULL);
+    }
+}
+
 static bool is_valid_today(const struct ca *ca, struct problem *problem)
 {
-    for (int i = 0; i < sk_X509_num(ca->chain); i++) {
-        char date[DATE_TEXT_SIZE];
-        time_t start = certificate_start(sk_X509_value(ca->chain, i));
-        if (start > time(NULL))
-            return fail(problem, "is not valid until %s; check the clock",
-                        date_format(start, date));
-    }
+    char date[DATE_TEXT_SIZE];
+    if (ca->valid_from > time(NULL))
+        return fail(problem, "is not valid until %s; check the clock",
+                    date_format(ca->valid_from, date));
     return ca_expiry(ca) > time(NULL) || explain_expiry(ca, first_to_expire(ca), problem);
 }
 
@@ -66,6 +80,7 @@ static bool load_files(struct ca *ca, const char *cert_file, const char *key_fil
     if (!ca->chain)
         return false;
     ca->issuer.certificate = sk_X509_value(ca->chain, 0);
+    decode_limits(ca);
     if (!is_valid_today(ca, problem))
         return fail(problem, "the CA's cert_file %s %s", cert_file, problem->text);
     ca->issuer.key = ca_read_key("the CA's key_file", key_file, ca->issuer.certificate, problem);
@@ -93,6 +108,9 @@ void ca_free(struct ca *ca)
     ca_server_release(ca->server);
     free(ca->pem);
     EVP_PKEY_free(ca->issuer.key);
+    for (int i = 0; i < sk_X509_num(ca->chain); i++)
+        NAME_CONSTRAINTS_free(ca->constraints[i]);
+    free(ca->constraints);
     ca_chain_free(ca->chain);
     free(ca);
 }
@@ -100,7 +118,7 @@ void ca_free(struct ca *ca)
 bool ca_covers(const struct ca *ca, const char *host_pattern)
 {
     for (int i = 0; i < sk_X509_num(ca->chain); i++) {
-        if (!certificate_permits(sk_X509_value(ca->chain, i), host_pattern))
+        if (!constraints_permit(ca->constraints[i], host_pattern))
             return false;
     }
     return true;
@@ -108,7 +126,7 @@ bool ca_covers(const struct ca *ca, const char *host_pattern)
 
 time_t ca_expiry(const struct ca *ca)
 {
-    return certificate_end(first_to_expire(ca));
+    return ca->valid_until;
 }
 
 time_t ca_warning_time(const struct ca *ca)
@@ -142,7 +160,7 @@ static bool can_vouch(const struct ca *ca, const char *host, struct problem *pro
     return ca_covers(ca, host) || fail(problem, "the CA does not cover %s", host);
 }
 
-SSL *ca_accept(struct ca *ca, const char *host, struct problem *problem)
+struct tls_acceptor *ca_accept(struct ca *ca, const char *host, struct problem *problem)
 {
     return can_vouch(ca, host, problem) ? ca_server_accept(ca->server, host) : NULL;
 }

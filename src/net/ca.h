@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/problem.h"
+#include "net/tls_acceptor.h"
 
 struct ca;
 
@@ -33,7 +34,7 @@ const char *ca_certificate_pem(const struct ca *);
 const char *ca_fingerprint(const struct ca *);
 
 /*
- * The server side of a new TLS connection, with no BIO yet, that presents a short-lived certificate
- * for `host` and offers only HTTP/1 by ALPN. NULL if the CA can't vouch for it.
+ * The server side of a new TLS connection, for stream_accept_tls(). It presents a short-lived
+ * certificate for `host` and offers only HTTP/1 by ALPN. NULL if the CA can't vouch for it.
  */
-SSL *ca_accept(struct ca *, const char *host, struct problem *);
+struct tls_acceptor *ca_accept(struct ca *, const char *host, struct problem *);

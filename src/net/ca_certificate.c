@@ -267,14 +267,20 @@ static struct bearing bearing_on(const char *pattern, const STACK_OF(GENERAL_SUB
     return bearing;
 }
 
-bool certificate_permits(const X509 *ca, const char *host_pattern)
+bool constraints_permit(const NAME_CONSTRAINTS *constraints, const char *host_pattern)
 {
-    NAME_CONSTRAINTS *constraints = X509_get_ext_d2i(ca, NID_name_constraints, NULL, NULL);
     if (!constraints)
         return true;
     struct bearing permitted = bearing_on(host_pattern, constraints->permittedSubtrees);
     struct bearing excluded = bearing_on(host_pattern, constraints->excludedSubtrees);
-    NAME_CONSTRAINTS_free(constraints);
     return strcmp(host_pattern, "*") != 0 && (!permitted.any || permitted.contain) &&
            !excluded.contain && !excluded.overlap;
+}
+
+bool certificate_permits(const X509 *ca, const char *host_pattern)
+{
+    NAME_CONSTRAINTS *constraints = X509_get_ext_d2i(ca, NID_name_constraints, NULL, NULL);
+    bool permits = constraints_permit(constraints, host_pattern);
+    NAME_CONSTRAINTS_free(constraints);
+    return permits;
 }

@@ -55,3 +55,5 @@ char *certificate_to_pem(const X509 *);
 
 /* Whether a CA's name constraints allow a host, or every host of "*.SUFFIX" or of "*". */
 bool certificate_permits(const X509 *ca, const char *host_pattern);
+/* The same, for constraints that are already decoded. NULL stands for none. */
+bool constraints_permit(const NAME_CONSTRAINTS *, const char *host_pattern);

@@ -31,8 +31,9 @@ struct ca_server {
     struct leaf *leaves; /* by host, least recently used first */
 };
 
-/* What a connection is for. It holds a reference to the server. */
-struct purpose {
+/* It holds a reference to the server. */
+struct acceptor {
+    struct tls_acceptor base;
     struct ca_server *server;
     char host[];
 };
@@ -113,33 +114,42 @@ static X509 *certificate_for(struct ca_server *server, const char *host)
 
 /* Connections */
 
-static void purpose_free(void *ssl, void *slot, CRYPTO_EX_DATA *all, int index, long number,
-                         void *pointer)
+static int present_certificate(SSL *ssl, void *context)
 {
-    (void)ssl, (void)all, (void)index, (void)number, (void)pointer;
-    struct purpose *purpose = slot;
-    if (purpose)
-        ca_server_release(purpose->server);
-    free(purpose);
-}
-
-/* OpenSSL gives out such an index for the life of the process. */
-static int purpose_index;
-
-static void reserve_purpose_index(void)
-{
-    purpose_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, purpose_free);
-}
-
-static int present_certificate(SSL *ssl, void *unused)
-{
-    (void)unused;
-    const struct purpose *purpose = SSL_get_ex_data(ssl, purpose_index);
-    X509 *certificate = certificate_for(purpose->server, purpose->host);
+    const struct acceptor *acceptor = context;
+    X509 *certificate = certificate_for(acceptor->server, acceptor->host);
     bool presented = certificate && SSL_use_certificate(ssl, certificate);
     X509_free(certificate);
     return presented;
 }
+
+static SSL *accept_connection(struct tls_acceptor *base)
+{
+    struct acceptor *acceptor = CONTAINER_OF(base, struct acceptor, base);
+    SSL *ssl = must_exist(SSL_new(acceptor->server->context));
+    SSL_set_accept_state(ssl);
+    SSL_set_cert_cb(ssl, present_certificate, acceptor);
+    return ssl;
+}
+
+static void release_acceptor(struct tls_acceptor *base)
+{
+    struct acceptor *acceptor = CONTAINER_OF(base, struct acceptor, base);
+    ca_server_release(acceptor->server);
+    free(acceptor);
+}
+
+struct tls_acceptor *ca_server_accept(struct ca_server *server, const char *host)
+{
+    size_t host_size = strlen(host) + 1;
+    struct acceptor *acceptor = xmalloc(sizeof(*acceptor) + host_size);
+    *acceptor = (struct acceptor){.base = {accept_connection, release_acceptor}, .server = server};
+    memcpy(acceptor->host, host, host_size);
+    server->references++;
+    return &acceptor->base;
+}
+
+/* The server */
 
 static int select_http1(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_len,
                         const unsigned char *offered, unsigned offered_len, void *unused)
@@ -170,9 +180,9 @@ static void configure(SSL_CTX *context, const STACK_OF(X509) * chain)
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     prefer_what_is_cheap(context);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
-    SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
+    /* An idle client needs no record buffers. */
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_alpn_select_cb(context, select_http1, NULL);
-    SSL_CTX_set_cert_cb(context, present_certificate, NULL);
     /*
      * Clients have a root already, but need to be sent an intermediate. SSL_CTX_add1_chain_cert()
      * won't do: before a leaf is set, it files the chain under RSA keys.
@@ -187,9 +197,6 @@ static void configure(SSL_CTX *context, const STACK_OF(X509) * chain)
 struct ca_server *ca_server_new(const STACK_OF(X509) * chain, EVP_PKEY *key,
                                 struct problem *problem)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, reserve_purpose_index);
-
     struct ca_server *server = xmalloc(sizeof(*server));
     *server = (struct ca_server){.references = 1,
                                  .issuer = {sk_X509_value(chain, 0), key},
@@ -220,18 +227,4 @@ void ca_server_release(struct ca_server *server)
     EVP_PKEY_free(server->issuer.key);
     X509_free(server->issuer.certificate);
     free(server);
-}
-
-SSL *ca_server_accept(struct ca_server *server, const char *host)
-{
-    size_t host_size = strlen(host) + 1;
-    struct purpose *purpose = xmalloc(sizeof(*purpose) + host_size);
-    purpose->server = server;
-    memcpy(purpose->host, host, host_size);
-    server->references++;
-
-    SSL *ssl = must_exist(SSL_new(server->context));
-    SSL_set_accept_state(ssl);
-    must_exist(SSL_set_ex_data(ssl, purpose_index, purpose) ? ssl : NULL);
-    return ssl;
 }

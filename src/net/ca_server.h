@@ -4,6 +4,7 @@
 #include <openssl/x509.h>
 
 #include "base/problem.h"
+#include "net/tls_acceptor.h"
 
 /*
  * `chain` starts with the CA's certificate, whose key is `key`. It takes references of its own.
@@ -13,8 +14,5 @@ struct ca_server *ca_server_new(const STACK_OF(X509) * chain, EVP_PKEY *key, str
 /* NULL is ignored. It lives on until its last connection is freed. */
 void ca_server_release(struct ca_server *);
 
-/*
- * A connection with no BIO yet. The certificate for `host` is found or signed during the handshake,
- * on whichever thread runs that. Free the connection on the thread that made it.
- */
-SSL *ca_server_accept(struct ca_server *, const char *host);
+/* The certificate for `host` is found or signed during the handshake, on its thread. */
+struct tls_acceptor *ca_server_accept(struct ca_server *, const char *host);

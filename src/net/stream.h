@@ -11,6 +11,7 @@
 
 #include "base/loop.h"
 #include "http/failure.h"
+#include "net/tls_acceptor.h"
 
 /* A read or write gives a positive count, or one of these. */
 enum {
@@ -92,8 +93,16 @@ bool stream_shutdown(struct stream *);
 /* Acknowledges at once, for a peer whose Nagle algorithm is waiting on that. */
 void stream_acknowledge(struct stream *);
 
-/* Takes `ssl`, in either role. `already_read` is what the socket has given of it so far. */
+/* Takes `ssl`, a client. `already_read` is what the socket has given of it so far. */
 void stream_start_tls(struct stream *, struct stream_kit *, SSL *ssl, struct slice already_read);
+/*
+ * Whether the owner may set up a server's handshake in this turn. If not, it is woken to ask again.
+ * Thousands of hellos can come at once, and other requests must get in between.
+ */
+bool stream_kit_admit(struct stream_kit *, struct task *owner);
+/* The same as stream_start_tls(), for a server. */
+void stream_accept_tls(struct stream *, struct stream_kit *, struct tls_acceptor *,
+                       struct slice already_read);
 /*
  * Positive once done. Until it has ended, another thread may have the connection: the stream may
  * be closed or moved, but not read or written, and OpenSSL's callbacks must not touch the loop.

@@ -6,6 +6,8 @@
 #include "net/tls_client.h"
 
 #define READ_SIZE (16 * KIB)
+#define ADMITTED_PER_TURN 64
+#define RETRY_SPACING (MILLISECOND / 20)
 
 struct handshake {
     struct job job;
@@ -13,9 +15,20 @@ struct handshake {
     struct buf output;
     ssize_t result; /* of the last step */
     unsigned steps;
-    bool is_server;
     bool in_pool;
 };
+
+bool stream_kit_admit(struct stream_kit *kit, struct task *owner)
+{
+    mono_t now = task_now(owner);
+    kit->admitted = kit->turn == now ? kit->admitted + 1 : 1;
+    kit->turn = now;
+    if (kit->admitted <= ADMITTED_PER_TURN)
+        return true;
+    kit->last_retry = MAX(kit->last_retry, now) + RETRY_SPACING;
+    task_wake_at(owner, kit->last_retry);
+    return false;
+}
 
 static void take_step(struct job *job)
 {
@@ -53,17 +66,15 @@ static void begin(struct stream_tls *tls)
 {
     tls->kit->handshakes++;
     tls->handshake = xmalloc(sizeof(*tls->handshake));
-    *tls->handshake = (struct handshake){.job = {.run = take_step, .done = on_step_done},
-                                         .tls = tls,
-                                         .result = IO_AGAIN,
-                                         .is_server = SSL_is_server(tls->ssl)};
+    *tls->handshake = (struct handshake){
+        .job = {.run = take_step, .done = on_step_done}, .tls = tls, .result = IO_AGAIN};
 }
 
 static void start_step(struct stream_tls *tls)
 {
     struct handshake *handshake = tls->handshake;
     /* Work that is begun goes first, and so do dials, which requests are already waiting for. */
-    bool urgent = handshake->steps++ > 0 || !handshake->is_server;
+    bool urgent = handshake->steps++ > 0 || !tls->acceptor;
     /* When it would hold up nobody, the loop saves the time that waking a thread takes. */
     if (tls->kit->handshakes == 1 && TAILQ_EMPTY(&tls->stream->owner->loop->ready)) {
         take_step(&handshake->job);
@@ -85,7 +96,7 @@ static bool cancel_step(struct stream_tls *tls)
 /* Positive once there is something for a step to work on. */
 static ssize_t await_input(struct stream_tls *tls)
 {
-    bool speaks_first = !tls->handshake && !SSL_is_server(tls->ssl);
+    bool speaks_first = !tls->handshake && !tls->acceptor;
     if (speaks_first || buf_len(&tls->input) > 0)
         return 1;
     char bytes[READ_SIZE];
@@ -111,8 +122,9 @@ static bool flush(struct stream_tls *tls)
 static ssize_t conclude(struct stream_tls *tls, ssize_t result)
 {
     end(tls);
-    tls->broken = result <= 0;
-    if (result > 0 && !SSL_is_server(tls->ssl))
+    tls->established = result > 0;
+    tls->broken = !tls->established;
+    if (tls->established && !tls->acceptor)
         tls_client_established(tls->ssl);
     return result;
 }
@@ -120,14 +132,14 @@ static ssize_t conclude(struct stream_tls *tls, ssize_t result)
 ssize_t stream_handshake(struct stream *stream)
 {
     struct stream_tls *tls = stream->tls;
-    if (!tls->handshake && (tls->broken || SSL_is_init_finished(tls->ssl)))
+    if (!tls->handshake && (tls->broken || tls->established))
         return tls->broken ? IO_ERROR : 1;
     for (;;) {
         struct handshake *handshake = tls->handshake;
         if (handshake && handshake->in_pool) {
             stream_watch(stream);
             /* In a long queue, work for apps that have left would make the rest give up too. */
-            bool is_futile = handshake->is_server && handshake->steps == 1 && stream->hung_up;
+            bool is_futile = tls->acceptor && handshake->steps == 1 && stream->hung_up;
             return is_futile && cancel_step(tls) ? conclude(tls, IO_EOF) : IO_AGAIN;
         }
         if (handshake && !flush(tls))

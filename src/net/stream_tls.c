@@ -1,7 +1,6 @@
 /* TLS on a stream. OpenSSL does its I/O through the stream, so one place knows what may block. */
 #include "net/stream_tls.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <openssl/err.h>
 #include <sys/socket.h>
@@ -80,21 +79,38 @@ void stream_kit_free(struct stream_kit *kit)
     free(kit);
 }
 
-void stream_start_tls(struct stream *stream, struct stream_kit *kit, SSL *ssl,
-                      struct slice already_read)
+static void attach(struct stream_tls *tls, SSL *ssl)
 {
-    stream->tls = xmalloc(sizeof(*stream->tls));
-    *stream->tls = (struct stream_tls){.ssl = ssl, .stream = stream, .kit = kit};
-    buf_append(&stream->tls->input, already_read);
-
-    BIO *bio = must_exist(BIO_new(kit->method));
-    BIO_set_data(bio, stream->tls);
+    tls->ssl = ssl;
+    BIO *bio = must_exist(BIO_new(tls->kit->method));
+    BIO_set_data(bio, tls);
     BIO_set_init(bio, 1);
     SSL_set_bio(ssl, bio, bio);
     SSL_set_read_ahead(ssl, 1);
     SSL_set_mode(ssl, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     /* Many servers send no close_notify. HTTP's own framing shows a body that ends short. */
     SSL_set_options(ssl, SSL_OP_IGNORE_UNEXPECTED_EOF);
+}
+
+static struct stream_tls *tls_new(struct stream *stream, struct stream_kit *kit,
+                                  struct slice already_read)
+{
+    stream->tls = xmalloc(sizeof(*stream->tls));
+    *stream->tls = (struct stream_tls){.stream = stream, .kit = kit};
+    buf_append(&stream->tls->input, already_read);
+    return stream->tls;
+}
+
+void stream_start_tls(struct stream *stream, struct stream_kit *kit, SSL *ssl,
+                      struct slice already_read)
+{
+    attach(tls_new(stream, kit, already_read), ssl);
+}
+
+void stream_accept_tls(struct stream *stream, struct stream_kit *kit, struct tls_acceptor *acceptor,
+                       struct slice already_read)
+{
+    tls_new(stream, kit, already_read)->acceptor = acceptor;
 }
 
 void tls_moved(struct stream *stream)
@@ -105,6 +121,8 @@ void tls_moved(struct stream *stream)
 void tls_destroy(struct stream_tls *tls)
 {
     SSL_free(tls->ssl);
+    if (tls->acceptor)
+        tls->acceptor->release(tls->acceptor);
     buf_clear(&tls->input);
     free(tls);
 }
@@ -120,7 +138,7 @@ SSL *stream_ssl(const struct stream *stream)
     if (!stream->tls)
         return NULL;
     handshake_recall(stream->tls);
-    return stream->tls->ssl;
+    return stream->tls->ssl ? stream->tls->ssl : tls_prepared(stream->tls);
 }
 
 static void note_tls_failure(struct stream_tls *tls)
@@ -137,8 +155,10 @@ static void note_tls_failure(struct stream_tls *tls)
     }
 }
 
-SSL *tls_prepared(const struct stream_tls *tls)
+SSL *tls_prepared(struct stream_tls *tls)
 {
+    if (!tls->ssl)
+        attach(tls, tls->acceptor->accept(tls->acceptor));
     if (ERR_peek_error())
         ERR_clear_error();
     return tls->ssl;
@@ -164,7 +184,7 @@ ssize_t tls_outcome(struct stream_tls *tls, int result)
 bool tls_has_input(const struct stream *stream)
 {
     const struct stream_tls *tls = stream->tls;
-    if (tls->handshake)
+    if (!tls->established)
         return false;
     /* A read may have stopped to write, as when a server asks for a certificate late. */
     bool resumes = stream->writable && SSL_want_write(tls->ssl);
@@ -175,11 +195,11 @@ bool tls_has_input(const struct stream *stream)
 ssize_t tls_read(struct stream *stream, char *into, size_t room)
 {
     struct stream_tls *tls = stream->tls;
-    assert(!tls->handshake);
     size_t total = 0;
     ssize_t len = IO_ERROR;
     /* An end or a failure behind some data is met again by the next call. */
-    while (!tls->broken && total < room && (total == 0 || SSL_has_pending(tls->ssl))) {
+    while (tls->established && !tls->broken && total < room &&
+           (total == 0 || SSL_has_pending(tls->ssl))) {
         len = tls_outcome(
             tls, SSL_read(tls_prepared(tls), into + total, (int)MIN(room - total, INT_MAX)));
         if (len <= 0)
@@ -193,7 +213,7 @@ ssize_t tls_peek(struct stream *stream)
 {
     char byte;
     struct stream_tls *tls = stream->tls;
-    if (tls->handshake)
+    if (!tls->established)
         return IO_AGAIN;
     return tls->broken ? IO_ERROR : tls_outcome(tls, SSL_peek(tls_prepared(tls), &byte, 1));
 }
@@ -201,8 +221,7 @@ ssize_t tls_peek(struct stream *stream)
 ssize_t tls_write(struct stream *stream, struct slice bytes)
 {
     struct stream_tls *tls = stream->tls;
-    assert(!tls->handshake);
-    if (tls->broken || tls->write_failed)
+    if (!tls->established || tls->broken || tls->write_failed)
         return IO_ERROR;
     /* Each call writes one record. They share packets, as one plain write's bytes would. */
     tls->more_to_write = bytes.len > SSL3_RT_MAX_PLAIN_LENGTH;
@@ -219,7 +238,7 @@ ssize_t tls_write(struct stream *stream, struct slice bytes)
 bool tls_shutdown(struct stream *stream)
 {
     struct stream_tls *tls = stream->tls;
-    if (tls->handshake || tls->broken || tls->notified || !SSL_is_init_finished(tls->ssl))
+    if (!tls->established || tls->broken || tls->notified || !SSL_is_init_finished(tls->ssl))
         return true;
     tls->notified = SSL_shutdown(tls->ssl) >= 0 || stream->writable;
     ERR_clear_error();

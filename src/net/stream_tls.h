@@ -5,11 +5,15 @@
 
 #include "net/stream_socket.h"
 #include "net/thread_pool.h"
+#include "net/tls_acceptor.h"
 
 struct stream_kit {
     BIO_METHOD *method;
     struct thread_pool *threads;
     unsigned handshakes; /* that have begun and not ended */
+    mono_t turn;
+    unsigned admitted; /* in that turn */
+    mono_t last_retry; /* of those that were put off */
 };
 
 /*
@@ -20,13 +24,15 @@ struct stream_tls {
     /* These belong to the loop. */
     struct stream *stream; /* NULL if it was closed while a thread had the rest */
     struct stream_kit *kit;
-    struct handshake *handshake; /* NULL before its first step and after its last */
+    struct tls_acceptor *acceptor; /* NULL for a client */
+    struct handshake *handshake;   /* NULL before its first step and after its last */
     bool write_failed; /* OpenSSL is not told, as it would then refuse to read what has come */
+    bool established;
     bool more_to_write;
     bool notified;
 
     /* These belong to whoever runs the step. */
-    SSL *ssl;
+    SSL *ssl; /* a server has none until tls_prepared() */
     struct buf input;
     struct buf *output; /* NULL outside a step */
     bool at_eof;
@@ -37,7 +43,7 @@ struct stream_tls {
 };
 
 /* Call it before OpenSSL: a stale error in this thread's queue would pass for a new one. */
-SSL *tls_prepared(const struct stream_tls *);
+SSL *tls_prepared(struct stream_tls *);
 /* Turns what OpenSSL returned into a count or an IO_ value, and remembers a failure. */
 ssize_t tls_outcome(struct stream_tls *, int result);
 /* A write to the socket that hides a failure: it gives a count or IO_AGAIN. */

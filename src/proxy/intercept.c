@@ -37,15 +37,14 @@ void intercept_start(struct client *client, struct target *target)
     /* By the time that it has rejected the certificate, the kernel no longer knows. */
     peer_identify(&client->peer);
     struct problem problem;
-    SSL *ssl = ca_accept(client_config(client)->ca, target->asked.host, &problem);
-    if (!ssl) {
+    struct tls_acceptor *acceptor =
+        ca_accept(client_config(client)->ca, target->asked.host, &problem);
+    if (!acceptor) {
         refuse(client, target, &problem);
         return;
     }
-    /* An idle client needs no record buffers. */
-    SSL_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS);
-    stream_start_tls(&client->stream, client_proxy(client)->io->streams, ssl,
-                     buf_slice(&client->input));
+    stream_accept_tls(&client->stream, client_proxy(client)->io->streams, acceptor,
+                      buf_slice(&client->input));
     buf_clear(&client->input);
     client_enter(client, CLIENT_STARTING_TLS);
 }

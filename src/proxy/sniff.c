@@ -93,6 +93,8 @@ static bool decide(struct client *client, struct target *target, enum protocol p
                    const struct client_hello *hello)
 {
     bool ends_tls = protocol == PROTOCOL_TLS && intercept_suits(client, target, hello);
+    if (ends_tls && !stream_kit_admit(client_proxy(client)->io->streams, &client->task))
+        return false;
     if (!ends_tls && !is_served_as_http(client, target->rule, protocol)) {
         if (!client->tunnel)
             return start_tunnel(client, target, 0);

@@ -89,12 +89,12 @@ static int verdict(const struct fixture *fixture, X509 *leaf, const char *host)
     return error;
 }
 
-/* A connection for `host` that has answered a client's hello, and so has its leaf. */
-static SSL *greeted(const struct fixture *fixture, const char *host)
+/* The leaf that a client is sent for `host`, for the caller to free. */
+static X509 *leaf_for(const struct fixture *fixture, const char *host)
 {
     struct problem problem;
-    SSL *server = ca_accept(fixture->ca, host, &problem);
-    assert_non_null(server);
+    struct tls_acceptor *acceptor = must_exist(ca_accept(fixture->ca, host, &problem));
+    SSL *server = acceptor->accept(acceptor);
     SSL *client = SSL_new(fixture->clients);
     BIO *near, *far;
     assert_true(BIO_new_bio_pair(&near, 0, &far, 0));
@@ -102,19 +102,22 @@ static SSL *greeted(const struct fixture *fixture, const char *host)
     SSL_set_bio(server, far, far);
     assert_int_equal(SSL_get_error(client, SSL_connect(client)), SSL_ERROR_WANT_READ);
     assert_int_equal(SSL_get_error(server, SSL_accept(server)), SSL_ERROR_WANT_READ);
+    X509 *leaf = SSL_get_certificate(server);
+    X509_up_ref(leaf);
     SSL_free(client);
-    return server;
+    SSL_free(server);
+    acceptor->release(acceptor);
+    return leaf;
 }
 
 /* The serial number of the leaf presented for `host`, which must verify. */
 static uint64_t presented(const struct fixture *fixture, const char *host)
 {
-    SSL *ssl = greeted(fixture, host);
-    X509 *leaf = SSL_get_certificate(ssl);
+    X509 *leaf = leaf_for(fixture, host);
     assert_int_equal(verdict(fixture, leaf, host), X509_V_OK);
     uint64_t serial = 0;
     ASN1_INTEGER_get_uint64(&serial, X509_get0_serialNumber(leaf));
-    SSL_free(ssl);
+    X509_free(leaf);
     return serial;
 }
 
@@ -181,7 +184,7 @@ static void the_least_recently_used_leaf_makes_room(void **state)
     assert_int_equal(presented(fixture, "busy.example.net"), busy);
     for (int i = 0; i < 1023; i++) {
         char *host = xasprintf("%d.example.net", i);
-        SSL_free(greeted(fixture, host));
+        X509_free(leaf_for(fixture, host));
         free(host);
     }
     assert_int_equal(presented(fixture, "busy.example.net"), busy);
