@@ -33,18 +33,14 @@ void client_describe(struct client *client, struct peer_description *description
     peer_describe(client_proxy(client)->names, &client->peer, description);
 }
 
-ssize_t client_note_input(struct client *client, ssize_t result)
+ssize_t client_read(struct client *client, size_t room)
 {
+    ssize_t result = stream_fill(&client->stream, &client->input, room);
     /* Bytes that were found without waiting may be as old as those before them. */
     if (result > 0 && client->awaits_input)
         client->last_input = client->task.loop->events_since;
     client->awaits_input = result == IO_AGAIN;
     return result;
-}
-
-ssize_t client_read(struct client *client, size_t room)
-{
-    return client_note_input(client, stream_fill(&client->stream, &client->input, room));
 }
 
 ssize_t client_read_more(struct client *client, size_t room)

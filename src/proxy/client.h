@@ -79,9 +79,7 @@ bool client_is_local(const struct client *);
 /* Its user and unit. The first call asks the kernel, which knows only while the app is there. */
 void client_describe(struct client *, struct peer_description *);
 
-/* Keeps `last_input` true. Takes what a read or a handshake gave, and returns it. */
-ssize_t client_note_input(struct client *, ssize_t result);
-/* Appends to `input`, like stream_fill(). */
+/* Appends to `input`, like stream_fill(), and keeps `last_input` true. */
 ssize_t client_read(struct client *, size_t room);
 /* The same, for the rest of a request that has begun. */
 ssize_t client_read_more(struct client *, size_t room);

@@ -95,7 +95,11 @@ void intercept_note_departure(struct client *client, ssize_t how)
 bool intercept_step(struct client *client)
 {
     assert(client->state == CLIENT_STARTING_TLS);
-    ssize_t result = client_note_input(client, stream_handshake(&client->stream));
+    /* A request may come with the last bytes, long before a thread has finished with them. */
+    if (client->awaits_input && client->stream.readable)
+        client->last_input = client->task.loop->events_since;
+    ssize_t result = stream_handshake(&client->stream);
+    client->awaits_input = result == IO_AGAIN && !client->stream.readable;
     if (result == IO_AGAIN &&
         !task_due(&client->task, client->since + client_limits(client)->client_head_timeout))
         return false;

@@ -2,12 +2,13 @@
 
 import json
 import socket
+import ssl
 import subprocess
 import time
 
 import pytest
 
-from support import Gate, both_protocols, hang_up, respond, stays, wait_until
+from support import Gate, both_protocols, format_request, hang_up, respond, stays, wait_until
 from support.daemon import environment
 from support.interception import LocalCa
 from support.loss import packets_lost
@@ -125,6 +126,28 @@ def test_write_is_dropped_after_the_daemon_stalled(open_shop, door, how):
     client = shop.connect(door) if door == "tls" else None
     with shop.proxy.paused():
         give_up(shop.pay(client or shop.connect(door)), how)
+    shop.assert_dropped()
+
+
+def test_write_that_came_with_the_end_of_a_handshake_is_dropped_after_a_stall(open_shop, local_ca):
+    def shake_hands():
+        client, incoming, outgoing = shop.connect(), ssl.MemoryBIO(), ssl.MemoryBIO()
+        tls = local_ca.client_context().wrap_bio(incoming, outgoing, server_hostname=HOST)
+        assert client.tunnel(f"{HOST}:443").status == 200
+        while True:
+            try:
+                tls.do_handshake()
+                return client, tls, outgoing
+            except ssl.SSLWantReadError:
+                incoming.write(client.send(outgoing.read()).read_some())
+
+    shop = open_shop()
+    shop.warm_up()
+    shake_hands()  # with another one under way, a thread ends the handshake, in a later turn
+    client, tls, outgoing = shake_hands()
+    with shop.proxy.paused():
+        tls.write(format_request("POST", f"https://{HOST}/pay", body=b"100"))
+        give_up(client.send(outgoing.read()), "reset")
     shop.assert_dropped()
 
 
