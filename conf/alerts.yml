@@ -90,12 +90,25 @@ groups:
         annotations:
           summary: "{{ $labels.route }} answers over 5% of requests with a 5xx status"
 
+      # increase() misses what a route counted before its first scrape. The second line finds that.
       - alert: KeepwarmWritesDropped
-        expr: increase(keepwarm_abandoned_total[10m]) > 0
+        expr: |
+          increase(keepwarm_abandoned_total[10m]) > 0
+          or keepwarm_abandoned_total > 0 unless keepwarm_abandoned_total offset 10m
         labels:
           severity: warning
         annotations:
           summary: "Writes to {{ $labels.route }} were dropped because their app gave up"
+
+      - alert: KeepwarmCertificateRejected
+        expr: |
+          increase(keepwarm_rejected_certificates_total[30m]) > 0
+          or keepwarm_rejected_certificates_total > 0
+            unless keepwarm_rejected_certificates_total offset 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "An app rejects keepwarm's certificate for {{ $labels.route }}"
 
       - alert: KeepwarmCaExpiring
         expr: keepwarm_ca_expiry_timestamp_seconds - time() < 30 * 86400

@@ -25,7 +25,7 @@ bool doctor_finds_no_traffic(const struct monitor *monitor)
 {
     /* A CONNECT that failed, or a request that was denied, shows only as an error. */
     const struct tally *total = &monitor->total.counted;
-    return total->requests + total->tunnels + total->errors == 0;
+    return total->requests + total->tunnels + total->errors + total->rejected_certificates == 0;
 }
 
 static void describe_no_traffic(struct buf *out, const struct overview *overview)

@@ -11,6 +11,7 @@ sources += files(
   'findings/life.c',
   'findings/reuse.c',
   'findings/saturation.c',
+  'findings/tunnels.c',
   'guard.c',
   'history.c',
   'json_writer.c',

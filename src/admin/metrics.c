@@ -43,6 +43,8 @@ static const struct family counts[] = {
     {"requests_total", "Requests.", IN_ROW(counters.requests)},
     {"retries_total", "Requests sent a second time.", IN_ROW(counters.retries)},
     {"abandoned_total", "Writes dropped because their app gave up.", IN_ROW(counters.abandoned)},
+    {"rejected_certificates_total", "Times that an app refused an interception certificate.",
+     IN_ROW(counters.rejected_certificates)},
     {"tunnels_total", "CONNECTs and upgrades.", IN_ROW(counters.tunnels)},
     {"connections_opened_total", "Upstream connections opened.", IN_ROW(counters.opened)},
     {"connections_reused_total", "Requests served by a connection not opened for them.",

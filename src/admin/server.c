@@ -167,7 +167,7 @@ static struct visitor *visitor_of(struct server *server, struct evhttp_request *
     return visitor;
 }
 
-static void on_part_sent(struct evhttp_connection *, void *visitor);
+static void on_part_sent(struct evhttp_connection *, void *context);
 
 static void send_part(struct visitor *visitor, struct buf *part, bool more)
 {

@@ -40,6 +40,7 @@ static void put_counters(struct buf *out, const struct counters *counters)
     put_number(out, "tunnels", counters->tunnels);
     put_number(out, "tls_resumed", counters->tls_resumed);
     put_number(out, "abandoned", counters->abandoned);
+    put_number(out, "rejected_certificates", counters->rejected_certificates);
     put_open(out, "responses", '{');
     for (size_t i = 0; i < STATUS_CLASSES; i++)
         put_number(out, status_class_name(i), counters->responses[i]);

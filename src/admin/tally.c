@@ -27,6 +27,7 @@ struct tally tally_of_counters(const struct counters *counters)
         .rejected = counters->errors[ERROR_CONNECTION_LIMIT_REACHED],
         .failed_dials = counters->failed_dials,
         .abandoned = counters->abandoned,
+        .rejected_certificates = counters->rejected_certificates,
         .leases = counters->leases,
         .lease_time = counters->lease_time,
         .waits = histogram_count(&counters->lease_wait),

@@ -199,7 +199,7 @@ tests:
       - series: 'keepwarm_abandoned_total{instance="web1", route="https://fine:443", rule="fine"}'
         values: 40x30
     alert_rule_test:
-      - {alertname: KeepwarmWritesDropped, eval_time: 10m}
+      - {alertname: KeepwarmWritesDropped, eval_time: 12m}
       - alertname: KeepwarmWritesDropped
         eval_time: 20m
         exp_alerts:
@@ -222,3 +222,19 @@ tests:
           - exp_labels: {instance: web1, severity: warning}
             exp_annotations:
               summary: The CA of keepwarm on web1 has less than 30 days left
+
+  - name: a certificate rejected before the route's first scrape, not one long ago
+    interval: 5m
+    input_series:
+      - series: 'keepwarm_rejected_certificates_total{instance="web1", route="https://api:443", rule="api"}'
+        values: _x10 3x10
+      - series: 'keepwarm_rejected_certificates_total{instance="web1", route="https://fine:443", rule="fine"}'
+        values: 3x20
+    alert_rule_test:
+      - {alertname: KeepwarmCertificateRejected, eval_time: 45m}
+      - alertname: KeepwarmCertificateRejected
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: warning}
+            exp_annotations:
+              summary: An app rejects keepwarm's certificate for https://api:443

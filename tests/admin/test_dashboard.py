@@ -8,6 +8,7 @@ import pytest
 
 from support import Gate, in_background, respond, stays, wait_until
 from support.browser import Browser
+from support.clock import Clock
 
 HOSTILE_NAME = "<img src=x onerror=alert(1)>"
 LONG_HOST = ".".join(["w" * 60] * 4) + ".test"
@@ -65,11 +66,10 @@ def check_first_run(browser, proxy):
 
 
 def check_past_incident(browser, proxy, origin):
-    wait_until(lambda: proxy.admin_json("/doctor")["events"], timeout=30)
     browser.open(f"http://{proxy.admin_address}/")
     mentions(browser, "#verdict.recovered", origin.route)
     shows(browser, ".event code.tag", "upstream_5xx")
-    mentions(browser, "#totals [data-field=failures]", "5 5xx")
+    mentions(browser, "#totals [data-field=failures]", "5 with 5xx")
     assert height(browser, "#history path.status5") > 0
     assert len(browser.texts("#history .span.ended")) == 1
 
@@ -134,10 +134,10 @@ def check_pause(browser, proxy, origin):
     wait_until(lambda: height(browser, "#history path.status4") > 0)
 
 
-def check_restart(browser, proxy, origin, config):
+def check_restart(browser, proxy, origin, config, clock):
     assert proxy.stop() == 0
     shows(browser, "#status", "Unreachable")
-    proxy.start(config)
+    proxy.start(config, env=clock.env)
     wait_until(lambda: proxy.get(origin) and "restarted" in browser.texts("#history .starts span"))
     mentions(browser, "#verdict", "The daemon restarted at")
     assert height(browser, "#history path.status5") > 0
@@ -145,7 +145,7 @@ def check_restart(browser, proxy, origin, config):
     check_sense(browser)
 
 
-def check_500_routes(browser, proxy, origin):
+def check_500_routes(browser, proxy):
     """The failing routes and the busy one come last, so they are past every cap."""
     activate(browser, ".opener[aria-expanded=true]")
     client = proxy.connect()
@@ -170,6 +170,13 @@ def check_500_routes(browser, proxy, origin):
     assert browser.texts(".opener")[0] == "http://quiet99.served.test:80"
 
 
+def check_unconfirmed(browser, clock):
+    clock.skip(61)
+    mentions(browser, "#verdict.unconfirmed", "30 findings unconfirmed")
+    mentions(browser, ".finding.unconfirmed", "last seen at")
+    check_sense(browser)
+
+
 def check_themes(browser):
     brightness = {}
     for scheme in "light", "dark":
@@ -178,16 +185,19 @@ def check_themes(browser):
     assert brightness["dark"] < 60 and brightness["light"] > 200
 
 
-def test_dashboard(two_hosts, origin, keepwarm, browser):
+def test_dashboard(two_hosts, origin, keepwarm, browser, tmp_path):
+    clock = Clock(tmp_path)
     config = {"log": {"level": "error"}, "upstreams": [
         {"match": origin.authority, "name": HOSTILE_NAME, "max_per_route": 2},
         {"match": "*.served.test", "connect_to": origin.authority}]}
-    proxy, unused = keepwarm(config), keepwarm()
+    proxy, unused = keepwarm(config, env=clock.env), keepwarm()
     origin.script(*[respond(503)] * 5)
     for _ in range(5):
         proxy.get(origin)
     proxy.admin("/doctor")
     proxy.get(origin)
+    proxy.admin("/doctor")
+    clock.skip(120)
 
     check_first_run(browser, unused)
     check_themes(browser)
@@ -196,8 +206,9 @@ def test_dashboard(two_hosts, origin, keepwarm, browser):
     check_hang(browser, proxy, origin)
     check_hostile_names(browser, proxy)
     check_pause(browser, proxy, origin)
-    check_restart(browser, proxy, origin, config)
-    check_500_routes(browser, proxy, origin)
+    check_restart(browser, proxy, origin, config, clock)
+    check_500_routes(browser, proxy)
+    check_unconfirmed(browser, clock)
 
     assert browser.complaints == []
     homes = tuple(f"http://{daemon.admin_address}/" for daemon in (proxy, unused))

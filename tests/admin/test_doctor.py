@@ -1,15 +1,20 @@
 """Each finding is provoked, and then cured, by its own advice where a setting is the cure.
 
-A cured finding stays for ten more seconds. test_history.py waits for that, once.
+A cured finding stays for ten more seconds. test_history.py covers that.
 """
 
 import json
+import os
+import pwd
+import ssl
+import time
 
 import pytest
 import yaml
 
 from support import (Gate, both_protocols, hang_up, in_background, respond, run_cli, sequence,
                      stall, wait_until)
+from support.interception import LocalCa
 from support.metrics import Metrics
 
 CLOSE = respond(headers={"Connection": "close"})
@@ -173,6 +178,9 @@ def test_route_saturated_suggests_a_size_that_fits(origin, keepwarm):
     finding = only_finding(proxy, "route_saturated", origin)
     assert "7 pending now" in finding["evidence"] and "requests a second" in finding["evidence"]
     assert finding["fix"]["upstreams"][0]["max_per_route"] >= 9
+    assert "held 2 of the 2 in use" in finding["evidence"]
+    user = pwd.getpwuid(os.geteuid()).pw_name
+    wait_until(lambda: f"User {user} " in findings(proxy)[0]["evidence"])
 
     apply(proxy, finding)
     proxy.wait_for(leased=9, pending=0)
@@ -304,3 +312,19 @@ def test_the_command_prints_each_finding_and_exits_1(origin, proxy):
     assert f'\n\n    upstreams:\n      - match: "{origin.authority}"\n' in result.stdout
     result = proxy.cli("doctor", "--json")
     assert (result.returncode, json.loads(result.stdout)) == (1, proxy.admin_json("/doctor"))
+
+
+def test_certificate_rejected(tls_origin, keepwarm, tmp_path):
+    host = "api.example.test"
+    proxy = keepwarm({"ca": LocalCa(tmp_path / "ca", host).section, "upstreams": [
+        {"match": host, "intercept": True, "connect_to": tls_origin.authority}]})
+    client = proxy.connect()
+    assert client.tunnel(f"{host}:443").status == 200
+    with pytest.raises(ssl.SSLCertVerificationError):
+        ssl.create_default_context().wrap_socket(client.sock, server_hostname=host)
+    proxy.wait_for(rejected_certificates=1)
+    finding = only_finding(proxy, "certificate_rejected", f"https://{host}:443")
+    assert "keepwarm ca trust" in finding["advice"]
+    metrics = Metrics(proxy)
+    assert metrics.value("rejected_certificates_total") == 1
+    assert metrics.value("ca_expiry_timestamp_seconds") > time.time()

@@ -8,6 +8,7 @@ import pytest
 
 from support import (Client, Gate, both_protocols, in_background, respond, stall, stays,
                      wait_until)
+from support.clock import Clock
 from support.metrics import Metrics
 
 parse_time = datetime.datetime.fromisoformat
@@ -31,6 +32,11 @@ def crawl(proxy, hosts):
     client = proxy.connect()
     for host in hosts:
         assert client.get(f"http://{host}.test/").status == 502
+
+
+@pytest.fixture
+def clock(tmp_path):
+    return Clock(tmp_path)
 
 
 @pytest.fixture
@@ -97,8 +103,8 @@ def test_a_wait_that_ends_in_503_counts(origin, keepwarm):
     assert proxy.route(origin)["lease_wait"]["seconds"] >= 0.2
 
 
-def test_findings_outlast_a_reload_and_end_as_events(make_origin, free_port, proxy):
-    """The one test that waits for a recovery, so it has a finding of each sort."""
+def test_findings_outlast_a_reload_and_end_as_events(make_origin, free_port, keepwarm, clock):
+    proxy = keepwarm(env=clock.env)
     port = free_port()
     overloaded, closing, still_down = make_origin(), make_origin(), make_origin()
     overloaded.default = still_down.default = respond(503)
@@ -118,7 +124,8 @@ def test_findings_outlast_a_reload_and_end_as_events(make_origin, free_port, pro
     overloaded.default = closing.default = respond()
     for origin in [returned, overloaded, closing] * 5:
         assert proxy.get(origin).status == 200
-    wait_until(lambda: len(proxy.admin_json("/doctor")["findings"]) == 1, timeout=30)
+    assert len(proxy.admin_json("/doctor")["findings"]) == 4
+    clock.skip(10)
     after = events(proxy)
     assert {key for key, event in after.items() if event["state"] == "ended"} == cured
     assert after[lasting] == before[lasting]
@@ -132,11 +139,43 @@ def test_findings_outlast_a_reload_and_end_as_events(make_origin, free_port, pro
     assert still_down.route in present and overloaded.route not in present
     assert all(f"{code}: {route}" in past for code, route in cured)
 
-    # A step has closed meanwhile, and nobody asked for it then.
-    whole = history(proxy)
-    last_step = len(whole["total"]["requests"]) - 1
-    assert last_step >= 1 and sum(whole["total"]["requests"]) == 35
-    assert history(proxy, "?since=1")["total"]["5xx"][0] == whole["total"]["5xx"][1]
+    assert proxy.get(still_down).status == 503
+    events(proxy)
+    clock.skip(60)
+    [finding] = proxy.admin_json("/doctor")["findings"]
+    assert finding["state"] == events(proxy)[lasting]["state"] == "unconfirmed"
+    assert events(proxy)[lasting]["ended"] is None
+    assert Metrics(proxy).value("findings", code="upstream_5xx") == 0
+    result = proxy.cli("doctor")
+    assert result.returncode == 0 and "1 unconfirmed" in result.stdout
+
+    assert proxy.get(still_down).status == 503
+    assert proxy.cli("doctor").returncode == 1
+    assert events(proxy)[lasting]["began"] == before[lasting]["began"]
+
+
+def test_an_hour_is_kept_whether_or_not_anybody_looks(origin, keepwarm, clock):
+    proxy = keepwarm(env=clock.env)
+
+    def skip(seconds):
+        """Wakes the daemon for its own look, but asks it nothing."""
+        clock.skip(seconds)
+        for _ in range(2):
+            proxy.admin("/healthz")
+
+    for calls in 1, 2, 3:
+        for _ in range(calls):
+            proxy.get(origin)
+        skip(1200)
+    for row in series(proxy, origin), history(proxy)["total"]:
+        assert len(row["requests"]) == len(row["leased"]) == 361
+        assert [n for n in row["requests"][100:] if n] == [2, 3]
+    skip(100)
+    report = history(proxy)
+    assert sum(report["total"]["requests"]) == 5
+    assert (parse_time(report["to"]) - parse_time(report["from"])).seconds in range(3600, 3611)
+    later = history(proxy, f"?since={report['first_step'] + 200}")
+    assert sum(later["routes"][0]["requests"]) == 3
 
 
 def test_only_labelled_routes_have_series_and_only_1000_events_are_kept(dead_end):

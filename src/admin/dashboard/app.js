@@ -49,7 +49,8 @@ function draw() {
   showTimeline(byId("history"), view, TOTAL, view.stats.total.max);
   showEvents(view);
   showRoutes(view);
-  for (const button of spanButtons) button.ariaPressed = Number(button.dataset.span) === view.axis.span;
+  for (const button of spanButtons)
+    button.ariaPressed = Number(button.dataset.span) === view.axis.span;
   byId("now").ariaDisabled = state.cursor === null;
 }
 
@@ -67,7 +68,8 @@ async function fetchJson(path) {
 }
 
 async function fetchDetails() {
-  const names = state.stats.routes.filter(row => state.opened.has(keyOf(row))).map(row => row.route);
+  const opened = state.stats.routes.filter(row => state.opened.has(keyOf(row)));
+  const names = opened.map(row => row.route);
   const replies = await Promise.all([...new Set(names)].map(name =>
     fetchJson(`connections?route=${encodeURIComponent(name)}`)));
   state.connections = replies.flatMap(reply => reply.connections);

@@ -9,7 +9,8 @@ export function timeAxis(run, span) {
   const to = run.origin + (Math.floor((run.end - run.origin) / run.interval) + 1) * run.interval;
   const from = to - span;
   const x = time => Math.min(Math.max(100 * (time - from) / span, 0), 100);
-  return {from, to, span, x, now: run.end, interval: run.interval};
+  const stepStart = time => to - Math.ceil((to - time) / run.interval) * run.interval;
+  return {from, to, span, x, stepStart, now: run.end, interval: run.interval};
 }
 
 // The next round number at or above `value`.
@@ -20,8 +21,10 @@ export function roundUp(value) {
 
 const fixed = n => n.toFixed(2);
 
-const box = (left, right, bottom, top) =>
-  `M${fixed(left)},${fixed(100 - bottom)}V${fixed(100 - top)}H${fixed(right)}V${fixed(100 - bottom)}Z`;
+function box(left, right, bottom, top) {
+  const [lower, upper] = [fixed(100 - bottom), fixed(100 - top)];
+  return `M${fixed(left)},${lower}V${upper}H${fixed(right)}V${lower}Z`;
+}
 
 export const column = (axis, from, to) => box(axis.x(from), axis.x(to), 0, 100);
 
@@ -56,7 +59,8 @@ function line(axis, steps, top, value) {
 
 export function peakOf(steps, {bars = [], lines = []}) {
   const stacked = step => bars.reduce((height, {value}) => height + value(step), 0);
-  return Math.max(0, ...steps.flatMap(step => [stacked(step), ...lines.map(({value}) => value(step))]));
+  const heights = step => [stacked(step), ...lines.map(({value}) => value(step))];
+  return Math.max(0, ...steps.flatMap(heights));
 }
 
 // `paths` gives each path's class and outline, from back to front.

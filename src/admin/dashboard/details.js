@@ -11,7 +11,8 @@ const ALWAYS_SHOWN = ["max_per_route", "lease_timeout", "connect_timeout", "resp
 
 // Each row has a `name` and a `value`, and may have a `note`, a `share` of the whole and a `tone`.
 function showRows(list, rows) {
-  showList(list, "row", rows, row => row.name, (node, {name, value, note = "", share = 0, tone = ""}) => {
+  showList(list, "row", rows, row => row.name, (node, row) => {
+    const {name, value, note = "", share = 0, tone = ""} = row;
     node.className = tone;
     fill(node, {name, value, note});
     node.querySelector("i").style.width = share > 0 ? `${Math.max(1, 100 * share)}%` : "0";
@@ -56,13 +57,16 @@ function backends(row) {
 }
 
 function figures(row) {
+  const handshake = row.connect.seconds / row.connect.count;
   const learned = row.learned_idle_timeout_seconds;
   return [
     ["requests", count(row.requests)],
     ["handshakes saved", count(row.reused)],
-    ["mean handshake", duration(row.connect.seconds / row.connect.count)],
+    ["mean handshake", duration(handshake)],
+    ["time saved", duration(row.reused * handshake)],
     row.retries > 0 && ["replayed", count(row.retries)],
     row.abandoned > 0 && ["writes dropped", count(row.abandoned)],
+    row.rejected_certificates > 0 && ["certificates rejected", count(row.rejected_certificates)],
     row.streams > 0 && ["open streams", count(row.streams)],
     row.tunnels > 0 && ["tunnels", `${count(row.tunnels)}, ${count(row.tunnels_open)} open`],
     learned !== null && ["hangs up after", duration(learned)],
@@ -80,8 +84,10 @@ function flatten(settings, prefix = "") {
 function settings(config, ruleName) {
   const rule = config?.upstreams.find(each => each.name === ruleName) ?? config?.defaults ?? {};
   const defaults = new Map(flatten(config?.defaults ?? {}));
-  const rows = flatten(rule).filter(([name]) => name !== "name").map(([name, value]) =>
-    ({name, value, tone: value === (defaults.get(name) ?? "none") || value === "off" && !defaults.has(name) ? "" : "own"}));
+  const isOwn = (name, value) =>
+    defaults.has(name) ? value !== defaults.get(name) : !["none", "off"].includes(value);
+  const rows = flatten(rule).filter(([name]) => name !== "name")
+    .map(([name, value]) => ({name, value, tone: isOwn(name, value) ? "own" : ""}));
   const isMain = row => row.tone === "own" || ALWAYS_SHOWN.includes(row.name);
   return [rows.filter(isMain), rows.filter(row => !isMain(row))];
 }
@@ -101,7 +107,8 @@ export function showDetails(parent, view, row) {
     settings: main,
     others,
   };
-  for (const [name, rows] of Object.entries(lists)) showRows(node.querySelector(`ul.${name}`), rows);
+  for (const [name, rows] of Object.entries(lists))
+    showRows(node.querySelector(`ul.${name}`), rows);
   fill(node, {others: counted(others.length, "other setting")});
 
   const known = view.history.has(key);

@@ -67,7 +67,8 @@ export function enableCopying() {
     const source = target.previousElementSibling;
     getSelection().selectAllChildren(source);
     // Only a secure page has the clipboard. On any other, the selection is ready to copy.
-    const copied = await navigator.clipboard?.writeText(source.textContent).then(() => true, () => {});
+    const copied = await navigator.clipboard?.writeText(source.textContent)
+      .then(() => true, () => {});
     setText(target, copied ? "Copied" : "Selected");
     setTimeout(() => setText(target, "Copy"), 2000);
   });

@@ -14,7 +14,8 @@ export function enableFindings(redraw) {
 export const shareShown = (shown, all) => shown < all ? `${count(shown)} of ${count(all)}` : "";
 
 function age({state, began, last_seen}, now) {
-  if (state === "unconfirmed") return `unconfirmed: last seen at ${moment(parseTime(last_seen), now)}`;
+  if (state === "unconfirmed")
+    return `unconfirmed: last seen at ${moment(parseTime(last_seen), now)}`;
   return last_seen === null ? "" : `since ${moment(parseTime(began), now)}`;
 }
 
@@ -37,7 +38,8 @@ export function showFindings({doctor, axis}) {
   const {findings, omitted, omitted_unconfirmed} = doctor;
   const shown = pagers.findings.take(findings);
   byId("findings-section").hidden = findings.length === 0;
-  setText(byId("findings-note"), shareShown(shown.length, findings.length + omitted + omitted_unconfirmed));
+  const all = findings.length + omitted + omitted_unconfirmed;
+  setText(byId("findings-note"), shareShown(shown.length, all));
   showList(byId("findings"), "finding", shown, finding => `${finding.code} ${keyOf(finding)}`,
            (node, finding) => {
     const {title, code, route, evidence, severity, state} = finding;
@@ -54,9 +56,9 @@ export function showEvents({events, axis}) {
   setText(byId("events-note"), shareShown(shown.length, ended.length));
   showList(byId("events"), "event", shown, event => event.id, (node, event) => {
     const {title, code, route, evidence, began, ended, severity, state} = event;
-    const length = wholeSeconds(Math.max(ended - began, 1));
+    const lasted = wholeSeconds(Math.max(ended - began, 1));
+    const length = state === "interrupted" ? `${lasted}, up to the restart` : `for ${lasted}`;
     node.className = `event ${severity}`;
-    fill(node, {title, code, route, evidence, began: moment(began, axis.now),
-                length: state === "interrupted" ? `${length}, up to the restart` : `for ${length}`});
+    fill(node, {title, code, route, evidence, length, began: moment(began, axis.now)});
   });
 }

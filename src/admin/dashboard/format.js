@@ -3,13 +3,15 @@
 const compact = new Intl.NumberFormat("en", {notation: "compact", maximumSignificantDigits: 3});
 export const NOTHING = "–";
 
+// From how many seconds each is used, and its size.
+const UNITS = [[172800, 86400, "d"], [3600, 3600, "h"], [120, 60, "min"], [1, 1, "s"],
+               [0, 0.001, "ms"]];
+
 export const sum = counts => Object.values(counts).reduce((a, b) => a + b, 0);
 
 export const count = n => n < 100000 ? Math.round(n).toLocaleString("en") : compact.format(n);
 
 export const counted = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
-
-export const limit = n => n === null ? "off" : count(n);
 
 export function rate(perSecond) {
   if (!Number.isFinite(perSecond)) return NOTHING;
@@ -25,13 +27,13 @@ export function percent(part, whole) {
 
 export function duration(seconds) {
   if (!Number.isFinite(seconds)) return NOTHING;
-  const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
-  const [size, unit] = units.find(([size]) => seconds >= (size > 1 ? 2 * size : 1)) ?? [0.001, "ms"];
+  const [, size, unit] = UNITS.find(([from]) => seconds >= from) ?? UNITS.at(-1);
   const amount = seconds / size;
   return `${Number(amount.toFixed(amount < 10 ? 1 : 0))} ${unit}`;
 }
 
-export const wholeSeconds = seconds => seconds < 120 ? `${Math.round(seconds)} s` : duration(seconds);
+export const wholeSeconds = seconds =>
+  seconds < 120 ? `${Math.round(seconds)} s` : duration(seconds);
 
 // Times are seconds since 1970, and are shown in the reader's zone.
 

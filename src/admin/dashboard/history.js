@@ -10,6 +10,8 @@ const YOUNGEST_STEP_SECONDS = 2;
 
 export const keyOf = row => `${row.route} ${row.rule}`;
 
+const byKey = (total, rows) => new Map([[TOTAL, total], ...rows.map(row => [keyOf(row), row])]);
+
 // Of a step, or of the recent figures.
 export const callsOf = step => step.requests + step.tunnels;
 export const failuresOf = step => step.errors + step["5xx"];
@@ -59,7 +61,7 @@ export class History {
       if (this.since > 0) return this.askForAll();
       this.begin(started);
     }
-    const rows = new Map([[TOTAL, reply.total], ...reply.routes.map(row => [keyOf(row), row])]);
+    const rows = byKey(reply.total, reply.routes);
     // A reload may have moved a route, with its history, to another rule.
     if (this.since > 0 && [...this.run.tracks.keys()].some(key => !rows.has(key)))
       return this.askForAll();
@@ -94,7 +96,7 @@ export class History {
     const ended = this.since > 0 ? [...run.events.values()].filter(event => event.ended) : [];
     run.events = new Map([...ended.slice(-1000), ...reply.events.map(parseEvent)]
       .map(event => [event.id, event]));
-    this.recent = new Map([[TOTAL, reply.recent_total], ...reply.recent.map(row => [keyOf(row), row])]);
+    this.recent = byKey(reply.recent_total, reply.recent);
   }
 
   has(key) {

@@ -4,7 +4,7 @@ import {drawPaths, peakOf, seriesPaths} from "./chart.js";
 import {showDetails} from "./details.js";
 import {Pager, byId, field, fill, setText, showList} from "./dom.js";
 import {shareShown} from "./findings.js";
-import {NOTHING, count, duration, limit, percent, rate, wholeSeconds} from "./format.js";
+import {NOTHING, count, duration, percent, rate, wholeSeconds} from "./format.js";
 import {callsOf, failuresOf, keyOf} from "./history.js";
 import {CALLS} from "./lanes.js";
 import {SLOW_CALL_SECONDS} from "./summary.js";
@@ -16,8 +16,10 @@ const QUIET = {requests: 0, tunnels: 0, errors: 0, "5xx": 0, wait_seconds: null,
 const TROUBLE = {critical: 4, warning: 3, unconfirmed: 2};
 
 const toneOf = ({state, severity}) => state === "unconfirmed" ? state : severity;
-const troubleOf = recent => Math.max(0, ...recent.findings.map(finding => TROUBLE[toneOf(finding)]));
-const failingShare = recent => failuresOf(recent) / Math.max(callsOf(recent), failuresOf(recent), 1);
+const troubleOf = recent =>
+  Math.max(0, ...recent.findings.map(finding => TROUBLE[toneOf(finding)]));
+const failingShare = recent =>
+  failuresOf(recent) / Math.max(callsOf(recent), failuresOf(recent), 1);
 
 // What each column sorts by, with the least first. Later values break ties.
 const SORT_KEYS = {
@@ -41,7 +43,8 @@ function compare(a, b) {
 
 // Sorts anew when asked to, when routes or findings have changed, and now and then.
 function inOrder(entries, now) {
-  const situation = [table.sort, table.reversed, ...entries.map(({recent}) => troubleOf(recent))].join();
+  const troubles = entries.map(({recent}) => troubleOf(recent));
+  const situation = [table.sort, table.reversed, ...troubles].join();
   if (situation !== table.sortedFor || Math.abs(now - table.sortedAt) >= REORDER_SECONDS) {
     const keyed = entries.map(entry => [SORT_KEYS[table.sort](entry), entry.key]);
     keyed.sort(([a], [b]) => table.reversed ? compare(b, a) : compare(a, b));
@@ -83,7 +86,7 @@ function showRoute(node, view, entry) {
     response: duration(recent.response_seconds),
     reuse: percent(row.reused, row.requests),
     leased: count(row.leased),
-    max: row.max === null ? "" : `of ${limit(row.max)}`,
+    max: row.max === null ? "" : `of ${count(row.max)}`,
     pending: row.pending > 0 ? `+${count(row.pending)} pending` : "",
   });
   field(node, "failing").classList.toggle("alarm", failuresOf(recent) > 0);
@@ -105,12 +108,15 @@ export function showRoutes(view) {
     [key, ...recent.findings.map(finding => finding.code)].join(" ").toLowerCase().includes(wanted));
   // A route that is open stays in sight, wherever it has moved.
   const first = pager.take(matching);
-  const shown = [...first, ...matching.slice(first.length).filter(({key}) => view.opened.has(key))];
-  showList(byId("routes"), "route", shown, ({key}) => key, (node, entry) => showRoute(node, view, entry));
+  const shown = matching.filter(({key}, place) => place < first.length ||
+                                                  view.opened.has(key));
+  showList(byId("routes"), "route", shown, ({key}) => key,
+           (node, entry) => showRoute(node, view, entry));
 
   for (const heading of byId("table").querySelectorAll("[data-sort]")) {
     const rising = ["name", "reuse"].includes(table.sort) !== table.reversed;
-    heading.ariaSort = heading.dataset.sort !== table.sort ? null : rising ? "ascending" : "descending";
+    const order = rising ? "ascending" : "descending";
+    heading.ariaSort = heading.dataset.sort === table.sort ? order : null;
   }
   setText(byId("routes-note"), shareShown(shown.length, routes.length));
   byId("filter").hidden = routes.length === 0;
@@ -129,10 +135,11 @@ export function enableRoutes(redraw, toggle) {
   });
   byId("table").addEventListener("click", ({target}) => {
     const sort = target.closest("[data-sort]")?.dataset.sort;
+    const selecting = !target.closest("button") && !getSelection().isCollapsed;
     if (sort) {
       Object.assign(table, {sort, reversed: sort === table.sort && !table.reversed});
       redraw();
-    } else if (target.closest(".figures") && (target.closest("button") || getSelection().isCollapsed)) {
+    } else if (target.closest(".figures") && !selecting) {
       toggle(target.closest(".route").dataset.key);
     }
   });

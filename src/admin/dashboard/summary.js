@@ -27,57 +27,66 @@ export function showStatus({offline, paused, stats}) {
   showList(byId("notices"), "notice", notices, text => text, (node, text) => fill(node, {text}));
 }
 
+const headlineOf = ({title, route}) => route ? `${title}: ${route}` : title;
+
 // Its tone, its headline and its detail. Green is only for an hour with nothing to tell.
-function verdict({doctor, events, history, axis}) {
+function verdict({doctor, events, history, axis: {now}}) {
   const active = doctor.findings.filter(finding => finding.state === "active");
   const unconfirmed = doctor.findings.length - active.length + doctor.omitted_unconfirmed;
-  const lately = events.filter(event => event.ended > axis.now - KEPT_SECONDS);
-  const past = lately.length > 0 ? `${counted(lately.length, "event")} ended in the last hour.` : "";
-  if (active[0]?.code === "no_traffic") return ["", "Waiting for the first request", past];
-  if (active.length > 0)
-    return [active[0].severity, `${counted(active.length + doctor.omitted, "finding")} now`, past];
-  if (unconfirmed > 0)
+  const lately = events.filter(event => event.ended > now - KEPT_SECONDS);
+  const andOthers = all => all > 1 ? `, and ${counted(all - 1, "other")}.` : ".";
+
+  if (active[0]?.code === "no_traffic") return ["", "Waiting for the first request", ""];
+  if (active.length > 0) {
+    const all = active.length + doctor.omitted;
+    const worst = active.find(finding => finding.severity === "critical") ?? active[0];
+    return [worst.severity, `${counted(all, "finding")} now`, headlineOf(worst) + andOthers(all)];
+  }
+  if (unconfirmed > 0) {
     return ["unconfirmed", `${counted(unconfirmed, "finding")} unconfirmed`,
             "No call has shown whether the fault is still there."];
+  }
   if (lately.length > 0) {
     const last = lately.reduce((a, b) => b.ended > a.ended ? b : a);
-    const others = lately.length > 1 ? ` ${past}` : "";
-    return ["recovered", `Nothing is wrong now, but something was ${wholeSeconds(axis.now - last.ended)} ago`,
-            `${last.title}: ${last.route}, from ${moment(last.began, axis.now)}.${others}`];
+    const period = `from ${moment(last.began, now)} to ${moment(last.ended, now)}`;
+    return ["recovered", `Recovered ${wholeSeconds(now - last.ended)} ago`,
+            `${headlineOf(last)}, ${period}${andOthers(lately.length)}`];
   }
-  const known = Math.min(axis.now - history.run.started, KEPT_SECONDS);
+  const known = Math.min(now - history.run.started, KEPT_SECONDS);
   return ["good", "Nothing is wrong", `No findings in the last ${wholeSeconds(known)}.`];
+}
+
+function waitNote({unanswered, oldest_unanswered_seconds: oldest, wait_seconds: wait}) {
+  if (oldest >= SLOW_CALL_SECONDS)
+    return `${count(unanswered)} unanswered, up to ${wholeSeconds(oldest)}`;
+  return wait === null ? "no recent calls" : `after a wait of ${duration(wait)}`;
 }
 
 function showVerdict(view) {
   const [tone, headline, detail] = verdict(view);
   const {runs, run} = view.history;
-  const restart = runs.length > 1 ? ` The daemon restarted at ${moment(run.started, run.end)}.` : "";
+  const restart = ` The daemon restarted at ${moment(run.started, run.end)}.`;
   byId("verdict").className = `card ${tone}`;
-  fill(byId("verdict"), {headline, detail: detail + restart});
+  fill(byId("verdict"), {headline, detail: runs.length > 1 ? detail + restart : detail});
   document.title = ["critical", "warning"].includes(tone) ? `${headline} · keepwarm` : "keepwarm";
 }
 
 function showTotals({stats, history, axis}) {
-  const {total, routes} = stats;
+  const {total} = stats;
   const recent = history.recent.get(TOTAL);
   const steps = history.steps(TOTAL, axis.from);
   const inSpan = name => sum(steps.map(step => step[name]));
-  const saved = sum(routes.map(({reused, connect}) =>
-    reused * connect.seconds / Math.max(connect.count, 1)));
   const slow = recent.oldest_unanswered_seconds >= SLOW_CALL_SECONDS;
   fill(byId("totals"), {
     rate: rate(history.perSecond(callsOf(recent))),
     requests: `${count(callsOf(total))} since the start`,
     failing: percent(failuresOf(recent), Math.max(callsOf(recent), failuresOf(recent))),
-    failures: `${counted(inSpan("errors"), "error")} and ${count(inSpan("5xx"))} 5xx ` +
-              `in ${duration(axis.span)}`,
+    failures: `${duration(axis.span)}: ${counted(inSpan("errors"), "error")}, ` +
+              `${count(inSpan("5xx"))} with 5xx`,
     response: duration(recent.response_seconds),
-    wait: slow ? `${count(recent.unanswered)} unanswered, for up to ` +
-                 wholeSeconds(recent.oldest_unanswered_seconds)
-      : recent.wait_seconds === null ? "no recent calls" : `after a wait of ${duration(recent.wait_seconds)}`,
+    wait: waitNote(recent),
     reuse: percent(total.reused, total.requests),
-    saved: `${counted(total.reused, "handshake")} saved${saved >= 1 ? `, or ${duration(saved)}` : ""}`,
+    saved: `${counted(total.reused, "handshake")} saved`,
     size: count(total.leased + total.available),
     max: total.max === null ? "" : `of ${count(total.max)}`,
     gauges: `${count(total.leased)} leased · ${count(total.pending)} pending`,

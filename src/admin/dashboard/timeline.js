@@ -3,24 +3,43 @@
 import {column, drawPaths, peakOf, roundUp, seriesPaths} from "./chart.js";
 import {field, fill, fromTemplate, showList} from "./dom.js";
 import {NOTHING, clock, clockMinute, count, counted} from "./format.js";
-import {KEPT_SECONDS, TOTAL, keyOf} from "./history.js";
+import {TOTAL, keyOf} from "./history.js";
 import {LANES} from "./lanes.js";
 
 const TICKS = 5;
 const EVENT_ROWS = 3;
 const MOST_EVENTS_DRAWN = 60;
 const KEY_STEPS = {ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -6, PageUp: 6,
-                   Home: -KEPT_SECONDS};
+                   Home: -Infinity};
 
 function place(node, axis, from, to = from) {
   node.style.left = `${axis.x(from)}%`;
   if (to > from) node.style.width = `${axis.x(to) - axis.x(from)}%`;
 }
 
-// The stretches in which the page knows of no daemon.
-function gapsPath({axis, history}) {
-  return history.runs.map((run, index) =>
-    column(axis, history.runs[index - 1]?.end ?? axis.from, run.started)).join("");
+// What lies behind every lane: where the page knows of no daemon, each start, and the cursor.
+function backdrop({axis, history: {runs}, cursor}) {
+  const gaps = runs.map((run, at) => column(axis, runs[at - 1]?.end ?? axis.from, run.started));
+  const starts = runs.filter(run => run.started > axis.from);
+  const step = cursor === null ? null : axis.stepStart(cursor);
+  return [
+    ["gap", gaps.join("")],
+    ["start", starts.map(run => `M${axis.x(run.started)},0V100`).join("")],
+    ["cursor", step === null ? "" : column(axis, step, step + axis.interval)],
+  ];
+}
+
+function showKeys(list, lane, marked, max) {
+  const key = shape => ({label, tone, value}) =>
+    ({label, shape: `${shape} ${tone}`, value: marked ? lane.format(value(marked)) : NOTHING});
+  const {lines = [], bars = []} = lane;
+  const keys = [...lines.map(key("line")), ...bars.map(key("bar")).reverse()];
+  if (lane.limited && max !== null)
+    keys.push({label: "max", shape: "line limit", value: count(max)});
+  showList(list, "key", keys, ({label}) => label, (item, {shape, ...text}) => {
+    item.className = `key ${shape}`;
+    fill(item, text);
+  });
 }
 
 function showLane(node, lane, view, {steps, marked, max}) {
@@ -29,22 +48,12 @@ function showLane(node, lane, view, {steps, marked, max}) {
   const showsLimit = lane.limited && max !== null && max <= 4 * peak;
   const top = showsLimit && max >= peak ? max : roundUp(peak);
   drawPaths(node.querySelector("svg"), [
-    ["gap", gapsPath(view)],
+    ...backdrop(view),
     ...seriesPaths(view.axis, steps, top, lane),
     ["line limit", showsLimit ? `M0,${100 - 100 * max / top}H100` : ""],
   ]);
   fill(node, {title: lane.title, top: lane.format(top)});
-
-  const keys = [...lane.lines ?? [], ...[...lane.bars ?? []].reverse()].map(series => ({
-    label: series.label,
-    shape: `${lane.lines?.includes(series) ? "line" : "bar"} ${series.tone}`,
-    value: marked ? lane.format(series.value(marked)) : NOTHING,
-  }));
-  if (lane.limited && max !== null) keys.push({label: "max", shape: "line limit", value: count(max)});
-  showList(node.querySelector(".keys"), "key", keys, key => key.label, (item, {shape, ...text}) => {
-    item.className = `key ${shape}`;
-    fill(item, text);
-  });
+  showKeys(node.querySelector(".keys"), lane, marked, max);
 }
 
 // Each event takes the first row that is free. The critical ones choose first.
@@ -60,18 +69,23 @@ function inRows(events, now) {
   }).reverse();
 }
 
-function showEvents(node, {axis}, events, marked) {
+function showEvents(node, view, events, marked) {
+  const {axis} = view;
+  drawPaths(node.querySelector("svg"), backdrop(view));
   showList(node.querySelector(".spans"), "span", inRows(events, axis.now), ({event}) => event.id,
            (span, {event, row}) => {
     span.className = `span ${event.severity} ${event.state}`;
     span.style.setProperty("--row", row);
     place(span, axis, event.began, event.ended ?? axis.now);
+    const seen = (event.last_seen - event.began) / (axis.now - event.began);
+    span.style.setProperty("--seen", `${100 * seen}%`);
     fill(span, {code: event.code});
   });
   const then = events.filter(event =>
     marked && event.began < marked.at + axis.interval && (event.ended ?? Infinity) >= marked.at);
   const codes = [...new Set(then.map(event => event.code))];
-  fill(node, {events: codes.length > 2 ? counted(then.length, "event") : codes.join(", ") || "none"});
+  const text = codes.length > 2 ? counted(then.length, "event") : codes.join(", ");
+  fill(node, {events: text || "none"});
 }
 
 function showAxis(node, {axis, history}) {
@@ -91,17 +105,15 @@ function showAxis(node, {axis, history}) {
   });
 }
 
-function showCursor(node, {axis, cursor}, marked) {
-  const band = node.querySelector(".cursor");
+function showReading(node, {axis, cursor}, marked) {
   const at = marked?.at ?? cursor ?? axis.now;
-  band.hidden = cursor === null;
-  place(band, axis, at, at + axis.interval);
   const when = marked ? `${clock(at)} to ${clock(marked.until)}` : `${clock(at)}, no data`;
   fill(node, {when});
   const readings = [...node.querySelectorAll(".key")].map(key =>
     `${field(key, "label").textContent} ${field(key, "value").textContent}`);
   node.ariaValueNow = Math.round(axis.x(at));
-  node.ariaValueText = [when, `events ${field(node, "events").textContent}`, ...readings].join(", ");
+  const events = `events ${field(node, "events").textContent}`;
+  node.ariaValueText = [when, events, ...readings].join(", ");
 }
 
 // Draws the timeline of a route's key, or of TOTAL, inside `parent`. `max` may be null.
@@ -117,7 +129,7 @@ export function showTimeline(parent, view, key, max) {
   showList(node.querySelector(".lanes"), "lane", LANES, lane => lane.title,
            (item, lane) => showLane(item, lane, view, {steps, marked, max}));
   showAxis(node, view);
-  showCursor(node, view, marked);
+  showReading(node, view, marked);
 }
 
 // Calls `move` with a time, or with null for the present. `current` gives the view.
@@ -127,7 +139,7 @@ export function enableCursor(current, move) {
     return Math.min(Math.max(time, axis.from + 1), axis.now - 0.01);
   };
   const follow = event => {
-    const plot = event.target.closest(".timeline")?.querySelector(".overlay").getBoundingClientRect();
+    const plot = event.target.closest(".timeline")?.querySelector(".plot").getBoundingClientRect();
     if (!plot || event.clientX < plot.left) return;
     const {axis} = current();
     move(within(axis.from + axis.span * (event.clientX - plot.left) / plot.width));
@@ -141,7 +153,8 @@ export function enableCursor(current, move) {
   document.addEventListener("keydown", event => {
     if (!event.target.matches(".timeline")) return;
     const {axis, cursor} = current();
-    if (event.key in KEY_STEPS) move(within((cursor ?? axis.now) + KEY_STEPS[event.key] * axis.interval));
+    const steps = KEY_STEPS[event.key];
+    if (steps) move(within((cursor ?? axis.now) + steps * axis.interval));
     else if (event.key === "End" || event.key === "Escape") move(null);
     else return;
     event.preventDefault();

@@ -4,6 +4,7 @@ const struct finding_kind *const finding_kinds[FINDING_CODES] = {
     [FINDING_UPSTREAM_FAILING] = &upstream_failing,
     [FINDING_UPSTREAM_5XX] = &upstream_5xx,
     [FINDING_WRITES_DROPPED] = &writes_dropped,
+    [FINDING_CERTIFICATE_REJECTED] = &certificate_rejected,
     [FINDING_TOTAL_SATURATED] = &total_saturated,
     [FINDING_ROUTE_SATURATED] = &route_saturated,
     [FINDING_LONG_LEASES] = &long_leases,

@@ -12,6 +12,7 @@ enum finding_code {
     FINDING_UPSTREAM_FAILING,
     FINDING_UPSTREAM_5XX,
     FINDING_WRITES_DROPPED,
+    FINDING_CERTIFICATE_REJECTED,
     FINDING_TOTAL_SATURATED,
     FINDING_ROUTE_SATURATED,
     FINDING_LONG_LEASES,
@@ -64,4 +65,6 @@ extern const struct finding_kind upstream_failing, upstream_5xx, writes_dropped;
 /* saturation.c */
 extern const struct finding_kind total_saturated, route_saturated, long_leases;
 /* reuse.c */
-extern const struct finding_kind stale_connections, no_reuse, handshake_churn, unpooled_tunnels;
+extern const struct finding_kind stale_connections, no_reuse, handshake_churn;
+/* tunnels.c */
+extern const struct finding_kind unpooled_tunnels, certificate_rejected;

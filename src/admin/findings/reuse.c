@@ -191,35 +191,3 @@ const struct finding_kind handshake_churn = {
     .describe = describe_poor_reuse,
     .advise = advise_poor_reuse,
 };
-
-/* unpooled_tunnels */
-
-static struct signs observe_tunnels(const struct facts *facts)
-{
-    return (struct signs){facts->news->tunnels, facts->news->tunnels + facts->news->requests};
-}
-
-static void describe_tunnels(struct buf *out, const struct facts *facts)
-{
-    buf_printf(out, "%ju tunnels went past the pool, each with a handshake of its own.",
-               (uintmax_t)facts->since->tunnels);
-}
-
-static void advise_tunnels(struct buf *out, const struct facts *facts)
-{
-    buf_printf(out,
-               "Have the app call http:// under a rule with `scheme: https`. If it can't be "
-               "changed, make a CA with `keepwarm ca init --dir DIR %s`, have the app trust it, "
-               "and intercept:",
-               facts->route->destination.endpoint.host);
-    advise_settings(out, facts->route, "intercept: true");
-}
-
-const struct finding_kind unpooled_tunnels = {
-    .code = "unpooled_tunnels",
-    .title = "Traffic tunnels past the pool",
-    .threshold = {.count = 3},
-    .observe = observe_tunnels,
-    .describe = describe_tunnels,
-    .advise = advise_tunnels,
-};

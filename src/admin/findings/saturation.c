@@ -5,9 +5,10 @@
 #include "admin/findings/holders.h"
 #include "admin/findings/kinds.h"
 
-/* A queue is what a pool is for, until it refuses requests or makes many of them wait. */
 #define QUEUED_PERCENT 5
-#define MIN_QUEUE_WAIT (5 * MILLISECOND)
+#define DELAY_PERCENT 20 /* of the time that calls hold a connection */
+#define LEAST_WAIT (5 * MILLISECOND)
+#define LONG_QUEUE_WAIT (250 * MILLISECOND)
 /* A pool should hold this many times the connections that it needs on average. */
 #define HEADROOM 2
 /* A lease is long this soon if such leases hold half of the pool. */
@@ -27,14 +28,26 @@ static unsigned max_total(const struct facts *facts)
 
 /* Both limits */
 
-static struct signs observe_queue(const struct facts *facts, uint64_t queued, bool at_limit,
-                                  bool refusing)
+/* A few short waits are what a pool is for. Once they have hurt, any wait keeps the finding. */
+static bool queue_hurts(const struct facts *facts, uint64_t queued, unsigned pending)
 {
     const struct tally *news = facts->news;
-    uint64_t all = MAX(news->requests, 1);
-    if (refusing || (at_limit && facts->symptoms->pool.gauges.pending > 0))
+    const struct symptoms *symptoms = facts->symptoms;
+    if (pending > 0 && (2 * pending >= symptoms->pool.gauges.leased ||
+                        symptoms->waiting.longest >= LONG_QUEUE_WAIT))
+        return true;
+    return queued > 0 && news->wait_time >= queued * LEAST_WAIT &&
+           100 * news->wait_time >= DELAY_PERCENT * news->lease_time;
+}
+
+/* `queued` have begun to wait at this limit since the last look, and `pending` wait there now. */
+static struct signs observe_queue(const struct facts *facts, enum finding_code code,
+                                  uint64_t queued, unsigned pending, bool refusing)
+{
+    uint64_t all = MAX(facts->news->requests, 1);
+    if (refusing || queue_hurts(facts, queued, pending))
         return (struct signs){all, all};
-    return (struct signs){news->wait_time >= queued * MIN_QUEUE_WAIT ? queued : 0, all};
+    return (struct signs){facts->found[code] ? MAX(queued, pending) : 0, all};
 }
 
 /* With no room to queue, requests are refused before either limit counts them. */
@@ -75,10 +88,11 @@ static bool is_hung(const struct facts *facts)
 
 static struct signs observe_total(const struct facts *facts)
 {
-    const struct symptoms *symptoms = facts->symptoms;
+    const struct pool_snapshot *pool = &facts->symptoms->pool;
     bool full = facts->news->queued_at_total_max > 0 || facts->found[FINDING_TOTAL_SATURATED] ||
                 pool_is_full(&facts->route->upstreams->pool);
-    return observe_queue(facts, facts->news->queued_at_total_max, symptoms->pool.held_back,
+    return observe_queue(facts, FINDING_TOTAL_SATURATED, facts->news->queued_at_total_max,
+                         pool->held_back ? pool->gauges.pending : 0,
                          full && facts->news->rejected > 0 && !refuses_at_route_max(facts));
 }
 
@@ -140,11 +154,11 @@ static void describe_long_leases(struct buf *out, const struct facts *facts)
 {
     struct long_leases leases = find_long_leases(facts);
     char holder[ADDRESS_TEXT_SIZE];
-    buf_printf(out,
-               "%u of %u leased connections were held for over %s. The longest, for %s, was held "
-               "by client %s.",
-               leases.count, facts->symptoms->pool.gauges.leased, brief(leases.threshold).text,
-               brief(leases.longest).text, address_format(&leases.holder, holder));
+    buf_printf(out, "%u of %u leased connections were held for over %s.", leases.count,
+               facts->symptoms->pool.gauges.leased, brief(leases.threshold).text);
+    describe_holders(out, facts->route);
+    buf_printf(out, " The longest lease was that of client %s, at %s.",
+               address_format(&leases.holder, holder), brief(leases.longest).text);
 }
 
 static void advise_on_holders(struct buf *out, const struct facts *facts)
@@ -177,8 +191,9 @@ const struct finding_kind long_leases = {
 
 static struct signs observe_route(const struct facts *facts)
 {
-    return observe_queue(facts, facts->news->queued_at_route_max,
-                         facts->symptoms->pool.gauges.leased >= max_per_route(facts),
+    const struct pool_gauges *gauges = &facts->symptoms->pool.gauges;
+    return observe_queue(facts, FINDING_ROUTE_SATURATED, facts->news->queued_at_route_max,
+                         gauges->leased >= max_per_route(facts) ? gauges->pending : 0,
                          refuses_at_route_max(facts));
 }
 
@@ -191,6 +206,7 @@ static void describe_route(struct buf *out, const struct facts *facts)
 {
     const struct tally *since = facts->since;
     buf_printf(out, "Held back by max_per_route (%u).", max_per_route(facts));
+    describe_holders(out, facts->route);
     describe_queue(out, facts, since->queued_at_route_max);
     buf_printf(out, " There were %.1f requests a second", request_rate(since));
     if (since->leases > 0 && !is_hung(facts))
