@@ -59,6 +59,27 @@ static inline struct slice slice_trim(struct slice text)
     return text;
 }
 
+/* Some readers also end a line at a vertical tab or a form feed. */
+static inline bool is_line_break(char byte)
+{
+    return byte >= '\n' && byte <= '\r';
+}
+
+/* Trims line breaks as well as blanks. */
+static inline struct slice slice_trim_lines(struct slice text)
+{
+    while (text.len && (is_blank(text.ptr[0]) || is_line_break(text.ptr[0])))
+        text = slice_from(text, 1);
+    while (text.len && (is_blank(text.ptr[text.len - 1]) || is_line_break(text.ptr[text.len - 1])))
+        text.len--;
+    return text;
+}
+
+static inline bool is_letter(char byte)
+{
+    return (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z');
+}
+
 static inline char ascii_lower(char byte)
 {
     return (char)(byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte);

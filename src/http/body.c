@@ -1,7 +1,12 @@
 #include "http/body.h"
 
-#include "http/parser.h"
+#include "http/field.h"
+#include "http/mask.h"
 #include "http/writer.h"
+
+/* What stands in place of a chunk line may be data, so little of it is shown. */
+#define QUOTED_OF_CHUNK_LINE 32
+#define LONGEST_CHUNK_END 4
 
 const char trailers_too_large[] = "the trailers are larger than 16 KiB";
 
@@ -58,13 +63,17 @@ static const char *parse_chunk_size(struct slice line, uint64_t *size)
     return NULL;
 }
 
-/* Unlike a head's, these lines must end with CRLF: readers disagree on a bare LF here. */
-static const char *strip_cr(struct slice *line)
+/* Unlike its head's, a request's lines must end with CRLF here: readers disagree on a bare LF. */
+static const char *strip_cr(struct body *body, struct slice *line)
 {
-    if (line->len == 0 || line->ptr[line->len - 1] != '\r')
-        return "a line of the chunked body ends with a bare LF";
-    line->len--;
-    return NULL;
+    size_t count = 0;
+    while (count < line->len && line->ptr[line->len - 1 - count] == '\r')
+        count++;
+    line->len -= count;
+    if (count == 1)
+        return NULL;
+    body->irregular = true;
+    return body->lenient ? NULL : "a line of the chunked body ends with a bare LF or a stray CR";
 }
 
 static const char *read_chunk_line(struct body *body, struct slice input, struct body_piece *piece)
@@ -74,22 +83,27 @@ static const char *read_chunk_line(struct body *body, struct slice input, struct
     if (line.len == input.len)
         return input.len == MAX_CHUNK_LINE ? "a chunk line is longer than 4 KiB" : NULL;
     piece->consumed = line.len + 1;
-    const char *fault = strip_cr(&line);
-    if (fault || (fault = parse_chunk_size(line, &body->remaining)))
+    const char *fault = strip_cr(body, &line);
+    if (fault || (fault = parse_chunk_size(line, &body->remaining))) {
+        piece->data = line;
         return fault;
+    }
     body->state = body->remaining > 0 ? BODY_IN_DATA : BODY_AT_TRAILERS;
     return NULL;
 }
 
 static const char *read_chunk_end(struct body *body, struct slice input, struct body_piece *piece)
 {
-    input = slice_first(input, 2);
-    if (!slice_equal(input, slice_first(SLICE("\r\n"), input.len)))
+    size_t crs = 0;
+    while (crs < input.len && crs < LONGEST_CHUNK_END - 1 && input.ptr[crs] == '\r')
+        crs++;
+    if (crs == input.len)
+        return NULL;
+    if (input.ptr[crs] != '\n' || (crs != 1 && !body->lenient))
         return "a chunk is not followed by CRLF";
-    if (input.len == 2) {
-        piece->consumed = 2;
-        body->state = BODY_AT_CHUNK_LINE;
-    }
+    body->irregular |= crs != 1;
+    piece->consumed = crs + 1;
+    body->state = BODY_AT_CHUNK_LINE;
     return NULL;
 }
 
@@ -102,18 +116,25 @@ static const char *read_trailers(struct body *body, struct slice input, struct b
         struct slice line = slice_first(rest, slice_find(rest, '\n'));
         if (line.len == rest.len)
             return input.len == MAX_TRAILERS ? trailers_too_large : NULL;
-        struct field field;
-        const char *fault = strip_cr(&line);
-        if (fault || (line.len > 0 && (fault = field_parse(&field, line))))
+        size_t size = line.len + 1;
+        const char *fault = strip_cr(body, &line);
+        if (fault)
             return fault;
-        if (line.len == 0)
-            break;
-        body->remaining += line.len + 2;
+        if (line.len == 0) {
+            piece->trailers = slice_first(input, body->remaining);
+            piece->consumed = body->remaining + size;
+            body->remaining = 0;
+            body->state = BODY_DONE;
+            return NULL;
+        }
+        struct field field;
+        if (!field_take_regular(&(struct slice){line.ptr, size}, &field)) {
+            if (!body->lenient && (fault = field_mend(&field, line, false)))
+                return fault;
+            body->irregular = true;
+        }
+        body->remaining += size;
     }
-    piece->trailers = slice_first(input, body->remaining);
-    piece->consumed = body->remaining + 2;
-    *body = (struct body){.framing = FRAMING_CHUNKED, .state = BODY_DONE};
-    return NULL;
 }
 
 const char *body_read(struct body *body, struct slice input, struct body_piece *piece)
@@ -137,12 +158,22 @@ const char *body_read(struct body *body, struct slice input, struct body_piece *
     return NULL;
 }
 
+void body_failure(struct failure *failure, const char *fault, const struct body_piece *piece)
+{
+    char quoted[QUOTED_LINE_SIZE];
+    struct slice line = slice_first(piece->data, QUOTED_OF_CHUNK_LINE);
+    failure_set(failure,
+                fault == trailers_too_large ? ERROR_HTTP_RESPONSE_TRAILER_SECTION_SIZE
+                                            : ERROR_HTTP_PROTOCOL_ERROR,
+                "bad response: %s%s%s", fault, line.len > 0 ? ": " : "",
+                line.len > 0 ? quote_line(line, quoted) : "");
+}
+
 bool trailer_next(struct slice *trailers, struct field *field)
 {
     while (trailers->len > 0) {
-        struct slice line = slice_split(trailers, '\n');
-        if (!strip_cr(&line) && !field_parse(field, line) && !field->hop_by_hop &&
-            field->id != FIELD_CONTENT_LENGTH && field->id != FIELD_HOST)
+        if (!field_mend(field, take_folded_line(trailers), true) && field->name.len > 0 &&
+            !field->hop_by_hop && field->id != FIELD_CONTENT_LENGTH && field->id != FIELD_HOST)
             return true;
     }
     return false;
@@ -165,6 +196,6 @@ void body_write_end(struct buf *out, enum framing framing, struct slice trailers
         return;
     buf_append(out, SLICE("0\r\n"));
     for (struct field field; trailer_next(&trailers, &field);)
-        write_field(out, field.name, field.value);
+        write_parsed_field(out, &field);
     buf_append(out, SLICE("\r\n"));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "http/failure.h"
 #include "http/message.h"
 
 #define MAX_CHUNK_LINE 4096
@@ -25,7 +26,7 @@ struct body {
 
 struct body_piece {
     size_t consumed;       /* 0 if it takes more input to go on */
-    struct slice data;     /* may be empty */
+    struct slice data;     /* may be empty; after a fault, the line that has it */
     struct slice trailers; /* whole lines, with the piece that ends a chunked body */
 };
 
@@ -37,6 +38,9 @@ void body_start_response(struct body *, const struct head *);
 
 /* Reads one piece from the front of `input`. NULL, or a phrase that names the fault. */
 const char *body_read(struct body *, struct slice input, struct body_piece *);
+
+/* Describes a fault that body_read() found in a response. */
+void body_failure(struct failure *, const char *fault, const struct body_piece *);
 
 /* For data that was passed on unread; at most `remaining`. */
 void body_skip(struct body *, size_t len);

@@ -18,6 +18,7 @@ static const struct {
     [10] = {{"connection", FIELD_CONNECTION},
             {"keep-alive", FIELD_KEEP_ALIVE},
             {"set-cookie", FIELD_SET_COOKIE}},
+    [11] = {{"destination", FIELD_DESTINATION}},
     [12] = {{"max-forwards", FIELD_MAX_FORWARDS}},
     [13] = {{"authorization", FIELD_AUTHORIZATION}},
     [14] = {{"content-length", FIELD_CONTENT_LENGTH}, {"http2-settings", FIELD_HTTP2_SETTINGS}},
@@ -77,7 +78,7 @@ size_t head_count(const struct head *head, enum field_id id)
 bool list_next(struct slice *list, struct slice *item)
 {
     while (list->len > 0) {
-        *item = slice_trim(slice_split(list, ','));
+        *item = slice_trim_lines(slice_split(list, ','));
         if (item->len > 0)
             return true;
     }

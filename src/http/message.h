@@ -12,6 +12,7 @@ enum field_id {
     FIELD_CONNECTION,
     FIELD_CONTENT_LENGTH,
     FIELD_DATE,
+    FIELD_DESTINATION,
     FIELD_EXPECT,
     FIELD_HOST,
     FIELD_HTTP2_SETTINGS,
@@ -34,7 +35,7 @@ struct field {
     struct slice name, value;
     enum field_id id;
     bool hop_by_hop; /* by its nature, or because Connection names it */
-    bool folded;     /* the value holds line breaks, which only a response's may */
+    bool folded;     /* the value holds line breaks; write_field_value() makes spaces of them */
 };
 
 enum framing {

@@ -1,37 +1,31 @@
 #include "http/parser.h"
 
+#include "http/field.h"
+#include "http/mask.h"
+
 #define MAX_CONNECTION_OPTIONS 64
 
-/* RFC 9110, 5.6.2. */
-static bool is_token_byte(char byte)
+/*
+ * The functions below return NULL, or a phrase that names the fault. Until a head is accepted, its
+ * `text` is the line to quote for that.
+ */
+static const char *blame(struct head *head, struct slice line, const char *fault)
 {
-    static const bool table[256] = {
-        ['0' ... '9'] = 1,  ['A' ... 'Z'] = 1, ['a' ... 'z'] = 1, ['!'] = 1,
-        ['#' ... '\''] = 1, ['*'] = 1,         ['+'] = 1,         ['-'] = 1,
-        ['.'] = 1,          ['^' ... '`'] = 1, ['|'] = 1,         ['~'] = 1,
-    };
-    return table[(uint8_t)byte];
+    head->text = line;
+    return fault;
 }
 
-static size_t token_length(struct slice text)
+static const char *blame_field(struct head *head, const struct field *field, const char *fault)
 {
-    size_t len = 0;
-    while (len < text.len && is_token_byte(text.ptr[len]))
-        len++;
-    return len;
+    size_t len = (size_t)(field->value.ptr + field->value.len - field->name.ptr);
+    return blame(head, (struct slice){field->name.ptr, len}, fault);
 }
 
-static bool has_stray_control(struct slice line)
+static bool is_empty_line(struct slice line)
 {
-    return slice_find(line, '\r') < line.len || slice_find(line, '\0') < line.len;
-}
-
-static struct slice take_line(struct slice *rest)
-{
-    struct slice line = slice_split(rest, '\n');
-    if (line.len > 0 && line.ptr[line.len - 1] == '\r')
-        line.len--;
-    return line;
+    while (line.len > 0 && line.ptr[0] == '\r')
+        line = slice_from(line, 1);
+    return line.len == 0;
 }
 
 size_t leading_line_breaks(struct slice bytes)
@@ -51,7 +45,7 @@ static bool scan_to_end(struct slice bytes, uint32_t *scanned)
         if (len == rest.len)
             return false;
         *scanned += (uint32_t)len + 1;
-        if (len == 0 || (len == 1 && rest.ptr[0] == '\r'))
+        if (is_empty_line(slice_first(rest, len)))
             return true;
     }
 }
@@ -68,6 +62,8 @@ static bool parse_version(struct head *head, struct slice version)
 
 static const char *parse_request_line(struct head *head, struct slice line)
 {
+    line.len -= line.len > 0 && line.ptr[line.len - 1] == '\r';
+    head->irregular = false;
     head->method = slice_split(&line, ' ');
     if (head->method.len == 0 || token_length(head->method) < head->method.len)
         return "the method is not a token";
@@ -83,77 +79,74 @@ static const char *parse_request_line(struct head *head, struct slice line)
     return head->target.len > 0 ? NULL : "the request target is empty";
 }
 
+static bool is_digit_at(struct slice text, size_t index)
+{
+    return index < text.len && text.ptr[index] >= '0' && text.ptr[index] <= '9';
+}
+
 static const char *parse_status_line(struct head *head, struct slice line)
 {
-    if (!parse_version(head, slice_split(&line, ' ')))
+    if (!parse_version(head, slice_first(line, 8)) || !is_blank(line.ptr[8]))
         return "it does not start with HTTP/1.0 or HTTP/1.1";
-    line = slice_trim(line);
-    struct slice code = slice_split(&line, ' ');
+    struct slice rest = slice_trim_lines(slice_from(line, 9));
     uint64_t status;
-    if (code.len != 3 || !slice_to_number(code, &status) || status < 100)
+    if (!slice_to_number(slice_first(rest, 3), &status) || status < 100 || is_digit_at(rest, 3))
         return "the status is not a number from 100 to 999";
     head->status = (unsigned)status;
-    head->reason = line;
-    return has_stray_control(line) ? "the status line holds a CR or NUL" : NULL;
+    head->irregular = line.ptr[8] != ' ' || rest.ptr != line.ptr + 9 ||
+                      (rest.len > 3 && rest.ptr[3] != ' ') || line.ptr[line.len - 1] != '\r' ||
+                      unbroken_length(rest.ptr) != line.len - 10;
+    rest = slice_from(rest, 3);
+    /* IIS adds a code of its own, as in "401.1 Denied". */
+    if (is_digit_at(rest, 1) && rest.ptr[0] == '.')
+        slice_split(&rest, ' ');
+    head->reason = slice_trim(rest);
+    return head->irregular && slice_find(line, '\0') < line.len ? "the status line holds a NUL"
+                                                                : NULL;
 }
 
 /* Fields */
 
-static const char *split_field(struct field *field, struct slice line, bool in_response)
-{
-    struct slice name = slice_first(line, token_length(line));
-    struct slice rest = slice_from(line, name.len);
-    if (name.len > 0 && rest.len > 0 && is_blank(rest.ptr[0])) {
-        if (!in_response)
-            return "a header name is followed by white space";
-        rest = slice_trim(rest);
-    }
-    if (name.len == 0 || rest.len == 0 || rest.ptr[0] != ':')
-        return "a header line is not a name, a colon and a value";
-    enum field_id id = field_identify(name);
-    *field = (struct field){.name = name,
-                            .value = slice_trim(slice_from(rest, 1)),
-                            .id = id,
-                            .hop_by_hop = field_is_hop_by_hop(id)};
-    return has_stray_control(field->value) ? "a header value holds a CR or NUL" : NULL;
-}
-
-const char *field_parse(struct field *field, struct slice line)
-{
-    return split_field(field, line, false);
-}
-
-static const char *unfold(struct head *head, struct slice line)
-{
-    struct field *field = head->field_count ? &head->fields[head->field_count - 1] : NULL;
-    if (!field || field->hop_by_hop || field->id == FIELD_CONTENT_LENGTH || has_stray_control(line))
-        return "a header that frames the message is folded";
-    line = slice_trim(line);
-    if (line.len > 0) {
-        field->value.len = (size_t)(line.ptr + line.len - field->value.ptr);
-        field->folded = true;
-    }
-    return NULL;
-}
-
 static const char too_many_fields[] = "it has more than 512 header lines";
 
+/* Leaves the field's name empty if the line is dropped. */
+static const char *take_irregular(struct head *head, struct slice *lines, struct field *field,
+                                  bool in_response)
+{
+    head->irregular = true;
+    struct slice line = take_folded_line(lines);
+    const char *fault = field_mend(field, line, in_response);
+    /* A secret with a line break in it leaves its second half on a line of its own. */
+    bool may_be_half_a_secret = fault && !in_response && slice_find(line, ':') == line.len &&
+                                head->field_count > 0 &&
+                                may_be_secret(head->fields[head->field_count - 1].name);
+    return fault && !may_be_half_a_secret ? blame(head, line, fault) : fault;
+}
+
+/* `lines` ends with the empty one. */
 static const char *parse_fields(struct head *head, struct slice lines, bool in_response)
 {
     head->field_count = 0;
     head->present = 0;
-    head->irregular = false;
-    for (struct slice line; (line = take_line(&lines)).len > 0;) {
-        const char *fault;
-        if (is_blank(line.ptr[0])) {
-            fault = in_response ? unfold(head, line) : "a header is folded over two lines";
-        } else if (head->field_count == MAX_FIELDS) {
-            fault = too_many_fields;
-        } else if (!(fault = split_field(&head->fields[head->field_count], line, in_response))) {
-            head->present |= 1U << head->fields[head->field_count++].id;
+    while (lines.len != 2 || lines.ptr[0] != '\r') {
+        struct field surplus;
+        struct field *field =
+            head->field_count < MAX_FIELDS ? &head->fields[head->field_count] : &surplus;
+        if (!field_take_regular(&lines, field)) {
+            if (slice_find(lines, '\n') == lines.len - 1) {
+                head->irregular = true;
+                return in_response || lines.len == 1 ? NULL : "the head ends with a stray CR";
+            }
+            const char *fault = take_irregular(head, &lines, field, in_response);
+            if (fault)
+                return fault;
+            if (field->name.len == 0)
+                continue;
         }
-        if (fault)
-            return fault;
+        if (field == &surplus)
+            return too_many_fields;
+        head->present |= 1U << field->id;
+        head->field_count++;
     }
     return NULL;
 }
@@ -209,9 +202,11 @@ static const char *read_length(struct head *head)
             uint64_t length;
             last = slice_find(list, ',') == list.len;
             if (!slice_to_number(slice_trim(slice_split(&list, ',')), &length))
-                return "Content-Length is not a number";
+                return blame_field(head, &head->fields[i], "Content-Length is not a number");
             if (head->has_length && length != head->length)
-                return "it has Content-Length values that differ";
+                return blame_field(head, &head->fields[i],
+                                   "it has Content-Length values that differ");
+            head->irregular |= head->has_length;
             head->has_length = true;
             head->length = length;
         } while (!last);
@@ -221,35 +216,66 @@ static const char *read_length(struct head *head)
 
 static const char unknown_coding[] = "Transfer-Encoding is not exactly chunked";
 
-static const char *read_framing(struct head *head, enum framing by_default)
+static bool is_plainly_chunked(const struct head *head)
 {
-    if (!head_has(head, FIELD_TRANSFER_ENCODING)) {
-        head->framing = head->has_length ? FRAMING_LENGTH : by_default;
+    return head_count(head, FIELD_TRANSFER_ENCODING) == 1 &&
+           slice_equal_nocase(head_value(head, FIELD_TRANSFER_ENCODING), SLICE("chunked"));
+}
+
+static const char *read_request_framing(struct head *head)
+{
+    head->framing = head->has_length ? FRAMING_LENGTH : FRAMING_NONE;
+    if (!head_has(head, FIELD_TRANSFER_ENCODING))
         return NULL;
-    }
     if (head->has_length)
         return "it has both Transfer-Encoding and Content-Length";
     if (head->http10)
         return "it is HTTP/1.0, yet has Transfer-Encoding";
-    if (head_count(head, FIELD_TRANSFER_ENCODING) > 1 ||
-        !slice_equal_nocase(head_value(head, FIELD_TRANSFER_ENCODING), SLICE("chunked")))
-        return unknown_coding;
     head->framing = FRAMING_CHUNKED;
+    return is_plainly_chunked(head) ? NULL : unknown_coding;
+}
+
+/* However often it says chunked, the body is chunked once. Other codings must change nothing. */
+static const char *read_irregular_codings(struct head *head)
+{
+    head->irregular = true;
+    for (const struct field *field = head->fields; field < head->fields + head->field_count;
+         field++) {
+        struct slice list = field->value;
+        for (struct slice item; field->id == FIELD_TRANSFER_ENCODING && list_next(&list, &item);) {
+            struct slice coding = slice_trim(slice_split(&item, ';'));
+            if (slice_equal_nocase(coding, SLICE("chunked")))
+                head->framing = FRAMING_CHUNKED;
+            else if (!slice_equal_nocase(coding, SLICE("identity")) &&
+                     !slice_equal_nocase(coding, SLICE("none")))
+                return blame_field(head, field, unknown_coding);
+        }
+    }
+    head->has_length = head->framing == FRAMING_LENGTH;
+    head->length = head->has_length ? head->length : 0;
     return NULL;
 }
 
 static const char *read_response_framing(struct head *head, bool answers_head)
 {
+    bool has_coding = head_has(head, FIELD_TRANSFER_ENCODING);
     bool never_has_body = head->status < 200 || head->status == 204;
-    if (!never_has_body && head->status != 304 && !answers_head) {
-        const char *fault = read_framing(head, FRAMING_UNTIL_CLOSE);
-        head->keep_alive = head->keep_alive && head->framing != FRAMING_UNTIL_CLOSE;
-        return fault;
+    if (never_has_body || head->status == 304 || answers_head) {
+        head->framing = FRAMING_NONE;
+        head->irregular |= has_coding && (head->has_length || head->http10);
+        /* A server that announces a body here may well send one, late. */
+        if (never_has_body && (head->length > 0 || has_coding)) {
+            head->irregular = true;
+            head->has_length = false;
+        }
+        return NULL;
     }
-    head->framing = FRAMING_NONE;
-    /* A server that announces a body here may well send one, late. */
-    if (never_has_body && (head->length > 0 || head_has(head, FIELD_TRANSFER_ENCODING)))
-        head->keep_alive = head->has_length = false;
+    head->framing = head->has_length ? FRAMING_LENGTH : FRAMING_UNTIL_CLOSE;
+    if (!has_coding)
+        return NULL;
+    if (head->has_length || head->http10 || !is_plainly_chunked(head))
+        return read_irregular_codings(head);
+    head->framing = FRAMING_CHUNKED;
     return NULL;
 }
 
@@ -258,24 +284,31 @@ static const char *read_response_framing(struct head *head, bool answers_head)
 static const char too_large[] = "the head is too large (limits.max_header_size)";
 static const char first_line_too_long[] = "the first line is too long (limits.max_header_size)";
 
-/* Sets `head->text` if the head is whole. The first line is judged as soon as it is. */
-static const char *parse_head(struct head *head, struct head_input input, bool is_response)
+/* Sets `whole` if the head is. The first line is judged as soon as it has come. */
+static const char *parse_head(struct head *head, struct head_input input, bool is_response,
+                              struct slice *whole)
 {
     struct slice bytes = slice_first(input.bytes, input.limit);
     bool first_line_judged = *input.scanned > 0;
-    bool whole = scan_to_end(bytes, input.scanned);
-    head->text = slice_first(bytes, whole ? *input.scanned : 0);
+    bool ended = scan_to_end(bytes, input.scanned);
+    if (ended)
+        *whole = bytes = slice_first(bytes, *input.scanned);
 
     const char *fault = NULL;
-    if (whole || (!first_line_judged && *input.scanned > 0)) {
-        struct slice line = take_line(&bytes);
-        fault = is_response ? parse_status_line(head, line) : parse_request_line(head, line);
+    if (ended || (!first_line_judged && *input.scanned > 0)) {
+        struct slice line = slice_split(&bytes, '\n');
+        /* A request line is never quoted: with a raw space, no mask could tell where its query
+         * ends. */
+        if (!is_response)
+            fault = parse_request_line(head, line);
+        else if ((fault = parse_status_line(head, line)))
+            blame(head, line, fault);
     }
-    if (!fault && !whole && input.bytes.len >= input.limit)
+    if (!fault && !ended && input.bytes.len >= input.limit)
         fault = *input.scanned > 0 ? too_large : first_line_too_long;
-    if (fault || whole)
+    if (fault || ended)
         *input.scanned = 0;
-    if (fault || !whole)
+    if (fault || !ended)
         return fault;
 
     if ((fault = parse_fields(head, bytes, is_response)) || (fault = read_connection(head)))
@@ -283,17 +316,29 @@ static const char *parse_head(struct head *head, struct head_input input, bool i
     return read_length(head);
 }
 
+static void describe(struct failure *failure, enum error_type type, const char *kind,
+                     const char *fault, struct slice line)
+{
+    char quoted[QUOTED_LINE_SIZE];
+    failure_set(failure, type, "bad %s: %s%s%s", kind, fault, line.len > 0 ? ": " : "",
+                line.len > 0 ? quote_line(line, quoted) : "");
+}
+
 enum parse_result request_parse(struct head *head, struct head_input input, struct failure *failure)
 {
+    struct slice whole = head->text = SLICE("");
     const char *fault = input.bytes.len > 0 && !is_token_byte(input.bytes.ptr[0])
                             ? "it does not start with a method"
-                            : parse_head(head, input, false);
-    if (!fault && head->text.len == 0)
+                            : parse_head(head, input, false, &whole);
+    if (!fault && whole.len == 0)
         return PARSE_MORE;
-    if (!fault && !(fault = read_framing(head, FRAMING_NONE)))
+    if (!fault && !(fault = read_request_framing(head))) {
+        head->text = whole;
+        head->irregular = false;
         return PARSE_DONE;
+    }
 
-    failure_set_bad_request(failure, fault);
+    describe(failure, ERROR_HTTP_REQUEST_ERROR, "request", fault, head->text);
     if (fault == first_line_too_long)
         failure->status = 414;
     else if (fault == too_large || fault == too_many_fields)
@@ -304,19 +349,29 @@ enum parse_result request_parse(struct head *head, struct head_input input, stru
 enum parse_result response_parse(struct head *head, struct head_input input, bool answers_head,
                                  struct failure *failure)
 {
-    const char *fault = input.bytes.len > 0 && input.bytes.ptr[0] != 'H'
-                            ? "it is not HTTP; check the port, and whether it expects TLS (scheme)"
-                            : parse_head(head, input, true);
-    if (!fault && head->text.len == 0)
+    if (input.bytes.len > 0 && input.bytes.ptr[0] != 'H') {
+        char quoted[QUOTED_LINE_SIZE];
+        failure_set(failure, ERROR_HTTP_PROTOCOL_ERROR,
+                    "bad response: it is not HTTP, but starts with %s; check the port, and whether "
+                    "it expects TLS (scheme)",
+                    quote_line(slice_split(&input.bytes, '\n'), quoted));
+        return PARSE_FAILED;
+    }
+    struct slice whole = head->text = SLICE("");
+    const char *fault = parse_head(head, input, true, &whole);
+    if (!fault && whole.len == 0)
         return PARSE_MORE;
-    if (!fault && !(fault = read_response_framing(head, answers_head)))
+    if (!fault && !(fault = read_response_framing(head, answers_head))) {
+        head->text = whole;
+        head->keep_alive &= !head->irregular && head->framing != FRAMING_UNTIL_CLOSE;
         return PARSE_DONE;
+    }
 
     enum error_type type = ERROR_HTTP_PROTOCOL_ERROR;
     if (fault == first_line_too_long || fault == too_large || fault == too_many_fields)
         type = ERROR_HTTP_RESPONSE_HEADER_SECTION_SIZE;
     else if (fault == unknown_coding)
         type = ERROR_HTTP_RESPONSE_TRANSFER_CODING;
-    failure_set(failure, type, "bad response: %s", fault);
+    describe(failure, type, "response", fault, head->text);
     return PARSE_FAILED;
 }

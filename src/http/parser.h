@@ -1,6 +1,7 @@
 /*
- * Parses HTTP/1 heads. Strict wherever two readers could disagree on where a message ends. The
- * result is the same however the input was split.
+ * Parses HTTP/1 heads. A request is refused wherever two readers could disagree on where it ends.
+ * A response with only one sensible reading is mended, and marked as irregular. The result is the
+ * same however the input was split.
  */
 #pragma once
 
@@ -19,13 +20,10 @@ struct head_input {
     uint32_t *scanned;  /* 0 at first and after a result; saves searching the same bytes again */
 };
 
-/* The failure's cause quotes no input. */
+/* The failure's cause quotes the line at fault, masked and escaped. */
 enum parse_result request_parse(struct head *, struct head_input, struct failure *);
 enum parse_result response_parse(struct head *, struct head_input, bool answers_head,
                                  struct failure *);
 
 /* How many line breaks come first. Old software sends one after a body; skip them. */
 size_t leading_line_breaks(struct slice);
-
-/* One field line, without its line break. NULL, or a phrase that names the fault. */
-const char *field_parse(struct field *, struct slice line);

@@ -28,16 +28,30 @@ static void write_number_field(struct buf *out, struct slice name, uint64_t numb
     end_line(out);
 }
 
-static void write_unfolded(struct buf *out, const struct field *field)
+static void write_on_one_line(struct buf *out, struct slice text)
 {
-    buf_append(out, field->name);
-    buf_append(out, SLICE(":"));
-    for (struct slice rest = field->value; rest.len > 0;) {
-        struct slice line = slice_split(&rest, '\n');
-        line = slice_trim(slice_split(&line, '\r'));
-        buf_append(out, line.len > 0 ? SLICE(" ") : SLICE(""));
-        buf_append(out, line);
+    for (text = slice_trim_lines(text); text.len > 0;) {
+        size_t len = 0;
+        while (len < text.len && !is_line_break(text.ptr[len]))
+            len++;
+        buf_append(out, slice_trim(slice_first(text, len)));
+        text = slice_trim_lines(slice_from(text, len));
+        buf_append(out, text.len > 0 ? SLICE(" ") : SLICE(""));
     }
+}
+
+void write_field_value(struct buf *out, const struct field *field)
+{
+    if (field->folded)
+        write_on_one_line(out, field->value);
+    else
+        buf_append(out, field->value);
+}
+
+void write_parsed_field(struct buf *out, const struct field *field)
+{
+    write_name(out, field->name);
+    write_field_value(out, field);
     end_line(out);
 }
 
@@ -49,12 +63,8 @@ static void pass_field(struct buf *out, const struct head *head, const struct fi
         if (head->has_length && !*length_written)
             write_number_field(out, field->name, head->length);
         *length_written = true;
-    } else if (field->hop_by_hop) {
-        return;
-    } else if (field->folded) {
-        write_unfolded(out, field);
-    } else {
-        write_field(out, field->name, field->value);
+    } else if (!field->hop_by_hop) {
+        write_parsed_field(out, field);
     }
 }
 
@@ -95,6 +105,40 @@ static void write_request_line(struct buf *out, struct slice method, struct slic
     buf_append(out, SLICE(" HTTP/1.1\r\n"));
 }
 
+static bool is_way_in(const struct url *url, const struct request_changes *changes)
+{
+    struct endpoint way_in;
+    if (url->https || endpoint_parse(&way_in, changes->way_in))
+        return false;
+    way_in.port = way_in.port ? way_in.port : default_port(false);
+    return endpoint_equal(&url->endpoint, &way_in) ||
+           (strcmp(url->endpoint.host, changes->hide_tls_of->host) == 0 &&
+            (url->endpoint.port == default_port(false) ||
+             url->endpoint.port == changes->hide_tls_of->port));
+}
+
+void write_request_value(struct buf *out, const struct field *field,
+                         const struct request_changes *changes)
+{
+    struct field rest = *field;
+    struct url url;
+    if (field->id == FIELD_DESTINATION && changes->hide_tls_of && !field->folded &&
+        !url_parse(&url, field->value) && is_way_in(&url, changes)) {
+        buf_append(out, SLICE("https://"));
+        buf_append(out, changes->host);
+        rest.value = slice_from(field->value, (size_t)(url.path.ptr - field->value.ptr));
+    }
+    write_field_value(out, &rest);
+}
+
+static void write_destination(struct buf *out, const struct field *field,
+                              const struct request_changes *changes)
+{
+    write_name(out, field->name);
+    write_request_value(out, field, changes);
+    end_line(out);
+}
+
 void write_request(struct buf *out, const struct head *head, const struct request_changes *changes)
 {
     buf_reserve(out, head->text.len + HEAD_SLACK);
@@ -111,7 +155,9 @@ void write_request(struct buf *out, const struct head *head, const struct reques
         else if (field->id == FIELD_MAX_FORWARDS && hops > 0)
             write_number_field(out, field->name, (uint64_t)hops - 1);
         else if (field->id == FIELD_UPGRADE && changes->upgrade)
-            write_field(out, field->name, field->value);
+            write_parsed_field(out, field);
+        else if (field->id == FIELD_DESTINATION && !field->hop_by_hop)
+            write_destination(out, field, changes);
         else if (field->id != FIELD_EXPECT || !head->http10) /* HTTP/1.0 has no 100 Continue */
             pass_field(out, head, field, &length_written);
     }
@@ -131,18 +177,27 @@ void write_status_line(struct buf *out, unsigned status, struct slice reason)
     end_line(out);
 }
 
+static void write_mended_status_line(struct buf *out, const struct head *head)
+{
+    buf_printf(out, "HTTP/1.1 %u ", head->status);
+    write_on_one_line(out, head->reason);
+    end_line(out);
+}
+
 static bool write_without_tls(struct buf *out, const struct field *field,
                               const struct response_changes *changes)
 {
     struct url url;
-    if (field->id == FIELD_LOCATION && !url_parse(&url, field->value) && url.https &&
-        endpoint_equal(&url.endpoint, changes->hide_tls_of)) {
+    if (field->id == FIELD_LOCATION && !field->folded && !url_parse(&url, field->value) &&
+        url.https && endpoint_equal(&url.endpoint, changes->hide_tls_of)) {
         write_name(out, field->name);
         buf_append(out, SLICE("http://"));
         buf_append(out, changes->way_in);
         buf_append(out, slice_from(field->value, (size_t)(url.path.ptr - field->value.ptr)));
     } else if (field->id == FIELD_SET_COOKIE) {
-        struct slice rest = field->value;
+        struct buf value = {.store = out->store};
+        write_field_value(&value, field);
+        struct slice rest = buf_slice(&value);
         write_name(out, field->name);
         buf_append(out, slice_split(&rest, ';'));
         while (rest.len > 0) {
@@ -153,6 +208,7 @@ static bool write_without_tls(struct buf *out, const struct field *field,
             buf_append(out, SLICE(";"));
             buf_append(out, attribute);
         }
+        buf_clear(&value);
     } else {
         return false;
     }
@@ -178,14 +234,17 @@ void write_response(struct buf *out, const struct head *head,
                     const struct response_changes *changes)
 {
     buf_reserve(out, head->text.len + HEAD_SLACK);
-    write_status_line(out, head->status, head->reason);
+    if (head->irregular)
+        write_mended_status_line(out, head);
+    else
+        write_status_line(out, head->status, head->reason);
 
     bool length_written = false;
     for (const struct field *field = head->fields; field < head->fields + head->field_count;
          field++) {
-        bool may_hide = changes->hide_tls_of && !field->hop_by_hop && !field->folded;
+        bool may_hide = changes->hide_tls_of && !field->hop_by_hop;
         if (field->id == FIELD_UPGRADE && (head->status == 101 || head->status == 426))
-            write_field(out, field->name, field->value);
+            write_parsed_field(out, field);
         else if (!may_hide || !write_without_tls(out, field, changes))
             pass_field(out, head, field, &length_written);
     }

@@ -14,6 +14,11 @@ struct request_changes {
     struct slice host;
     struct slice via; /* our entry, or empty for none */
     bool upgrade;     /* pass Upgrade on */
+
+    /* If set: a Destination on http://`way_in`, or on this endpoint's host, becomes https://`host`.
+     */
+    const struct endpoint *hide_tls_of;
+    struct slice way_in;
 };
 
 struct response_changes {
@@ -33,6 +38,11 @@ void write_response(struct buf *, const struct head *, const struct response_cha
 
 void write_status_line(struct buf *, unsigned status, struct slice reason);
 void write_field(struct buf *, struct slice name, struct slice value);
+/* These two make a space of each line break in a value. */
+void write_parsed_field(struct buf *, const struct field *);
+void write_field_value(struct buf *, const struct field *);
+/* The value as write_request() gives it, for an end-to-end field. */
+void write_request_value(struct buf *, const struct field *, const struct request_changes *);
 /* Connection, and with it Keep-Alive. */
 void write_persistence(struct buf *, bool keep_alive, duration_t idle_timeout);
 

@@ -43,7 +43,9 @@ static struct buf outcome_of(head_parser *parse, struct feed feed, size_t limit)
         describe_head(&outcome, &head);
     } else if (result == PARSE_FAILED) {
         REQUIRE(failure.status >= 400 && is_one_line(slice_of(failure.cause)));
-        buf_printf(&outcome, "%u %d %s", failure.status, failure.type, failure.cause);
+        /* What is not HTTP is refused at its first byte, and quoted as far as it has come. */
+        int len = strstr(failure.cause, "it is not HTTP,") ? 0 : (int)sizeof(failure.cause);
+        buf_printf(&outcome, "%u %d %.*s", failure.status, failure.type, len, failure.cause);
     }
     feed_end(&feed);
     return outcome;
@@ -113,7 +115,7 @@ bool check_forwarded(head_parser *parse, const struct head *original, struct sli
     if (original->field_count + FIELDS_ADDED > MAX_FIELDS)
         return false;
     REQUIRE(parse_whole(parse, written, again) && again->text.len == written.len);
-    REQUIRE(again->framing == original->framing);
+    REQUIRE(again->framing == original->framing && !again->irregular);
     REQUIRE(again->framing != FRAMING_LENGTH || again->length == original->length);
     REQUIRE(!head_has(again, FIELD_PROXY_AUTHORIZATION));
     REQUIRE(!head_has(again, FIELD_PROXY_CONNECTION));

@@ -5,8 +5,10 @@
 static void check_forwarded_request(const struct head *head)
 {
     struct url url;
-    struct request_changes changes = {SLICE("/"), SLICE("h.test"), SLICE("1.1 keepwarm"),
-                                      request_upgrades(head)};
+    struct request_changes changes = {.path = SLICE("/"),
+                                      .host = SLICE("h.test"),
+                                      .via = SLICE("1.1 keepwarm"),
+                                      .upgrade = request_upgrades(head)};
     if (!url_parse(&url, head->target)) {
         changes.path = url.path;
         changes.host = url.authority;

@@ -13,8 +13,6 @@ CHUNKED = "Transfer-Encoding: chunked\r\n\r\n"
 OK = "HTTP/1.1 200 OK\r\n"
 
 AMBIGUOUS_FIELDS = [
-    "Content-Length: 5\r\nTransfer-Encoding: chunked",
-    "Transfer-Encoding: chunked\r\nContent-Length: 5",
     "Content-Length: 5\r\nContent-Length: 6",
     "Content-Length: 5, 6",
     "Content-Length: +5",
@@ -24,17 +22,26 @@ AMBIGUOUS_FIELDS = [
     "Content-Length: 5.0",
     "Content-Length:",
     "Content-Length: 18446744073709551621",
+    "Content Length: 5",
+    "Transfer-Encoding chunked",
+    "Content-Length:\r\n 5",
+    "X-A: nul\0inside",
+    "X-A: 1\rContent-Length: 5",
+]
+
+BAD_REQUEST_FIELDS = AMBIGUOUS_FIELDS + [
+    "Content-Length: 5\r\nTransfer-Encoding: chunked",
+    "Transfer-Encoding: chunked\r\nContent-Length: 5",
     "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked",
     "Transfer-Encoding: chunked, chunked",
     "No colon here",
     ": no name",
     "Bad Name: 1",
     "Bad\x7fName: 1",
-    "X-A: nul\0inside",
-    "X-A: 1\rContent-Length: 5",
-]
-
-BAD_REQUEST_FIELDS = AMBIGUOUS_FIELDS + [
+    "X-A: a\rb",
+    "Content-Length: 5\r",
+    "Transfer-Encoding: chunked\r",
+    "X-A: 1\r\n Host: second.test",
     "Content-Length : 5",
     "Transfer-Encoding\t: chunked",
     "Transfer-Encoding: chunked, identity",
@@ -54,6 +61,8 @@ BAD_REQUEST_HEADS = [
     "GET / HTTP/1.1\r\nHost:\r\n",
     "GET / HTTP/1.1\r\nHost: {host} x\r\n",
     "GET / HTTP/1.1\r\nHost: {host}/path\r\n",
+    "GET / HTTP/1.1\r\nHost: {host}\r\r\n",
+    "GET / HTTP/1.1\r\nHost:\r\n {host}\r\n",
     "GET / HTTP/1.1\r\n Host: {host}\r\n",
     *(line + "\r\nHost: {host}\r\n" for line in [
         "GET {url}",
@@ -87,24 +96,26 @@ BAD_CHUNKS = [
     "0x5\r\nhello\r\n0\r\n\r\n",
     "5 5\r\nhello\r\n0\r\n\r\n",
     "10000000000000005\r\nhello\r\n0\r\n\r\n",
-    "5\nhello\r\n0\r\n\r\n",
     "5;a\nb\r\nhello\r\n0\r\n\r\n",
     "5;a\rb\r\nhello\r\n0\r\n\r\n",
-    "5\r\nhello\n0\r\n\r\n",
     "5\r\nhelloXX0\r\n\r\n",
     "4\r\nhello\r\n0\r\n\r\n",
-    "5\r\nhello\r\n0\r\nGET / HTTP/1.1\r\n\r\n",
     "5;" + "x" * 100_000 + "\r\nhello\r\n0\r\n\r\n",
     "5\r\nhello\r\n0\r\nX-Big: " + "x" * 100_000 + "\r\n\r\n",
 ]
 
+BAD_REQUEST_CHUNKS = BAD_CHUNKS + [
+    "5\nhello\r\n0\r\n\r\n",
+    "5\r\r\nhello\r\n0\r\n\r\n",
+    "5\r\nhello\n0\r\n\r\n",
+    "5\r\nhello\r\n0\r\nGET / HTTP/1.1\r\n\r\n",
+]
+
 BAD_RESPONSE_HEADS = [OK + fields + "\r\n" for fields in AMBIGUOUS_FIELDS] + [
-    "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n",
     "HTTP/1.1 20 OK\r\n",
     "HTTP/1.1 2000 OK\r\n",
     "HTTP/1.1 099 Low\r\n",
     "HTTP/1.1 abc OK\r\n",
-    "HTTP/1.1 200 O\rK\r\n",
     "HTTP/2.0 200 OK\r\n",
     "HTTP/1.1 101 Unasked\r\nConnection: upgrade\r\nUpgrade: websocket\r\n",
     "SSH-2.0-OpenSSH_9.2\r\n",
@@ -135,8 +146,8 @@ def test_other_versions_of_http_are_refused(origin, proxy):
 
 
 def test_malformed_chunks_never_complete_a_request(origin, proxy):
-    assert unexpected(BAD_CHUNKS, lambda body: refusal(proxy, origin, HEAD + CHUNKED + body),
-                      400, 431) == {}
+    assert unexpected(BAD_REQUEST_CHUNKS,
+                      lambda body: refusal(proxy, origin, HEAD + CHUNKED + body), 400, 431) == {}
     assert stays(lambda: not any(request.complete for request in origin.requests))
 
 

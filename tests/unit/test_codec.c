@@ -68,8 +68,12 @@ static void framing_and_persistence_are_read(void **state)
         {GET "Connection: TE, close\r\n\r\n", FRAMING_NONE, false},
         {GET "Content-Length: 5\r\ncontent-length: 5, 5\r\n\r\n", FRAMING_LENGTH, true},
         {GET "Transfer-Encoding: Chunked\r\n\r\n", FRAMING_CHUNKED, true},
+        {GET "Connection:\r\n close\r\nA: b\r\r\n\r\n", FRAMING_NONE, false},
+        {OK "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", FRAMING_CHUNKED, false},
+        {OK "Content-Length: 1\r\r\n\r\r\n", FRAMING_LENGTH, false},
+        {"HTTP/1.1 200\r\nContent-Length: 0\r\n\r\n", FRAMING_LENGTH, true},
         {OK "\r\n", FRAMING_UNTIL_CLOSE, false},
-        {"HTTP/1.1 200\r\nContent-Length : 0\r\n\r\n", FRAMING_LENGTH, true},
+        {"HTTP/1.1 200\r\nContent-Length : 0\r\n\r\n", FRAMING_LENGTH, false},
         {"HTTP/1.1 304 \r\nContent-Length: 9\r\n\r\n", FRAMING_NONE, true},
         {"HTTP/1.1 204 \r\nContent-Length: 9\r\n\r\n", FRAMING_NONE, false},
         {"HTTP/1.1 204 \r\nTransfer-Encoding: chunked\r\n\r\n", FRAMING_NONE, false},
@@ -92,7 +96,10 @@ static void ambiguous_heads_are_refused(void **state)
         {"GET /\x7f HTTP/1.1\r\n", "control"},
         {"\x16\x03\x01", "method"},
         {GET "A : b\r\n\r\n", "white space"},
-        {GET "A: b\r\n c\r\n\r\n", "folded"},
+        {GET " c\r\n\r\n", "folded"},
+        {GET "A: b\r\n Content-Length: 1\r\n\r\n", "folded"},
+        {GET "Content-Length: 1\r\r\n\r\n", "holds a CR"},
+        {GET "\r\r\n", "stray CR"},
         {GET "A: b\rc\r\n\r\n", "CR or NUL"},
         {GET ": b\r\n\r\n", "colon"},
         {GET "Content-Length: +5\r\n\r\n", "not a number"},
@@ -104,7 +111,7 @@ static void ambiguous_heads_are_refused(void **state)
         {"GET / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n", "HTTP/1.0"},
         {"HTTP/1.1 20 OK\r\n", "status"},
         {OK "Content-Length:\r\n 5\r\n\r\n", "folded"},
-        {OK "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n\r\n", "exactly chunked"},
+        {OK "Transfer-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n", "exactly chunked"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct parsed parsed;
@@ -175,7 +182,7 @@ static void ambiguous_chunks_are_refused(void **state)
         {"3\r\nlonger\r\n", "CRLF"},    {"0x3\r\n", "hexadecimal"},
         {" 3\r\n", "hexadecimal"},      {"\r\n", "hexadecimal"},
         {"3;a\rb\r\n", "control"},      {"8000000000000000\r\n", "too large"},
-        {"0\r\nA: b\n\r\n", "bare LF"}, {"0\r\nGET / HTTP/1.1\r\n\r\n", "white space"},
+        {"0\r\nA: b\n\r\n", "bare LF"}, {"0\r\nGET / HTTP/1.1\r\n\r\n", "colon"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         for (size_t split = 0; split <= strlen(cases[i][0]); split++) {
