@@ -1,138 +1,77 @@
 #include "net/dns_client.h"
 
-#include <ares.h>
-#include <event2/event.h>
-#include <resolv.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
-#define FIRST_TRY_MILLISECONDS 1000 /* each further try waits twice as long */
-#define TRIES 3
-#define RESOLV_CONF_CHECK SECOND
-
-struct dns_socket {
-    struct event *event;
-    LIST_ENTRY(dns_socket) link;
-};
+/* Of one channel: an A and an AAAA question for each of 4,096 names. */
+#define MAX_QUESTIONS 8192
+#define FILES_CHECK SECOND
 
 struct dns_client {
-    struct task task;
-    ares_channel channel;
+    struct loop *loop;
     const struct dns_settings *settings;
-    LIST_HEAD(, dns_socket) sockets;
-    struct stat resolv_conf;
+    struct host_files files;
     mono_t next_check;
+    /*
+     * When the current channel is full, the previous one gives up its questions and takes over. So
+     * dead servers cost the oldest lookups, and a new one never waits for room.
+     */
+    struct dns_channel *current, *previous;
 };
 
 struct dns_query {
-    struct task *owner; /* NULL once ended: c-ares can't cancel one query */
-    bool answered;
-    struct dns_answer answer;
+    struct dns_client *client;
+    struct task *owner;
+    const char *name;
+    unsigned tried; /* names of the search list */
+    bool settled;   /* on the name that is being asked */
+    struct dns_question *questions[DNS_FAMILIES];
 };
 
-static void run_timeouts(struct task *task)
-{
-    struct dns_client *client = CONTAINER_OF(task, struct dns_client, task);
-    ares_process_fd(client->channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
-    struct timeval wait;
-    if (ares_timeout(client->channel, NULL, &wait))
-        task_wake_at(task, task_now(task) + wait.tv_sec * SECOND + wait.tv_usec + MILLISECOND);
-}
+static const int socket_families[DNS_FAMILIES] = {AF_INET, AF_INET6};
 
-static void on_socket_ready(evutil_socket_t fd, short what, void *context)
+/* c-ares 1.18 reads resolv.conf only for a new channel. On failure the old ones stay. */
+static const char *renew_channels(struct dns_client *client)
 {
-    struct dns_client *client = context;
-    ares_process_fd(client->channel, what & EV_READ ? fd : ARES_SOCKET_BAD,
-                    what & EV_WRITE ? fd : ARES_SOCKET_BAD);
-    task_wake(&client->task);
-}
-
-static void on_socket_state(void *context, ares_socket_t fd, int readable, int writable)
-{
-    struct dns_client *client = context;
-    struct dns_socket *socket;
-    LIST_FOREACH (socket, &client->sockets, link) {
-        if (event_get_fd(socket->event) == fd)
-            break;
+    const char *error = NULL;
+    struct dns_channel *current = dns_channel_new(client->loop, client->settings, &error);
+    struct dns_channel *previous = dns_channel_new(client->loop, client->settings, &error);
+    dns_channel_free(error ? current : client->current);
+    dns_channel_free(error ? previous : client->previous);
+    if (!error) {
+        client->current = current;
+        client->previous = previous;
     }
-    if (socket) {
-        LIST_REMOVE(socket, link);
-        event_free(socket->event);
-        free(socket);
-    }
-    if (!readable && !writable)
+    return error;
+}
+
+static void follow_files(struct dns_client *client)
+{
+    if (client->loop->now < client->next_check)
         return;
-    short what = (short)(EV_PERSIST | (readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));
-    socket = xmalloc(sizeof(*socket));
-    socket->event =
-        must_exist(event_new(client->task.loop->events, fd, what, on_socket_ready, client));
-    event_add(socket->event, NULL);
-    LIST_INSERT_HEAD(&client->sockets, socket, link);
-}
-
-static void use_servers(ares_channel channel, const struct dns_settings *settings)
-{
-    struct buf list = {0};
-    for (size_t i = 0; i < settings->server_count; i++)
-        buf_printf(&list, "%s%s", i ? "," : "",
-                   address_format(&settings->servers[i], (char[ADDRESS_TEXT_SIZE]){0}));
-    if (list.data)
-        ares_set_servers_ports_csv(channel, list.data);
-    buf_clear(&list);
-}
-
-/* This c-ares reads resolv.conf only for a new channel. On failure the old one stays. */
-static int renew_channel(struct dns_client *client)
-{
-    struct ares_options options = {.timeout = FIRST_TRY_MILLISECONDS,
-                                   .tries = TRIES,
-                                   .sock_state_cb = on_socket_state,
-                                   .sock_state_cb_data = client};
-    ares_channel channel;
-    int status = ares_init_options(&channel, &options,
-                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
-    if (status != ARES_SUCCESS)
-        return status;
-    use_servers(channel, client->settings);
-    if (client->channel)
-        ares_destroy(client->channel);
-    client->channel = channel;
-    stat(_PATH_RESCONF, &client->resolv_conf);
-    return ARES_SUCCESS;
-}
-
-static void follow_resolv_conf(struct dns_client *client)
-{
-    if (task_now(&client->task) < client->next_check)
-        return;
-    client->next_check = task_now(&client->task) + RESOLV_CONF_CHECK;
-    struct stat now;
-    const struct stat *before = &client->resolv_conf;
-    if (stat(_PATH_RESCONF, &now) == 0 &&
-        (now.st_ino != before->st_ino || now.st_size != before->st_size ||
-         now.st_ctim.tv_sec != before->st_ctim.tv_sec ||
-         now.st_ctim.tv_nsec != before->st_ctim.tv_nsec))
-        renew_channel(client);
+    client->next_check = client->loop->now + FILES_CHECK;
+    if (host_files_refresh(&client->files))
+        renew_channels(client);
 }
 
 struct dns_client *dns_client_new(struct loop *loop, const struct dns_settings *settings,
                                   struct problem *problem)
 {
-    struct dns_client *client = xcalloc(1, sizeof(*client));
-    client->settings = settings;
-    task_init(&client->task, loop, run_timeouts);
-    int status = renew_channel(client);
-    if (status == ARES_SUCCESS)
+    struct dns_client *client = xmalloc(sizeof(*client));
+    *client = (struct dns_client){.loop = loop, .settings = settings};
+    host_files_refresh(&client->files);
+    const char *error = renew_channels(client);
+    if (!error)
         return client;
-    free(client);
-    fail(problem, "cannot start the DNS client: %s", ares_strerror(status));
+    dns_client_free(client);
+    fail(problem, "cannot start the DNS client: %s", error);
     return NULL;
 }
 
 void dns_client_free(struct dns_client *client)
 {
-    ares_destroy(client->channel);
-    task_cancel(&client->task);
+    dns_channel_free(client->current);
+    dns_channel_free(client->previous);
+    host_files_clear(&client->files);
     free(client);
 }
 
@@ -142,83 +81,110 @@ bool dns_client_configure(struct dns_client *client, const struct dns_settings *
     for (size_t i = 0; !changed && i < settings->server_count; i++)
         changed = !address_equal(&settings->servers[i], &client->settings->servers[i]);
     client->settings = settings;
+    client->next_check = 0;
     if (changed)
-        renew_channel(client);
+        renew_channels(client);
     return changed;
 }
 
-static enum dns_outcome outcome_of(int status)
+bool dns_client_would_search(struct dns_client *client, const char *name)
 {
-    switch (status) {
-    case ARES_SUCCESS:
-    case ARES_ENOTFOUND:
-    case ARES_ENODATA:
-    case ARES_EBADNAME:
-        return DNS_NO_SUCH_NAME; /* until an address turns up */
-    case ARES_ETIMEOUT:
-        return DNS_TIMED_OUT;
-    case ARES_EDESTRUCTION:
-        return DNS_INTERRUPTED;
-    default:
-        return DNS_FAILED;
-    }
+    follow_files(client);
+    return host_files_candidate(&client->files, name, 1, (char[DNS_NAME_SIZE]){0});
 }
 
-static void read_addresses(struct dns_answer *answer, const struct ares_addrinfo *result)
+static struct dns_channel *channel_with_room(struct dns_client *client)
 {
-    struct address_list *found = &answer->found;
-    for (const struct ares_addrinfo_node *node = result->nodes;
-         node && found->count < MAX_HOST_ADDRESSES; node = node->ai_next) {
-        union address *address = &found->addresses[found->count++];
-        memcpy(address, node->ai_addr, MIN(node->ai_addrlen, sizeof(*address)));
-        address_unmap(address);
-        answer->ttl = MIN(answer->ttl, node->ai_ttl * SECOND);
-        answer->outcome = DNS_FOUND;
+    struct dns_channel *full = client->current;
+    if (dns_channel_load(full) >= MAX_QUESTIONS) {
+        dns_channel_give_up(client->previous);
+        client->current = client->previous;
+        client->previous = full;
     }
-    for (const struct ares_addrinfo_cname *alias = result->cnames; alias; alias = alias->next)
-        answer->ttl = MIN(answer->ttl, alias->ttl * SECOND);
+    return client->current;
 }
 
-static void on_answer(void *context, int status, int timeouts, struct ares_addrinfo *result)
+static void end_questions(struct dns_query *query)
 {
-    (void)timeouts;
-    struct dns_query *query = context;
-    query->answered = true;
-    query->answer.outcome = outcome_of(status);
-    query->answer.error = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
-    query->answer.ttl = NEVER;
-    if (result) {
-        read_addresses(&query->answer, result);
-        ares_freeaddrinfo(result);
-    }
-    if (query->owner)
-        task_wake(query->owner);
-    else
-        free(query);
+    for (size_t i = 0; i < DNS_FAMILIES; i++)
+        dns_question_end(query->questions[i]);
 }
 
-struct dns_query *dns_query_start(struct dns_client *client, const char *name, int family,
-                                  struct task *owner)
+static bool try_hosts_file(struct dns_query *query)
 {
-    follow_resolv_conf(client);
-    struct dns_query *query = xcalloc(1, sizeof(*query));
-    query->owner = owner;
-    /* Sorting would open a socket for each address, and the dialer has an order of its own. */
-    const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = family};
-    ares_getaddrinfo(client->channel, name, NULL, &hints, on_answer, query);
-    task_wake(&client->task);
+    struct address_list listed;
+    if (!host_files_find(&query->client->files, query->name, &listed))
+        return false;
+    end_questions(query);
+    for (size_t i = 0; i < DNS_FAMILIES; i++)
+        query->questions[i] = dns_question_answered(&listed, socket_families[i]);
+    query->settled = true;
+    task_wake(query->owner);
+    return true;
+}
+
+static void ask(struct dns_query *query, const char *candidate)
+{
+    end_questions(query);
+    query->tried++;
+    struct dns_channel *channel = channel_with_room(query->client);
+    for (size_t i = 0; i < DNS_FAMILIES; i++)
+        query->questions[i] = dns_ask(channel, candidate, socket_families[i], query->owner);
+}
+
+struct dns_query *dns_query_start(struct dns_client *client, const char *name, struct task *owner)
+{
+    follow_files(client);
+    struct dns_query *query = xmalloc(sizeof(*query));
+    *query = (struct dns_query){.client = client, .owner = owner, .name = name};
+    char candidate[DNS_NAME_SIZE];
+    host_files_candidate(&client->files, name, 0, candidate);
+    if (client->files.dns_first || !try_hosts_file(query))
+        ask(query, candidate);
     return query;
 }
 
-const struct dns_answer *dns_query_answer(const struct dns_query *query)
+static bool is_denial(const struct dns_answer *answer)
 {
-    return query->answered ? &query->answer : NULL;
+    return answer->outcome == DNS_NO_ADDRESS || answer->outcome == DNS_NO_SUCH_NAME;
+}
+
+/* Goes on to the next name of the search list once this one is known to have no address. */
+static void search(struct dns_query *query)
+{
+    struct dns_answer *v4 = dns_question_answer(query->questions[DNS_IPV4]);
+    struct dns_answer *v6 = dns_question_answer(query->questions[DNS_IPV6]);
+    query->settled = v4->outcome == DNS_FOUND || v6->outcome == DNS_FOUND;
+    if (query->settled)
+        return;
+    char next[DNS_NAME_SIZE];
+    bool has_next = host_files_candidate(&query->client->files, query->name, query->tried, next);
+    /* Some servers never answer for AAAA, and a name that doesn't exist needs no second opinion. */
+    if (has_next && (v4->outcome == DNS_NO_SUCH_NAME || (is_denial(v4) && is_denial(v6)))) {
+        ask(query, next);
+        return;
+    }
+    query->settled = v4->outcome != DNS_WAITING && v6->outcome != DNS_WAITING;
+    if (!query->settled || (query->client->files.dns_first && try_hosts_file(query)))
+        return;
+    /* A failure has ended the search, so the other family's denial is not the last word. */
+    if (has_next && is_denial(v4))
+        *v4 = *v6;
+    else if (has_next && is_denial(v6))
+        *v6 = *v4;
+}
+
+const struct dns_answer *dns_query_answer(struct dns_query *query, enum dns_family family)
+{
+    if (!query->settled)
+        search(query);
+    const struct dns_answer *answer = dns_question_answer(query->questions[family]);
+    return query->settled && answer->outcome != DNS_WAITING ? answer : NULL;
 }
 
 void dns_query_end(struct dns_query *query)
 {
-    if (query && query->answered)
-        free(query);
-    else if (query)
-        query->owner = NULL;
+    if (query)
+        end_questions(query);
+    free(query);
 }

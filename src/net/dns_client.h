@@ -1,30 +1,16 @@
-/* Asks DNS for a name's addresses, through c-ares on the loop. It keeps no answers. */
+/*
+ * Looks a name up as the C library would: in the hosts file, then in DNS along the search list.
+ * Each family has an answer of its own, and both come from the same name of that list.
+ */
 #pragma once
 
-#include "base/loop.h"
 #include "base/problem.h"
-#include "net/dns_settings.h"
+#include "net/dns_channel.h"
 
-#define MAX_HOST_ADDRESSES 64
-
-struct address_list {
-    union address addresses[MAX_HOST_ADDRESSES]; /* with port 0 */
-    size_t count;
-};
-
-enum dns_outcome {
-    DNS_FOUND,
-    DNS_NO_SUCH_NAME,
-    DNS_TIMED_OUT,
-    DNS_FAILED,
-    DNS_INTERRUPTED, /* the servers changed; ask again */
-};
-
-struct dns_answer {
-    enum dns_outcome outcome;
-    const char *error; /* constant */
-    duration_t ttl;
-    struct address_list found;
+enum dns_family {
+    DNS_IPV4,
+    DNS_IPV6,
+    DNS_FAMILIES,
 };
 
 struct dns_client;
@@ -36,10 +22,12 @@ void dns_client_free(struct dns_client *);
 /* Whether the servers changed. The settings are borrowed until the next call. */
 bool dns_client_configure(struct dns_client *, const struct dns_settings *);
 
-/* `family` is AF_UNSPEC for both. `owner` is woken when there is an answer. */
-struct dns_query *dns_query_start(struct dns_client *, const char *name, int family,
-                                  struct task *owner);
-/* NULL until there is one. */
-const struct dns_answer *dns_query_answer(const struct dns_query *);
+/* Whether a lookup of this name may try the search list. */
+bool dns_client_would_search(struct dns_client *, const char *name);
+
+/* A name that ends with a dot skips the search list. It is borrowed until the query ends. */
+struct dns_query *dns_query_start(struct dns_client *, const char *name, struct task *owner);
+/* Call it whenever the owner is woken. NULL until this family has its answer. */
+const struct dns_answer *dns_query_answer(struct dns_query *, enum dns_family);
 /* Answered or not. NULL is ignored. */
 void dns_query_end(struct dns_query *);

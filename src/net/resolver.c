@@ -12,9 +12,19 @@
 /* How long a query holds dials up when they have an expired answer to fall back on. */
 #define STALE_PATIENCE (500 * MILLISECOND)
 #define IN_USE_AFTER_CLOSE (30 * SECOND)
-#define ASK_FOR_IPV4_AFTER (250 * MILLISECOND)
+/* Some resolvers drop AAAA queries, so IPv4 addresses wait no longer than this for the others. */
+#define IPV6_PATIENCE (250 * MILLISECOND)
+/* Others fail every one, so a name with no IPv6 address so far is not asked again as soon. */
+#define RETRY_FOR_IPV6 (30 * SECOND)
 #define MISSES_BEFORE_GONE 3
 #define SHUN_FOR (30 * SECOND)
+
+/* The last answer for one family, which stands while its own query fails. */
+struct family_answer {
+    union address *addresses;
+    size_t count;
+    bool awaited; /* from the query under way */
+};
 
 struct host {
     struct resolver *resolver;
@@ -26,10 +36,11 @@ struct host {
 
     struct address_book book;
     mono_t expires; /* NEVER for a literal, or a name in dns.hosts */
-    struct dns_query *query, *ipv4_query;
+    struct family_answer families[DNS_FAMILIES];
+    struct dns_query *query;
     mono_t asked;
     unsigned answers;
-    enum dns_outcome outcome;
+    bool timed_out;
     const char *error;
 
     UT_hash_handle hh;
@@ -58,50 +69,111 @@ static void ask(struct host *host)
 {
     if (host->query)
         return;
-    host->query = dns_query_start(host->resolver->client, host->name, AF_UNSPEC, &host->task);
+    host->query = dns_query_start(host->resolver->client, host->name, &host->task);
+    host->families[DNS_IPV4].awaited = host->families[DNS_IPV6].awaited = true;
     host->asked = task_now(&host->task);
-    task_wake_at(&host->task, host->asked + ASK_FOR_IPV4_AFTER);
 }
 
 static void stop_asking(struct host *host)
 {
     dns_query_end(host->query);
-    dns_query_end(host->ipv4_query);
-    host->query = host->ipv4_query = NULL;
+    host->query = NULL;
 }
 
-static void take_answer(struct host *host, const struct dns_answer *answer)
+static void forget_answers(struct host *host)
 {
-    mono_t now = task_now(&host->task);
-    bool resolver_down = answer->outcome == DNS_TIMED_OUT || answer->outcome == DNS_FAILED;
-    host->outcome = answer->outcome;
-    host->error = answer->error;
-    host->expires = now + RETRY_WHILE_DOWN;
+    for (size_t i = 0; i < DNS_FAMILIES; i++) {
+        free(host->families[i].addresses);
+        host->families[i] = (struct family_answer){0};
+    }
+    address_book_clear(&host->book);
+}
+
+static void update_book(struct host *host)
+{
+    struct address_list all = {.count = 0};
+    for (const struct family_answer *family = host->families;
+         family < host->families + DNS_FAMILIES; family++) {
+        for (size_t i = 0; i < family->count && all.count < MAX_HOST_ADDRESSES; i++)
+            all.addresses[all.count++] = family->addresses[i];
+    }
+    address_book_update(&host->book, all.addresses, all.count, MISSES_BEFORE_GONE);
+}
+
+/* How soon the answer makes another query due. */
+static duration_t lifetime_of(const struct host *host, enum dns_family family,
+                              const struct dns_answer *answer)
+{
     if (answer->outcome == DNS_FOUND)
-        host->expires = now + MIN(MAX(answer->ttl, SHORTEST_TTL), LONGEST_TTL);
-    if (!resolver_down)
-        address_book_update(&host->book, answer->found.addresses, answer->found.count,
-                            MISSES_BEFORE_GONE);
-    else if (host->book.current > 0)
+        return MIN(MAX(answer->ttl, SHORTEST_TTL), LONGEST_TTL);
+    if (!dns_servers_failed(answer))
+        return LONGEST_TTL;
+    return family == DNS_IPV6 && host->families[family].count == 0 ? RETRY_FOR_IPV6
+                                                                   : RETRY_WHILE_DOWN;
+}
+
+/* Takes the answers that are there and were still awaited. NULL stands for one that is not there.
+ */
+static void take_answers(struct host *host, const struct dns_answer *answers[DNS_FAMILIES])
+{
+    bool is_first = host->families[DNS_IPV4].awaited;
+    bool renewed = false;
+    const char *kept_despite = NULL;
+    mono_t now = task_now(&host->task);
+    if (is_first)
+        host->expires = NEVER;
+    for (enum dns_family i = 0; i < DNS_FAMILIES; i++) {
+        struct family_answer *family = &host->families[i];
+        const struct dns_answer *answer = answers[i];
+        if (!answer || !family->awaited)
+            continue;
+        family->awaited = false;
+        host->expires = MIN(host->expires, now + lifetime_of(host, i, answer));
+        if (i == DNS_IPV4 ||
+            (dns_servers_failed(answer) && !dns_servers_failed(answers[DNS_IPV4]))) {
+            host->timed_out = answer->outcome == DNS_TIMED_OUT;
+            host->error = answer->error;
+        }
+        if (dns_servers_failed(answer)) {
+            kept_despite = family->count > 0 ? answer->error : kept_despite;
+            continue;
+        }
+        renewed = renewed || i == DNS_IPV4 || family->count + answer->count > 0;
+        family->count = answer->count;
+        family->addresses =
+            xrealloc(family->addresses, (answer->count + 1) * sizeof(union address));
+        for (size_t j = 0; j < answer->count; j++)
+            family->addresses[j] = answer->addresses[j];
+    }
+    if (renewed)
+        update_book(host);
+    if (host->book.current == 0)
+        host->expires = now + RETRY_WHILE_DOWN;
+    if (kept_despite)
         log_warn(host->resolver->log, "cannot refresh %s: %s; keeping its last addresses",
-                 host->name, answer->error);
+                 host->name, kept_despite);
     announce(host);
 }
 
-/*
- * Some resolvers drop AAAA queries, and c-ares holds the A records back until that one has timed
- * out. So a dial that has nothing to go on asks for them alone, and need not wait for the rest.
- */
-static void hedge_with_ipv4(struct host *host)
+static bool was_interrupted(const struct dns_answer *answer)
 {
-    if (host->book.current > 0 || !task_due(&host->task, host->asked + ASK_FOR_IPV4_AFTER))
-        return;
-    if (!host->ipv4_query)
-        host->ipv4_query =
-            dns_query_start(host->resolver->client, host->name, AF_INET, &host->task);
-    const struct dns_answer *answer = dns_query_answer(host->ipv4_query);
-    if (answer && answer->outcome == DNS_FOUND)
-        take_answer(host, answer);
+    return answer && answer->outcome == DNS_INTERRUPTED;
+}
+
+static void follow_query(struct host *host)
+{
+    const struct dns_answer *v4 = dns_query_answer(host->query, DNS_IPV4);
+    const struct dns_answer *v6 = dns_query_answer(host->query, DNS_IPV6);
+    if (was_interrupted(v4) || was_interrupted(v6)) {
+        stop_asking(host);
+        ask(host);
+    } else if (v4 && v6) {
+        take_answers(host, (const struct dns_answer *[]){v4, v6});
+        stop_asking(host);
+    } else if (v4 && v4->outcome == DNS_FOUND && host->families[DNS_IPV4].awaited &&
+               task_due(&host->task, host->asked + IPV6_PATIENCE)) {
+        take_answers(host, (const struct dns_answer *[]){v4, NULL});
+    }
 }
 
 static bool is_in_use(const struct host *host)
@@ -112,19 +184,15 @@ static bool is_in_use(const struct host *host)
 static void run_host(struct task *task)
 {
     struct host *host = CONTAINER_OF(task, struct host, task);
-    const struct dns_answer *answer = host->query ? dns_query_answer(host->query) : NULL;
-    if (answer) {
-        bool interrupted = answer->outcome == DNS_INTERRUPTED;
-        if (!interrupted)
-            take_answer(host, answer);
-        stop_asking(host);
-        if (interrupted)
-            ask(host);
-    } else if (host->query) {
-        hedge_with_ipv4(host);
-    }
-    if (is_in_use(host) && task_due(task, host->expires))
+    if (host->query)
+        follow_query(host);
+    if (!is_in_use(host))
+        return;
+    /* An answer also ages while the daemon is paused, which task_due() would leave out. */
+    if (task_now(task) >= host->expires)
         ask(host);
+    else
+        task_wake_at(task, host->expires);
 }
 
 static int compare_to_static(const void *name, const void *entry)
@@ -184,14 +252,15 @@ void host_watch_start(struct host_watch *watch, struct resolver *resolver, const
 void host_watch_endpoint(struct host_watch *watch, struct resolver *resolver,
                          const struct endpoint *endpoint, struct task *task)
 {
-    char name[MAX_HOST_LEN + 2];
+    char name[DNS_NAME_SIZE];
     (void)snprintf(name, sizeof(name), "%s%s", endpoint->host, endpoint->absolute ? "." : "");
     host_watch_start(watch, resolver, name, task);
 }
 
 bool resolver_would_search(struct resolver *resolver, const char *name)
 {
-    return !find_static(resolver->settings, slice_of(name));
+    return !find_static(resolver->settings, slice_of(name)) &&
+           dns_client_would_search(resolver->client, name);
 }
 
 void host_watch_stop(struct host_watch *watch)
@@ -206,7 +275,7 @@ void host_watch_stop(struct host_watch *watch)
     HASH_DEL(host->resolver->hosts, host);
     stop_asking(host);
     task_cancel(&host->task);
-    address_book_clear(&host->book);
+    forget_answers(host);
     free(host);
 }
 
@@ -231,7 +300,7 @@ enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure
     watch->waiting = false;
     if (host->book.current > 0)
         return LOOKUP_FOUND;
-    failure_set(failure, host->outcome == DNS_TIMED_OUT ? ERROR_DNS_TIMEOUT : ERROR_DNS_ERROR,
+    failure_set(failure, host->timed_out ? ERROR_DNS_TIMEOUT : ERROR_DNS_ERROR,
                 "cannot resolve %.120s: %s (dns)", host->name, host->error);
     return LOOKUP_FAILED;
 }
@@ -298,7 +367,7 @@ void resolver_configure(struct resolver *resolver, const struct dns_settings *se
         if (fix_addresses(host)) {
             announce(host);
         } else if (was_fixed) {
-            address_book_clear(&host->book);
+            forget_answers(host);
             host->expires = 0;
             announce(host);
         } else if (servers_changed) {

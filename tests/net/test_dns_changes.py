@@ -5,7 +5,7 @@ import socket
 
 import pytest
 from support import Gate, both_protocols, respond, wait_until
-from support.dns import AAAA, SERVFAIL, DnsStub
+from support.dns import AAAA, A, SERVFAIL, DnsStub
 from support.ports import BlackHole, has_ipv6_loopback
 from support.server import Server
 
@@ -173,3 +173,37 @@ def test_a_busy_name_is_refreshed_though_no_connection_stays_open(origin_at, dns
     assert {proxy.post(url).status for _ in range(2)} == {200}
     lookups = dns.lookups(NAME)
     wait_until(lambda: dns.lookups(NAME) >= lookups + 2)
+
+
+@pytest.mark.parametrize("kind, live, others", [(A, OLD, ["::1"]), (A, OLD, []), (AAAA, "::1", [OLD])])
+def test_each_family_keeps_its_last_answer_when_its_query_fails(origin_at, dns, url, proxy, kind,
+                                                                live, others):
+    if live == "::1" and not has_ipv6_loopback():
+        pytest.skip("this machine has no IPv6")
+    origin_at(live).default = respond(body=b"dialled", headers={"Connection": "close"})
+    dns.set(NAME, live, *others, ttl=1)
+    assert {served_by(proxy, url) for _ in range(2)} == {"dialled"}
+
+    dns.failed = [kind]
+    wait_until(lambda: served_by(proxy, url) and "cannot refresh" in proxy.log())
+    assert {served_by(proxy, url) for _ in range(3)} == {"dialled"}
+
+
+def test_a_family_that_failed_at_first_is_soon_asked_again(origin_at, dns, url, proxy):
+    origin_at(OLD)
+    dns.set(NAME, OLD, "::1", ttl=3600)
+    dns.failed = [A]
+    assert proxy.get(url).status == 502
+    dns.failed = []
+    wait_until(lambda: proxy.get(url).status == 200)
+
+
+def test_a_family_that_is_withdrawn_is_left(origin_at, dns, url, keepwarm):
+    if not has_ipv6_loopback():
+        pytest.skip("this machine has no IPv6")
+    origin_at(OLD), origin_at("::1")
+    dns.set(NAME, "::1", ttl=1)
+    proxy = keepwarm({"defaults": {"ttl": 0}})
+    assert served_by(proxy, url) == "::1"
+    dns.set(NAME, OLD, ttl=1)
+    wait_until(lambda: {served_by(proxy, url) for _ in range(3)} == {OLD})

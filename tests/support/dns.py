@@ -20,6 +20,8 @@ class DnsStub:
     silent   set it to drop queries
     ignored  the types of query to drop
     rcode    set it, to SERVFAIL for one, to fail them
+    failed   the types of query that get SERVFAIL
+    dead     a suffix of the names whose queries are dropped
     """
 
     def __init__(self):
@@ -27,6 +29,8 @@ class DnsStub:
         self.silent = False
         self.ignored = ()
         self.rcode = 0
+        self.failed = ()
+        self.dead = ()
         self._names = {}
         self._udp, self._tcp = self._bind_both()
         self.port = self._tcp.port
@@ -82,10 +86,11 @@ class DnsStub:
         name, kind = ".".join(labels).lower(), int.from_bytes(query[end + 1:end + 3], "big")
         question = query[12:end + 5]
         self.queries.append((name, kind))
-        if self.silent or kind in self.ignored:
+        if self.silent or kind in self.ignored or name.endswith(self.dead):
             return None
 
-        rcode = self.rcode or (0 if name in self._names else NXDOMAIN)
+        rcode = SERVFAIL if kind in self.failed else self.rcode
+        rcode = rcode or (0 if name in self._names else NXDOMAIN)
         addresses, ttl = ([], 0) if rcode else self._names[name]
         records = [struct.pack("!HHHIH", 0xC00C, kind, 1, ttl, len(address.packed)) + address.packed
                    for address in addresses if kind == (A if address.version == 4 else AAAA)]
