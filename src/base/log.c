@@ -98,6 +98,8 @@ void log_init(struct log *log, struct loop *loop)
     task_init(&log->summary, loop, run_summary);
     log_sink_init(&log->messages, loop);
     log_sink_init(&log->access, loop);
+    log->messages.sibling = &log->access;
+    log->access.sibling = &log->messages;
     log_sink_redirect(&log->messages, STDERR_FILENO);
 }
 

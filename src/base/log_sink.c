@@ -1,7 +1,10 @@
 #include "base/log_sink.h"
 
 #include <errno.h>
-#include <poll.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_WAITING (256 * KIB)
@@ -14,7 +17,7 @@ static void drop_waiting(struct log_sink *sink)
     buf_clear(&sink->waiting);
 }
 
-/* Whole lines, and no more than a pipe that polls as writable is sure to take. */
+/* Whole lines, and no more than a pipe takes in one piece. */
 static struct slice next_batch(const struct log_sink *sink)
 {
     struct slice batch = slice_first(buf_slice(&sink->waiting), PIPE_BUF);
@@ -22,15 +25,34 @@ static struct slice next_batch(const struct log_sink *sink)
     return last_newline ? slice_first(batch, (size_t)(last_newline - batch.ptr) + 1) : batch;
 }
 
+static ssize_t write_without_waiting(const struct log_sink *sink, struct slice bytes)
+{
+    if (sink->kind == SINK_SOCKET)
+        return send(sink->own_fd, bytes.ptr, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sink->kind == SINK_DIRECT)
+        return write(sink->own_fd, bytes.ptr, bytes.len);
+    int flags = fcntl(sink->own_fd, F_GETFL);
+    fcntl(sink->own_fd, F_SETFL, flags | O_NONBLOCK);
+    ssize_t written = write(sink->own_fd, bytes.ptr, bytes.len);
+    int error = errno;
+    fcntl(sink->own_fd, F_SETFL, flags);
+    errno = error;
+    return written;
+}
+
+static bool would_split_a_line(const struct log_sink *sink)
+{
+    const struct log_sink *other = sink->sibling;
+    return other && other->fd == sink->fd && other->mid_line && buf_len(&other->waiting) > 0 &&
+           !sink->mid_line;
+}
+
 /* Writes what can be written without waiting. */
 static void flush(struct log_sink *sink)
 {
-    while (buf_len(&sink->waiting) > 0) {
-        /* Standard error is shared with other processes, so it can't be made non-blocking. */
-        if (poll(&(struct pollfd){.fd = sink->fd, .events = POLLOUT}, 1, 0) != 1)
-            break;
+    while (buf_len(&sink->waiting) > 0 && !would_split_a_line(sink)) {
         struct slice batch = next_batch(sink);
-        ssize_t written = write(sink->fd, batch.ptr, batch.len);
+        ssize_t written = write_without_waiting(sink, batch);
         if (written < 0 && (errno == EAGAIN || errno == EINTR))
             break;
         if (written <= 0) {
@@ -51,8 +73,31 @@ static void run(struct task *task)
 
 void log_sink_init(struct log_sink *sink, struct loop *loop)
 {
-    *sink = (struct log_sink){.fd = -1, .waiting = loop_buf(loop)};
+    *sink = (struct log_sink){.fd = -1, .own_fd = -1, .waiting = loop_buf(loop)};
     task_init(&sink->task, loop, run);
+}
+
+/*
+ * Other processes share standard error and its flags, so it can't be left non-blocking. A terminal
+ * or a pipe can be opened again, with flags of its own, unless it belongs to another user.
+ */
+static void prepare_standard_error(struct log_sink *sink)
+{
+    struct stat file;
+    if (fstat(STDERR_FILENO, &file) != 0 || S_ISREG(file.st_mode))
+        return;
+    if (S_ISSOCK(file.st_mode)) {
+        sink->kind = SINK_SOCKET;
+        return;
+    }
+    /* Opening the master side of a terminal makes a new terminal. */
+    int again = ptsname(STDERR_FILENO)
+                    ? -1
+                    : open("/proc/self/fd/2", O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (again >= 0)
+        sink->own_fd = again;
+    else
+        sink->kind = SINK_SHARED;
 }
 
 void log_sink_redirect(struct log_sink *sink, int fd)
@@ -61,16 +106,21 @@ void log_sink_redirect(struct log_sink *sink, int fd)
     if (fd == sink->fd)
         return;
     drop_waiting(sink);
-    if (sink->fd > STDERR_FILENO)
-        close(sink->fd);
-    sink->fd = fd;
+    if (sink->own_fd > STDERR_FILENO)
+        close(sink->own_fd);
+    sink->fd = sink->own_fd = fd;
+    sink->kind = SINK_DIRECT;
+    if (fd == STDERR_FILENO)
+        prepare_standard_error(sink);
 }
 
 void log_sink_write(struct log_sink *sink, struct slice line)
 {
     if (sink->fd < 0)
         return;
-    if (buf_len(&sink->waiting) + line.len >= MAX_WAITING) {
+    if (buf_len(&sink->waiting) + line.len >= MAX_WAITING)
+        flush(sink);
+    if (buf_len(&sink->waiting) > 0 && buf_len(&sink->waiting) + line.len >= MAX_WAITING) {
         sink->dropped++;
         return;
     }

@@ -1,7 +1,7 @@
 /*
  * Somewhere to write lines that never holds up the loop. Lines wait in a bounded buffer and are
- * written together at the end of the turn; those that a stalled reader or a full disk won't take
- * are dropped whole, and counted.
+ * written together, at the end of the turn or when it is full; those that a stalled reader or a
+ * full disk won't take are dropped whole, and counted.
  */
 #pragma once
 
@@ -10,7 +10,14 @@
 struct log_sink {
     int fd; /* -1 while off */
     uint64_t dropped;
+    const struct log_sink *sibling; /* may write to the same place; NULL for none */
 
+    enum {
+        SINK_DIRECT, /* a file, or a descriptor that is non-blocking */
+        SINK_SOCKET,
+        SINK_SHARED, /* blocking, and other processes rely on that */
+    } kind;
+    int own_fd; /* `fd`, or standard error opened again as non-blocking */
     struct task task;
     struct buf waiting;
     bool mid_line; /* the last write ended inside a line */
@@ -19,7 +26,8 @@ struct log_sink {
 /* Starts off. */
 void log_sink_init(struct log_sink *, struct loop *);
 
-/* Flushes, then writes to `fd` from now on; -1 is off. Owns every fd but standard error. */
+/* Flushes, then writes to `fd` from now on; -1 is off. Owns every fd but standard error, and
+ * those must be non-blocking. */
 void log_sink_redirect(struct log_sink *, int fd);
 
 /* `line` has no newline. */

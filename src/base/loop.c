@@ -8,6 +8,8 @@
 /* A wait that took less than this found its events already there. */
 #define SHORTEST_SLEEP MILLISECOND
 #define LONG_TURN (10 * MILLISECOND)
+/* A timer that is this late shows that the process was stopped, frozen or starved. */
+#define SHORTEST_PAUSE (200 * MILLISECOND)
 
 /* A stop can begin just as a wait returns, and then nothing but SIGCONT tells it from sleep. */
 static volatile sig_atomic_t was_stopped;
@@ -100,7 +102,12 @@ static void begin_turn(struct loop *loop)
         was_stopped = false;
         loop->events_since = 0;
     }
-    if (loop->now - loop->events_since > LONG_TURN)
+    duration_t lateness = loop->now - MAX(timers_earliest(&loop->timers), loop->last_turn);
+    if (lateness > SHORTEST_PAUSE) {
+        loop->paused_from = loop->last_turn;
+        loop->paused_until = loop->now;
+    }
+    if (loop->now - loop->events_since > LONG_TURN || lateness > LONG_TURN)
         take_all_events(loop);
 }
 
@@ -156,7 +163,10 @@ void task_yield(struct task *task)
 
 bool task_due(struct task *task, mono_t deadline)
 {
-    if (task_now(task) >= deadline)
+    const struct loop *loop = task->loop;
+    if (deadline < loop->paused_until && deadline > loop->paused_from)
+        deadline += loop->paused_until - loop->paused_from;
+    if (loop->now >= deadline)
         return true;
     task_wake_at(task, deadline);
     return false;

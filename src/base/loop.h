@@ -29,6 +29,7 @@ struct loop {
     mono_t last_turn; /* what `now` was before */
     /* How early this turn's events may have happened; 0 if the process was stopped meanwhile. */
     mono_t events_since;
+    mono_t paused_from, paused_until; /* the last time that the loop was badly held up */
     struct buf_store buffers;
 
     TAILQ_HEAD(, task) ready;
@@ -62,7 +63,10 @@ void task_wake(struct task *);
 void task_wake_at(struct task *, mono_t at);
 /* Runs the task in the next turn, once others have had their input. */
 void task_yield(struct task *);
-/* Whether `deadline` has passed. If not, the task is woken by then. */
+/*
+ * Whether `deadline` has passed. If not, the task is woken by then. A deadline that fell in a pause
+ * of our own is put off by that pause, so that no peer is blamed for it.
+ */
 bool task_due(struct task *, mono_t deadline);
 void task_cancel(struct task *);
 
