@@ -46,15 +46,6 @@ static bool has_been_here(const struct proxy *proxy, const struct head *head)
            head_lists(head, FIELD_VIA, slice_of(proxy->via[true]));
 }
 
-static bool is_plainly_host_only(const char *host)
-{
-    union address address;
-    if (!address_parse(&address, host, 0))
-        return strcmp(host, "localhost") == 0;
-    address_unmap(&address);
-    return address_is_host_only(&address);
-}
-
 static bool admits(const struct rule *rule, struct client *client, struct failure *failure)
 {
     if (rule->settings.deny)
@@ -86,7 +77,7 @@ bool guard_target(struct client *client, const struct head *head, struct target 
         return true;
     /* A parent resolves names itself, so only what is plain to see can be checked. */
     target->public_only = !rule->settings.parent;
-    if (!is_plainly_host_only(target->asked.host))
+    if (!endpoint_is_host_only(&target->asked))
         return true;
     fail_as_host_only(failure);
     return false;
