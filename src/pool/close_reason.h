@@ -19,6 +19,7 @@ enum close_reason {
     CLOSE_GOAWAY,
     CLOSE_TIMEOUT,
     CLOSE_ERROR,
+    CLOSE_EJECTED, /* its backend was taken out of use */
     CLOSE_REASONS,
 };
 

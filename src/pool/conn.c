@@ -8,7 +8,8 @@ void conn_settle(struct pool *pool, struct pool_conn *conn)
 {
     if (conn->leases > 0) {
         bool has_room = !conn->retiring && conn->leases < conn->capacity;
-        conn_set_state(pool, conn, has_room ? CONN_SHARED : CONN_BUSY);
+        if (conn->state != CONN_EXPIRED || conn->retiring)
+            conn_set_state(pool, conn, has_room ? CONN_SHARED : CONN_BUSY);
     } else if (conn->retiring) {
         conn_set_state(pool, conn, CONN_CLOSING);
     } else {
@@ -26,6 +27,12 @@ void conn_retire(struct pool *pool, struct pool_conn *conn, enum close_reason re
     conn_set_state(pool, conn, conn->leases > 0 ? CONN_BUSY : CONN_CLOSING);
 }
 
+void conn_note_idle(struct pool *pool, const struct pool_conn *conn, enum idle_fate fate)
+{
+    idle_estimate_note(&conn->route->estimate, pool->now, fate, pool->now - conn->idle_since,
+                       conn->requests > 0);
+}
+
 bool conn_check_age(struct pool *pool, struct pool_conn *conn)
 {
     struct pool_route *route = conn->route;
@@ -34,17 +41,33 @@ bool conn_check_age(struct pool *pool, struct pool_conn *conn)
         timer_set_by(&pool->conn_timers, &conn->timer, expiry.at);
         return true;
     }
+    if (conn->leases > 0 && conn->capacity > 1 && route->limits.ttl > 0 && !conn->retiring) {
+        conn_set_state(pool, conn, conn->state == CONN_YIELDING ? CONN_YIELDING : CONN_EXPIRED);
+        return false;
+    }
+    if (conn->leases == 0)
+        conn_note_idle(pool, conn, IDLE_OPEN);
     if (conn->state == CONN_PROBE) {
         duration_t age = expiry.reason == CLOSE_IDLE ? NEVER : pool->now - conn->idle_since;
         idle_estimate_probed(&route->estimate, pool->now, age);
     } else if (expiry.reason == CLOSE_LEARNED_IDLE && route->count[CONN_PROBE] == 0 &&
-               route->estimate.announced) {
+               pool->now >= route->estimate.doubt.until) {
         conn_set_state(pool, conn, CONN_PROBE);
         timer_set_by(&pool->conn_timers, &conn->timer, ageing_expiry(conn, pool->now).at);
         return false;
     }
     conn_retire(pool, conn, expiry.reason);
     return false;
+}
+
+struct lease *conn_next_waiter(const struct pool *pool, const struct pool_conn *conn)
+{
+    struct lease *lease = queue_first(conn->route, false);
+    if (lease && lease->cautious && !ageing_is_safe(conn, pool->now)) {
+        while (lease && (lease->cautious || lease->fresh))
+            lease = TAILQ_NEXT(lease, link);
+    }
+    return lease;
 }
 
 void conn_grant(struct pool *pool, struct pool_conn *conn, struct lease *lease, bool reused)

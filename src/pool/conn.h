@@ -10,6 +10,11 @@ bool conn_check_age(struct pool *, struct pool_conn *);
 /* Closes it now, or with its last lease. The first reason given stands. */
 void conn_retire(struct pool *, struct pool_conn *, enum close_reason);
 
+/* Tells the route's estimate what has become of it since it fell idle. */
+void conn_note_idle(struct pool *, const struct pool_conn *, enum idle_fate);
+
+/* The oldest waiter that may take it, or NULL. */
+struct lease *conn_next_waiter(const struct pool *, const struct pool_conn *);
 void conn_grant(struct pool *, struct pool_conn *, struct lease *, bool reused);
 /* One of its leases has ended. Decides whether it stays with its route. */
 void conn_release(struct pool *, struct pool_conn *);

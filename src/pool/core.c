@@ -42,7 +42,6 @@ void conn_insert(struct pool *pool, struct pool_conn *conn)
     TAILQ_INSERT_TAIL(&route->in_state[conn->state], conn, state_link);
     route->count[conn->state]++;
     route->size++;
-    route->peak_size = MAX(route->peak_size, route->size);
     pool->size++;
 }
 
@@ -163,5 +162,7 @@ unsigned queue_uncovered(const struct pool_route *route, unsigned dials)
 
 unsigned queue_pending(const struct pool_route *route)
 {
+    if (route->waiting == 0)
+        return 0;
     return queue_uncovered(route, route->count[CONN_DIALING]) + route->fresh_waiting;
 }

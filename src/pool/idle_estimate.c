@@ -3,13 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/memory.h"
-
 #define ENOUGH_OBSERVATIONS 3
 #define AT_ONCE (50 * MILLISECOND)
 /* Younger than this, a close has some other cause, and acting on it would switch reuse off. */
-#define SHORTEST_ANNOUNCED (100 * MILLISECOND)
-#define SHORTEST_UNANNOUNCED (250 * MILLISECOND)
+#define SHORTEST_CLOSED (100 * MILLISECOND)
+#define SHORTEST_LOST (250 * MILLISECOND)
+#define ASSUMED_SAFE_AGE (750 * MILLISECOND)
+#define FIRST_DOUBT (15 * MINUTE)
+#define LONGEST_DOUBT (8 * HOUR)
 
 static bool ages_agree(duration_t a, duration_t b)
 {
@@ -46,13 +47,35 @@ static void record(struct idle_estimate *estimate, mono_t now, duration_t age)
     conclude(estimate);
 }
 
-void idle_estimate_closed(struct idle_estimate *estimate, mono_t now, duration_t age,
-                          bool announced)
+void idle_estimate_note(struct idle_estimate *estimate, mono_t now, enum idle_fate fate,
+                        duration_t age, bool used)
 {
-    if (age < (announced ? SHORTEST_ANNOUNCED : SHORTEST_UNANNOUNCED))
-        return;
-    estimate->announced |= announced;
-    record(estimate, now, age);
+    if (fate == IDLE_OPEN) {
+        /* Only the time since the last close counts, or an older connection would undo its lesson.
+         */
+        age = now < estimate->doubt.until ? 0 : MIN(age, now - estimate->seen[0].at);
+    } else if (fate == IDLE_CLOSED && age >= SHORTEST_CLOSED) {
+        record(estimate, now, age);
+        estimate->closed_at_age = estimate->survived_any = age;
+        estimate->survived_used = MIN(estimate->survived_used, age);
+    } else if (fate == IDLE_LOST && age >= SHORTEST_LOST) {
+        /* It may have been dropped at any earlier age, without a word. */
+        record(estimate, now, age);
+        back_off(&estimate->doubt, now, FIRST_DOUBT, LONGEST_DOUBT);
+        age = estimate->survived_used = estimate->survived_any = 0;
+    }
+    estimate->survived_any = MAX(estimate->survived_any, age);
+    estimate->survived_used = MAX(estimate->survived_used, used ? age : 0);
+}
+
+duration_t idle_estimate_known_age(const struct idle_estimate *estimate, mono_t now, bool used,
+                                   duration_t hinted, duration_t round_trip)
+{
+    duration_t assumed = hinted == NEVER || now < estimate->doubt.until ? ASSUMED_SAFE_AGE : hinted;
+    if (estimate->closed_at_age)
+        assumed = MIN(assumed, idle_safe_age(estimate->closed_at_age, round_trip));
+    duration_t survived = used ? estimate->survived_used : estimate->survived_any;
+    return MAX(assumed, idle_safe_age(survived, round_trip));
 }
 
 void idle_estimate_probed(struct idle_estimate *estimate, mono_t now, duration_t age)

@@ -1,9 +1,15 @@
-/* Policy: how long an upstream lets a connection idle, from what became of earlier ones. */
+/*
+ * Policy: how long an upstream lets a connection idle. The age that is known to be survived bounds
+ * requests that can't be replayed. The timeout, learned from closes, retires connections for all.
+ */
 #pragma once
 
-#include "pool/limits.h"
+#include <stdbool.h>
+
+#include "pool/backoff.h"
 
 #define IDLE_OBSERVATIONS 5
+#define ALWAYS_SAFE_AGE (25 * MILLISECOND) /* the known age never falls below this */
 #define IDLE_ESTIMATE_LIFETIME (2 * HOUR)
 
 /* Zeroed knows nothing. */
@@ -14,13 +20,30 @@ struct idle_estimate {
         bool crowded;          /* several closed at once, as they also do in a restart */
     } seen[IDLE_OBSERVATIONS]; /* newest first; an age of 0 marks the unused */
     duration_t timeout;        /* the lowest age, once there are three; 0 until then */
-    bool announced;            /* closes come by themselves, so a probe can see them */
+    duration_t closed_at_age;  /* of the latest close that came by itself; 0 for none */
+    /* Servers time a connection that has had no request separately, so that one says less. */
+    duration_t survived_used, survived_any;
+    /* A request found its connection gone, so one that looks open may not be. */
+    struct backoff doubt;
 };
 
-/* The upstream ended a connection at this idle age: by itself, or else in answer to a request. */
-void idle_estimate_closed(struct idle_estimate *, mono_t now, duration_t age, bool announced);
+/* What became of a connection after it had idled for some time. */
+enum idle_fate {
+    IDLE_OPEN,     /* nothing has been heard from it */
+    IDLE_ANSWERED, /* it made a round trip */
+    IDLE_CLOSED,   /* the upstream closed it */
+    IDLE_LOST,     /* a request was sent on it, and met a close or a reset */
+};
+
+/* `used` says whether the connection had carried a request. */
+void idle_estimate_note(struct idle_estimate *, mono_t now, enum idle_fate, duration_t age,
+                        bool used);
 /* A probe was still open at this idle age; NEVER if for as long as we would keep a connection. */
 void idle_estimate_probed(struct idle_estimate *, mono_t now, duration_t age);
+
+/* The idle age below which a connection is known to be safe. `hinted` is NEVER without a hint. */
+duration_t idle_estimate_known_age(const struct idle_estimate *, mono_t now, bool used,
+                                   duration_t hinted, duration_t round_trip);
 
 /* The upstream's idle timeout, or NEVER while it is unknown or has lapsed. */
 static inline duration_t idle_estimate_timeout(const struct idle_estimate *estimate, mono_t now)

@@ -69,7 +69,8 @@ void pool_route_set_limits(struct pool *pool, struct pool_route *route,
                            const struct pool_limits *limits)
 {
     route->limits = *limits;
-    route->warming.pause = 0; /* the new settings may have cured the fault */
+    route->validates_locally = false;
+    route->warming.pause = (struct backoff){0}; /* the new settings may have cured the fault */
     if (!limits->learn_idle_timeout)
         route->estimate = (struct idle_estimate){0};
     for (struct pool_conn *next, *conn = TAILQ_FIRST(&route->conns); conn; conn = next) {
@@ -119,7 +120,10 @@ static void note_success(struct pool *pool, const struct lease *lease)
 {
     struct pool_route *route = lease->route;
     route->health.failures = 0;
-    route->warming.pause = 0;
+    route->warming.pause = (struct backoff){0};
+    if (lease->conn_idled > route->estimate.survived_used)
+        idle_estimate_note(&route->estimate, pool->now, IDLE_ANSWERED, lease->conn_idled,
+                           lease->conn->requests > 1);
     /* Without min_idle, unused connections are rare, and the check at their next lease will do. */
     if (lease->conn->hinted_age < route->hinted_age && route->limits.min_idle > 0)
         check_ages_at(pool, route, pool->now);
@@ -231,7 +235,8 @@ void pool_conn_dropped(struct pool *pool, mono_t now, struct pool_conn *conn, du
     if (conn->requests == 0 && now - conn->born < DIED_YOUNG)
         warming_back_off(&route->warming, now);
     if (route->limits.learn_idle_timeout && reason != CLOSE_ERROR)
-        idle_estimate_closed(&route->estimate, now, age, conn->leases == 0);
+        idle_estimate_note(&route->estimate, now, conn->leases ? IDLE_LOST : IDLE_CLOSED, age,
+                           conn->requests > 0);
     conn_retire(pool, conn, reason);
     /* Not at once: the next few closes may show that this one was a restart. */
     if (route->estimate.timeout != learned)
@@ -265,10 +270,13 @@ void pool_conn_validated(struct pool *pool, mono_t now, struct pool_conn *conn, 
     if (conn->state != CONN_VALIDATING)
         return;
     pool->now = now;
-    struct lease *lease = conn->leases == 0 ? queue_first(conn->route, false) : NULL;
-    if (by_round_trip && conn->leases == 0)
+    conn->route->validates_locally = !by_round_trip;
+    if (by_round_trip && conn->leases == 0) {
+        conn_note_idle(pool, conn, IDLE_ANSWERED);
         conn->idle_since = now;
+    }
     /* It goes straight to a waiter, or validate_after_inactivity: 0 would check it for ever. */
+    struct lease *lease = conn->leases == 0 ? conn_next_waiter(pool, conn) : NULL;
     if (lease)
         conn_grant(pool, conn, lease, true);
     else

@@ -22,6 +22,7 @@ enum conn_state {
     CONN_SHARED,     /* leased, with room for more leases */
     CONN_BUSY,       /* leased, and full or retiring */
     CONN_YIELDING,   /* leased, and takes no more for as long as its slot is wanted */
+    CONN_EXPIRED,    /* leased and past its ttl; takes only waiters that can get no other slot */
     CONN_PROBE,      /* carries nothing, and stays open to see when the upstream closes it */
     CONN_CLOSING,    /* counts against no limit; waits for its POOL_CLOSE */
     CONN_STATES,
@@ -61,7 +62,7 @@ enum rejection {
 struct lease_options {
     bool fresh;    /* only a connection opened for it will do */
     bool again;    /* it has queued once already, and keeps its place */
-    bool cautious; /* it can't be replayed, so it takes no connection that is in any doubt */
+    bool cautious; /* it can't be replayed, so it takes an idle connection only at a safe age */
 };
 
 /* Zeroed is LEASE_NONE. A held lease is in no list, and may be moved. */
@@ -88,10 +89,11 @@ struct pool_route {
     struct pool_limits limits;
     unsigned dial_capacity; /* how many waiters one dial is expected to serve */
     duration_t round_trip;
-    duration_t hinted_age; /* of the last connection used; stands for those not used yet */
+    bool validates_locally; /* its last validation made no round trip */
+    duration_t hinted_age;  /* of the last connection used; stands for those not used yet */
 
     struct conn_list conns; /* all that count against the limits */
-    unsigned size, peak_size;
+    unsigned size;
     struct conn_list in_state[CONN_STATES]; /* each in order of entry */
     unsigned count[CONN_STATES];
 
@@ -144,7 +146,7 @@ struct pool_action {
 
 struct pool_snapshot {
     struct pool_gauges gauges;
-    unsigned size, peak_size;
+    unsigned size;
     unsigned failed_dials; /* in a row, up to now */
     bool held_back;        /* by max_total */
     uint64_t queued_at_route_max, queued_at_total_max;

@@ -46,7 +46,6 @@ struct pool_snapshot pool_route_snapshot(const struct pool_route *route, mono_t 
     return (struct pool_snapshot){
         .gauges = pool_route_gauges(route),
         .size = route->size,
-        .peak_size = route->peak_size,
         .failed_dials = route->health.failures,
         .held_back = route->claim.list != NULL,
         .queued_at_route_max = route->queued_at_route_max,
@@ -69,7 +68,8 @@ const char *pool_conn_state_name(enum conn_state state)
         [CONN_SPARE] = "connecting",   [CONN_IDLE] = "idle",
         [CONN_SHARED] = "leased",      [CONN_VALIDATING] = "validating",
         [CONN_BUSY] = "leased",        [CONN_YIELDING] = "leased",
-        [CONN_PROBE] = "watched",      [CONN_CLOSING] = "closing",
+        [CONN_EXPIRED] = "leased",     [CONN_PROBE] = "watched",
+        [CONN_CLOSING] = "closing",
     };
     return names[state];
 }
@@ -94,6 +94,7 @@ const char *close_reason_name(enum close_reason reason)
         [CLOSE_GOAWAY] = "goaway",
         [CLOSE_TIMEOUT] = "timeout",
         [CLOSE_ERROR] = "error",
+        [CLOSE_EJECTED] = "ejected",
     };
     return names[reason];
 }

@@ -50,13 +50,25 @@ bool pool_evict_idle(struct pool *pool)
 
 /* Waiters */
 
-/* The connection that the next waiter would get, or NULL. */
-static struct pool_conn *next_ready(const struct pool_route *route)
+/* The connection to offer next, or NULL. A cautious waiter gets the youngest if it must. */
+static struct pool_conn *next_ready(struct pool *pool, struct pool_route *route, bool cautious)
 {
     if (route->count[CONN_SHARED] > 0)
         return route_first(route, CONN_SHARED);
-    return route->limits.reuse_order == REUSE_FIFO ? route_first(route, CONN_IDLE)
-                                                   : route_last(route, CONN_IDLE);
+    struct pool_conn *conn = route->limits.reuse_order == REUSE_FIFO ? route_first(route, CONN_IDLE)
+                                                                     : route_last(route, CONN_IDLE);
+    if (!conn || !cautious || ageing_is_safe(conn, pool->now))
+        return conn;
+    TAILQ_FOREACH (conn, &route->in_state[CONN_IDLE], state_link)
+        conn_note_idle(pool, conn, IDLE_OPEN);
+    return route_last(route, CONN_IDLE);
+}
+
+/* `taker` is the waiter that may take it as it is. With none, a round trip would make it safe. */
+static bool needs_validation(const struct pool_conn *conn, const struct lease *taker, mono_t now)
+{
+    bool due = now - conn->idle_since >= conn->route->limits.validate_after_inactivity;
+    return taker ? due : conn->capacity > 1 || (due && !conn->route->validates_locally);
 }
 
 /* Grants ready connections. Stops at one that must be validated first, and returns it. */
@@ -64,18 +76,36 @@ static struct pool_conn *grant_ready(struct pool *pool, struct pool_route *route
 {
     struct lease *lease;
     struct pool_conn *conn;
-    while ((lease = queue_first(route, false)) && (conn = next_ready(route))) {
+    while ((lease = queue_first(route, false)) &&
+           (conn = next_ready(pool, route, lease->cautious))) {
         if (!conn_check_age(pool, conn))
             continue;
-        bool idle = conn->state == CONN_IDLE;
-        if (idle && lease->cautious && !ageing_is_safe(conn, pool->now))
-            conn_retire(pool, conn, CLOSE_LEARNED_IDLE);
-        else if (idle && pool->now - conn->idle_since >= route->limits.validate_after_inactivity)
+        lease = lease->cautious ? conn_next_waiter(pool, conn) : lease;
+        if (conn->state == CONN_IDLE && needs_validation(conn, lease, pool->now))
             return queue_uncovered(route, 0) > 0 ? conn : NULL;
-        else
+        if (lease)
             conn_grant(pool, conn, lease, true);
+        else if (pool->now < route->estimate.doubt.until)
+            conn_retire(pool, conn, CLOSE_LEARNED_IDLE); /* staying open would teach nothing */
+        else
+            break;
     }
     return NULL;
+}
+
+/* Long streams may hold expired connections for hours, so those serve waiters who have no slot. */
+static void grant_expired(struct pool *pool, struct pool_route *route)
+{
+    for (struct pool_conn *next, *conn = route_first(route, CONN_EXPIRED); conn; conn = next) {
+        next = TAILQ_NEXT(conn, state_link);
+        mono_t from = ageing_pause_end(conn, pool->now);
+        if (pool->now < from)
+            timer_set_by(&pool->route_timers, &route->timer, from);
+        while (conn->state == CONN_EXPIRED && conn->leases < conn->capacity &&
+               queue_pending(route) - route->fresh_waiting >
+                   (pool->now < from ? route->limits.max_pending : 0))
+            conn_grant(pool, conn, queue_first(route, false), true);
+    }
 }
 
 /* Moves dials between spare and dialling, to match the waiters. True if they need a new one. */
@@ -85,7 +115,7 @@ static bool assign_dials(struct pool *pool, struct pool_route *route)
            queue_uncovered(route, route->count[CONN_DIALING] - 1) == 0)
         conn_set_state(pool, route_first(route, CONN_DIALING), CONN_SPARE);
 
-    while (route->waiting > 0 && queue_uncovered(route, route->count[CONN_DIALING]) > 0) {
+    while (queue_pending(route) > route->fresh_waiting) {
         struct pool_conn *spare = route_last(route, CONN_SPARE);
         if (!spare)
             return true;
@@ -199,8 +229,10 @@ static bool serve(struct pool *pool, struct pool_route *route, struct pool_actio
     if ((assign_dials(pool, route) || route->fresh_waiting > 0) && make_room(pool, route))
         return dial(route, action);
 
-    if (route->waiting > 0 || route->claim.list)
+    if (route->waiting > 0 || route->claim.list) {
+        grant_expired(pool, route);
         hold_back(pool, route);
+    }
     route->arrivals = 0;
     return route->limits.min_idle > 0 && route->limits.ttl > 0 && route->warming.on &&
            keep_warm(pool, route) && dial(route, action);

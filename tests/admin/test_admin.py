@@ -30,7 +30,7 @@ def test_stats_count_each_route_and_the_total(make_origin, proxy):
                 "learned_idle_timeout_seconds": None}
     row = proxy.route(busy)
     assert {key: row[key] for key in expected} == expected
-    assert (len(row["closed"]), row["errors"]["connection_refused"]) == (16, 0)
+    assert (len(row["closed"]), row["errors"]["connection_refused"]) == (17, 0)
     assert (row["connect"]["count"], row["response"]["count"]) == (1, 3)
     assert 0 < row["response"]["seconds"] < 60
     total = {"available": 2, "max": 1024, "requests": 4, "opened": 2, "reused": 2}

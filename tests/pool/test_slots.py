@@ -42,7 +42,7 @@ def hold_handshakes(origin):
 
 
 @pytest.mark.parametrize("finishes", [0, 1], ids=["slow", "hung"])
-def test_an_app_gets_the_dial_that_another_gave_up_on_or_its_own(tls_origin, ca, keepwarm, finishes):
+def test_an_app_gets_an_abandoned_dial_or_its_own(tls_origin, ca, keepwarm, finishes):
     proxy = keepwarm({"defaults": {"connect_timeout": "1m", "tls": {"ca_file": ca.file}}})
     handshakes = hold_handshakes(tls_origin)
     first = proxy.start_request("GET", tls_origin)
@@ -104,3 +104,19 @@ def test_no_request_goes_out_behind_an_unanswered_ping(http2_origin, keepwarm):
     assert proxy.post(http2_origin).status == 200
     assert http2_origin.requests[-1].connection is http2_origin.connections[1]
     upload.reset()
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_long_streams_on_expired_connections_shut_nobody_out(http2_origin, keepwarm, slots):
+    proxy = keepwarm({"upstreams": [
+        http2_rule(http2_origin, max_per_route=slots, ttl="200ms", lease_timeout="1s")]})
+    streams = []
+    for _ in range(slots):
+        streams.append(open_long_stream(proxy, http2_origin))
+        time.sleep(0.25)
+    assert [proxy.post(http2_origin).status for _ in range(3)] == [200] * 3
+    assert http2_origin.opened == slots
+
+    for finish in streams:
+        finish()
+    proxy.wait_closed(http2_origin, ttl=slots)

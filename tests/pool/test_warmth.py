@@ -14,7 +14,8 @@ def warming(origin, count, **settings):
 def test_a_named_host_is_warm_before_its_first_request(origin, keepwarm):
     proxy = keepwarm(warming(origin, 3))
     proxy.wait_for(available=3)
-    assert stays(lambda: origin.opened <= 3) and not origin.requests
+    wait_until(lambda: origin.opened == 3)
+    assert stays(lambda: origin.opened == 3) and not origin.requests
     assert proxy.post(origin).status == 200
     assert proxy.route(origin)["reused"] == 1
 

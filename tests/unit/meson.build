@@ -9,7 +9,7 @@ foreach name : [
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core, cmocka]))
 endforeach
-foreach name : ['ageing', 'dials', 'fairness', 'queue', 'random', 'warming']
+foreach name : ['ageing', 'dials', 'fairness', 'idle_race', 'queue', 'random', 'warming']
   test('pool_' + name, executable('test_pool_' + name, 'test_pool_' + name + '.c', 'pool_rig.c',
                                   dependencies: [core, cmocka]))
 endforeach

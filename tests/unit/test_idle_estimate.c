@@ -11,7 +11,7 @@ struct learner {
 static void see_close(struct learner *learner, duration_t age)
 {
     learner->now += age + MINUTE;
-    idle_estimate_closed(&learner->estimate, learner->now, age, true);
+    idle_estimate_note(&learner->estimate, learner->now, IDLE_CLOSED, age, true);
 }
 
 /* Thirty connections close, 10 ms apart. */
@@ -19,7 +19,8 @@ static void see_crowd(struct learner *learner, duration_t age)
 {
     see_close(learner, age);
     for (int i = 1; i < 30; i++)
-        idle_estimate_closed(&learner->estimate, learner->now += 10 * MILLISECOND, age, true);
+        idle_estimate_note(&learner->estimate, learner->now += 10 * MILLISECOND, IDLE_CLOSED, age,
+                           true);
 }
 
 static struct learner having_seen_three(duration_t age)

@@ -121,16 +121,52 @@ static void learning_can_be_turned_off(void **state)
     assert_int_equal(learned(rig), NEVER);
 }
 
-static void a_lapsed_estimate_is_tested_only_by_what_can_be_replayed(void **state)
+static void an_expired_connection_is_replaced_if_there_is_a_slot(void **state)
 {
     struct rig *rig = *state;
-    see_closes(rig, 3, SECOND);
-    rig_wait(rig, 3 * HOUR);
-    rig_idle(rig, 0, 1);
-    rig_idle(rig, 0, 1);
-    rig_wait(rig, 5 * SECOND);
-    assert_held(rig_ask(rig, 0));
-    assert_waiting(rig_ask_with(rig, 0, (struct lease_options){.cautious = true}));
+    rig->limits.ttl = MINUTE;
+    rig_configure(rig, UNLIMITED);
+    struct lease *stream = rig_hold(rig, 0, 10);
+    rig_wait(rig, 90 * SECOND);
+    assert_ptr_not_equal(rig_hold(rig, 0, 10)->conn, stream->conn);
+    rig_release(rig, stream);
+    assert_int_equal(rig->closed[CLOSE_TTL], 1);
+}
+
+static void with_no_slot_the_oldest_expired_connection_serves(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.ttl = MINUTE;
+    rig->limits.max_per_route = 2;
+    rig_configure(rig, UNLIMITED);
+    struct lease *oldest = rig_hold(rig, 0, 3);
+    rig_wait(rig, 70 * SECOND);
+    struct lease *other = rig_hold(rig, 0, 3);
+    rig_wait(rig, 70 * SECOND);
+    assert_ptr_equal(rig_ask(rig, 0)->conn, oldest->conn);
+    assert_ptr_equal(rig_ask(rig, 0)->conn, oldest->conn);
+    assert_ptr_equal(rig_ask(rig, 0)->conn, other->conn);
+}
+
+static void an_expired_connection_pauses_each_minute_but_refuses_nobody(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.ttl = 1; /* too short for any jitter */
+    rig->limits.max_per_route = rig->limits.max_pending = 1;
+    rig->limits.lease_timeout = SECOND;
+    rig_configure(rig, UNLIMITED);
+    rig_hold(rig, 0, 10);
+    rig_wait(rig, 1);
+    for (int minute = 0; minute < 2; minute++) {
+        struct lease *first = rig_ask(rig, 0);
+        assert_waiting(first);
+        struct lease *second = rig_ask(rig, 0);
+        assert_held(first);
+        assert_waiting(second);
+        rig_wait(rig, SECOND / 2);
+        assert_held(second);
+        rig_wait(rig, MINUTE - SECOND / 2);
+    }
 }
 
 int main(void)
@@ -144,7 +180,9 @@ int main(void)
         RIG_TEST(a_learned_timeout_retires_connections_and_keeps_one_as_a_probe),
         RIG_TEST(probes_raise_the_learned_timeout),
         RIG_TEST(learning_can_be_turned_off),
-        RIG_TEST(a_lapsed_estimate_is_tested_only_by_what_can_be_replayed),
+        RIG_TEST(an_expired_connection_is_replaced_if_there_is_a_slot),
+        RIG_TEST(with_no_slot_the_oldest_expired_connection_serves),
+        RIG_TEST(an_expired_connection_pauses_each_minute_but_refuses_nobody),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

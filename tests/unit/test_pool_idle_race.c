@@ -1,0 +1,240 @@
+/* Which idle connections a request that can't be replayed may take. */
+#include "pool_rig.h"
+
+static struct lease *ask_post(struct rig *rig)
+{
+    return rig_ask_with(rig, 0, (struct lease_options){.cautious = true});
+}
+
+/* Serves a POST after a pause. True if it reused a connection. */
+static bool post_after(struct rig *rig, duration_t pause)
+{
+    rig_wait(rig, pause);
+    struct lease *lease = ask_post(rig);
+    rig_connect(rig, 0, 1);
+    assert_held(lease);
+    bool reused = lease->reused;
+    rig_release(rig, lease);
+    return reused;
+}
+
+static void close_all(struct rig *rig)
+{
+    while (rig->routes[0].size > 0)
+        pool_conn_retire(&rig->pool, TAILQ_FIRST(&rig->routes[0].conns), CLOSE_DRAINED);
+    rig_settle(rig);
+}
+
+/* Whether a POST takes the route's only connection at this idle age. */
+static bool is_safe(struct rig *rig, duration_t age)
+{
+    close_all(rig);
+    rig_idle(rig, 0, 1);
+    return post_after(rig, age);
+}
+
+static void see_close(struct rig *rig, duration_t age)
+{
+    struct pool_conn *conn = rig_idle(rig, 0, 1);
+    rig_wait(rig, age);
+    rig_drop(rig, conn);
+}
+
+static void lose_a_get(struct rig *rig, duration_t age)
+{
+    close_all(rig);
+    rig_idle(rig, 0, 1);
+    rig_wait(rig, age);
+    struct lease *get = rig_ask(rig, 0);
+    rig_drop(rig, get->conn);
+    rig_release(rig, get);
+}
+
+static struct pool_conn *idle_with_hint(struct rig *rig, duration_t timeout)
+{
+    close_all(rig);
+    struct lease *lease = rig_hold(rig, 0, 1);
+    struct pool_conn *conn = lease->conn;
+    pool_conn_hint(conn, timeout);
+    rig_release(rig, lease);
+    return conn;
+}
+
+static void at_first_only_750_ms_is_safe(void **state)
+{
+    struct rig *rig = *state;
+    assert_true(is_safe(rig, 750 * MILLISECOND - 1));
+    assert_false(is_safe(rig, 750 * MILLISECOND));
+}
+
+static void an_app_that_posts_every_10_s_pays_two_handshakes(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.idle_timeout = 55 * SECOND;
+    rig_configure(rig, UNLIMITED);
+    for (int i = 0; i < 100; i++)
+        post_after(rig, 10 * SECOND);
+    assert_int_equal(rig->dials, 2);
+}
+
+static void it_does_so_with_fifo_too(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.reuse_order = REUSE_FIFO;
+    an_app_that_posts_every_10_s_pays_two_handshakes(state);
+}
+
+static void a_connection_that_idles_out_has_taught_its_age(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.idle_timeout = 55 * SECOND;
+    rig_configure(rig, UNLIMITED);
+    rig_idle(rig, 0, 1);
+    rig_wait(rig, HOUR);
+    assert_true(is_safe(rig, 54 * SECOND - 1));
+    assert_false(is_safe(rig, 54 * SECOND));
+}
+
+static void a_get_takes_the_connection_that_a_post_left_and_proves_its_age(void **state)
+{
+    struct rig *rig = *state;
+    struct pool_conn *old = rig_idle(rig, 0, 1);
+    rig_wait(rig, 10 * SECOND);
+    struct lease *post = ask_post(rig), *get = rig_ask(rig, 0);
+    assert_waiting(post);
+    assert_ptr_equal(get->conn, old);
+    rig_release(rig, post);
+    rig_release(rig, get);
+
+    rig_wait(rig, 20 * SECOND);
+    rig_release(rig, rig_ask(rig, 0));
+    assert_true(is_safe(rig, 18 * SECOND));
+}
+
+static void a_close_sets_the_age_up_or_down(void **state)
+{
+    struct rig *rig = *state;
+    see_close(rig, 30 * SECOND);
+    assert_true(is_safe(rig, 28 * SECOND));
+    see_close(rig, 400 * MILLISECOND);
+    assert_true(is_safe(rig, 299 * MILLISECOND));
+    assert_false(is_safe(rig, 300 * MILLISECOND));
+}
+
+static void an_older_connection_does_not_undo_an_early_close(void **state)
+{
+    struct rig *rig = *state;
+    rig_idle(rig, 0, 1);
+    rig_wait(rig, MINUTE);
+    see_close(rig, 5 * SECOND);
+    rig_idle(rig, 0, 1);
+    assert_false(post_after(rig, 5 * SECOND));
+}
+
+static void a_hint_is_believed_until_a_close_or_a_loss_contradicts_it(void **state)
+{
+    struct rig *rig = *state;
+    idle_with_hint(rig, MINUTE);
+    assert_true(post_after(rig, 50 * SECOND));
+    see_close(rig, 5 * SECOND);
+    idle_with_hint(rig, MINUTE);
+    assert_false(post_after(rig, 5 * SECOND));
+    lose_a_get(rig, 5 * SECOND);
+    idle_with_hint(rig, MINUTE);
+    assert_false(post_after(rig, 2 * SECOND));
+}
+
+static void an_unused_connection_speaks_only_for_unused_ones(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.min_idle = 2;
+    rig->limits.idle_timeout = MINUTE;
+    pool_route_keep_warm(&rig->pool, &rig->routes[0], true);
+    rig_configure(rig, UNLIMITED);
+    for (int second = 0; second < 80; second++) {
+        rig_connect(rig, 0, 1);
+        rig_wait(rig, SECOND);
+    }
+    assert_true(post_after(rig, 0));
+    assert_false(post_after(rig, 5 * SECOND));
+}
+
+static void after_a_loss_an_open_connection_proves_nothing_for_a_while(void **state)
+{
+    struct rig *rig = *state;
+    see_close(rig, 50 * SECOND);
+    lose_a_get(rig, 40 * SECOND);
+    for (int seconds = 10; seconds > 0; seconds--)
+        assert_false(post_after(rig, seconds * SECOND));
+    assert_int_equal(rig->routes[0].size, 1);
+    rig_wait(rig, 15 * MINUTE);
+    post_after(rig, 0);
+    assert_true(post_after(rig, 10 * SECOND));
+}
+
+static void a_round_trip_makes_a_connection_safe_and_a_local_check_does_not(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.validate_after_inactivity = 2 * SECOND;
+    rig_configure(rig, UNLIMITED);
+    struct pool_conn *conn = rig_idle(rig, 0, 1);
+    for (int round_trip = 1; round_trip >= 0; round_trip--) {
+        rig_wait(rig, 10 * SECOND);
+        struct lease *post = ask_post(rig);
+        pool_conn_validated(&rig->pool, rig->now, conn, round_trip);
+        rig_settle(rig);
+        assert_int_equal(post->state, round_trip ? LEASE_HELD : LEASE_WAITING);
+        rig_release(rig, post);
+    }
+    assert_int_equal(conn->state, CONN_IDLE);
+    assert_int_equal(rig->dials, 2);
+}
+
+static void a_shared_connection_is_validated_rather_than_replaced(void **state)
+{
+    struct rig *rig = *state;
+    struct pool_conn *conn = rig_idle(rig, 0, 10);
+    rig_wait(rig, SECOND);
+    assert_waiting(ask_post(rig));
+    assert_int_equal(conn->state, CONN_VALIDATING);
+    assert_int_equal(rig->dials, 1);
+}
+
+static void the_rule_can_be_turned_off(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.learn_idle_timeout = false;
+    rig_configure(rig, UNLIMITED);
+    assert_true(is_safe(rig, MINUTE));
+}
+
+static void after_a_loss_no_probe_is_kept(void **state)
+{
+    struct rig *rig = *state;
+    for (int i = 0; i < 3; i++)
+        lose_a_get(rig, 5 * SECOND);
+    rig_idle(rig, 0, 1);
+    rig_wait(rig, 4 * SECOND);
+    assert_int_equal(rig->routes[0].size, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(at_first_only_750_ms_is_safe),
+        RIG_TEST(an_app_that_posts_every_10_s_pays_two_handshakes),
+        RIG_TEST(it_does_so_with_fifo_too),
+        RIG_TEST(a_connection_that_idles_out_has_taught_its_age),
+        RIG_TEST(a_get_takes_the_connection_that_a_post_left_and_proves_its_age),
+        RIG_TEST(a_close_sets_the_age_up_or_down),
+        RIG_TEST(an_older_connection_does_not_undo_an_early_close),
+        RIG_TEST(a_hint_is_believed_until_a_close_or_a_loss_contradicts_it),
+        RIG_TEST(an_unused_connection_speaks_only_for_unused_ones),
+        RIG_TEST(after_a_loss_an_open_connection_proves_nothing_for_a_while),
+        RIG_TEST(a_round_trip_makes_a_connection_safe_and_a_local_check_does_not),
+        RIG_TEST(a_shared_connection_is_validated_rather_than_replaced),
+        RIG_TEST(the_rule_can_be_turned_off),
+        RIG_TEST(after_a_loss_no_probe_is_kept),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
