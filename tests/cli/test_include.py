@@ -150,10 +150,11 @@ def test_limits_cover_all_files_together(check, text, limit):
     assert result.returncode == 1 and limit in result.stderr
 
 
-def test_drop_in_may_not_take_a_host_from_a_rule_that_denies(check, tmp_path):
-    result = check(INCLUDE + rules({"match": "*.corp.test:22", "deny": True}),
+@pytest.mark.parametrize("key, value", [("deny", True), ("users", ["root"])])
+def test_drop_in_may_not_take_a_host_from_a_restricted_rule(check, tmp_path, key, value):
+    result = check(INCLUDE + rules({"match": "*.corp.test:22", key: value}),
                    {"a.yaml": rules("other.test", "db.corp.test")})
-    assert result.returncode == 1
+    assert result.returncode == 1 and f"which has {key};" in result.stderr
     assert result.stderr.startswith(f"{tmp_path}/conf.d/a.yaml:3:15: db.corp.test would take "
                                     f"db.corp.test:22 from the rule on line 3 of {tmp_path}/keep")
 
