@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import calls, chart, cost, https, latency, memory, race, scaling, tunnels
+from . import calls, chart, cost, https, latency, memory, race, scaling, tunnels, upgrade
 from .figures import Row, markdown
 from .lab import BenchError, Lab, Options, program, progress
 from .origin import Origin
@@ -36,6 +36,7 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "download": memory.slow_download,
     "latency": latency.fixed_rate,
     "scrape": latency.scrape,
+    "upgrade": upgrade.under_load,
     "calls": calls.https_calls,
     "race": race.idle_race,
     "routes": scaling.routes,
