@@ -1,5 +1,5 @@
-# keepwarm as a sidecar, for Kubernetes 1.29 or later. This manifest is untried on a cluster.
-# Replace both images: keepwarm publishes none, so build one that holds the Debian package.
+# keepwarm as a sidecar, for Kubernetes 1.29 or later. docs/containers.md says what has been tried.
+# Replace both images. keepwarm publishes none, so build yours from the Containerfile.
 apiVersion: v1
 kind: ConfigMap
 metadata:
