@@ -104,8 +104,8 @@ def test_message_about_two_files_names_both(check, tmp_path):
 
 
 def test_url_shows_the_file_of_its_rule(check, tmp_path):
-    output = check(INCLUDE + "defaults: {ttl: 1s}",
-                   {"a.yaml": rules({"match": "a", "retry": "never"})}, "--lines", "http://a/").stdout
+    drop_ins = {"a.yaml": rules({"match": "a", "retry": "never"})}
+    output = check(INCLUDE + "defaults: {ttl: 1s}", drop_ins, "--lines", "http://a/").stdout
     assert f"file:     {tmp_path}/conf.d/a.yaml, line 2\n" in output
     assert f" a, line 2 of {tmp_path}/conf.d/a.yaml\n" in output and " defaults, line 2\n" in output
 

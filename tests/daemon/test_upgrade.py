@@ -264,11 +264,16 @@ def test_another_user_may_not_upgrade(proxy):
 
 
 @needs_root
-def test_first_process_of_a_container_refuses(keepwarm):
-    proxy = keepwarm(prefix=["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"])
+@pytest.mark.parametrize("init", [None, "tini"])
+def test_first_process_of_a_container_refuses(keepwarm, tmp_path, init):
+    prefix = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if init:
+        (tmp_path / init).symlink_to("/usr/bin/timeout")  # which also waits for one child
+        prefix += [tmp_path / init, "--foreground", "--preserve-status", "60"]
+    proxy = keepwarm(prefix=prefix)
     result = proxy.cli("upgrade")
     assert result.returncode == 1 and "container's first process" in result.stderr
-    assert proxy.stats()["pid"] == 1
+    assert proxy.stats()["pid"] == (2 if init else 1)
     pid = proxy.process.pid
     os.kill(int(pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGTERM)
     assert proxy.process.wait(PATIENCE) == 0
