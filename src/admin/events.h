@@ -10,7 +10,7 @@ struct event_record {
     uint64_t id; /* they are numbered from 0, as they begin */
     const struct finding_kind *kind;
     char *route, *rule, *evidence;
-    enum finding_state state; /* absent once it has ended */
+    enum finding_state state; /* absent once it has recovered */
     wall_t began, last_seen, ended;
     mono_t closed_at; /* when its end was noticed, which is after `ended` */
 };

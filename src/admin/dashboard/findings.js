@@ -4,6 +4,8 @@ import {Pager, byId, fill, setText, showList} from "./dom.js";
 import {count, moment, parseTime, wholeSeconds} from "./format.js";
 import {keyOf} from "./history.js";
 
+const ENDINGS = {ended: "", interrupted: ", up to the restart", unconfirmed: ", then unconfirmed"};
+
 const pagers = {};
 
 export function enableFindings(redraw) {
@@ -57,7 +59,7 @@ export function showEvents({events, axis}) {
   showList(byId("events"), "event", shown, event => event.id, (node, event) => {
     const {title, code, route, evidence, began, ended, severity, state} = event;
     const lasted = wholeSeconds(Math.max(ended - began, 1));
-    const length = state === "interrupted" ? `${lasted}, up to the restart` : `for ${lasted}`;
+    const length = `for ${lasted}${ENDINGS[state]}`;
     node.className = `event ${severity}`;
     fill(node, {title, code, route, evidence, length, began: moment(began, axis.now)});
   });

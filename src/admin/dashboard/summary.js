@@ -49,8 +49,10 @@ function verdict({doctor, events, history, axis: {now}}) {
   if (lately.length > 0) {
     const last = lately.reduce((a, b) => b.ended > a.ended ? b : a);
     const period = `from ${moment(last.began, now)} to ${moment(last.ended, now)}`;
-    return ["recovered", `Recovered ${wholeSeconds(now - last.ended)} ago`,
-            `${headlineOf(last)}, ${period}${andOthers(lately.length)}`];
+    const detail = `${headlineOf(last)}, ${period}${andOthers(lately.length)}`;
+    return last.state === "ended"
+      ? ["recovered", `Recovered ${wholeSeconds(now - last.ended)} ago`, detail]
+      : ["", "No findings now", detail];
   }
   const known = Math.min(now - history.run.started, KEPT_SECONDS);
   return ["good", "Nothing is wrong", `No findings in the last ${wholeSeconds(known)}.`];

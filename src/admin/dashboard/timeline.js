@@ -3,7 +3,7 @@
 import {column, drawPaths, peakOf, roundUp, seriesPaths} from "./chart.js";
 import {field, fill, fromTemplate, showList} from "./dom.js";
 import {NOTHING, clock, clockMinute, count, counted} from "./format.js";
-import {TOTAL, keyOf} from "./history.js";
+import {TOTAL} from "./history.js";
 import {LANES} from "./lanes.js";
 
 const TICKS = 5;
@@ -106,7 +106,7 @@ function showAxis(node, {axis, history}) {
 }
 
 function showReading(node, {axis, cursor}, marked) {
-  const at = marked?.at ?? cursor ?? axis.now;
+  const at = marked?.at ?? axis.stepStart(cursor ?? axis.now);
   const when = marked ? `${clock(at)} to ${clock(marked.until)}` : `${clock(at)}, no data`;
   fill(node, {when});
   const readings = [...node.querySelectorAll(".key")].map(key =>
@@ -123,8 +123,10 @@ export function showTimeline(parent, view, key, max) {
   const steps = view.history.steps(key, axis.from);
   const marked = cursor === null ? steps.at(-1)
     : steps.findLast(step => step.at <= cursor && cursor < step.at + axis.interval);
+  // Whatever its rule was at the time.
   const events = view.events.filter(event =>
-    (key === TOTAL || keyOf(event) === key) && (event.ended ?? Infinity) > axis.from);
+    (key === TOTAL || key.startsWith(`${event.route} `)) &&
+    (event.ended ?? Infinity) > axis.from);
   showEvents(node, view, events, marked);
   showList(node.querySelector(".lanes"), "lane", LANES, lane => lane.title,
            (item, lane) => showLane(item, lane, view, {steps, marked, max}));
@@ -134,15 +136,17 @@ export function showTimeline(parent, view, key, max) {
 
 // Calls `move` with a time, or with null for the present. `current` gives the view.
 export function enableCursor(current, move) {
-  const within = time => {
-    const {axis} = current();
-    return Math.min(Math.max(time, axis.from + 1), axis.now - 0.01);
+  const moveTo = time => {
+    const {axis, cursor} = current();
+    const start = axis.stepStart(Math.min(Math.max(time, axis.from + 1), axis.now));
+    const middle = start + axis.interval / 2;
+    if (cursor === null || Math.abs(middle - cursor) > 1) move(middle);
   };
   const follow = event => {
     const plot = event.target.closest(".timeline")?.querySelector(".plot").getBoundingClientRect();
     if (!plot || event.clientX < plot.left) return;
     const {axis} = current();
-    move(within(axis.from + axis.span * (event.clientX - plot.left) / plot.width));
+    moveTo(axis.from + axis.span * (event.clientX - plot.left) / plot.width);
   };
   document.addEventListener("pointerdown", follow);
   document.addEventListener("pointermove", follow);
@@ -154,7 +158,7 @@ export function enableCursor(current, move) {
     if (!event.target.matches(".timeline")) return;
     const {axis, cursor} = current();
     const steps = KEY_STEPS[event.key];
-    if (steps) move(within((cursor ?? axis.now) + steps * axis.interval));
+    if (steps) moveTo((cursor ?? axis.now) + steps * axis.interval);
     else if (event.key === "End" || event.key === "Escape") move(null);
     else return;
     event.preventDefault();

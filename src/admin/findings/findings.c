@@ -15,14 +15,17 @@ static void drop(struct finding **finding)
     *finding = NULL;
 }
 
-static void end_event(const struct finding *finding, struct events *events, mono_t ended,
-                      mono_t now)
+/* A finding that has not recovered ends where it was last seen, and stays unconfirmed. */
+static void end_event(const struct finding *finding, struct events *events, mono_t now)
 {
     struct event_record *event = events_find(events, finding->event_id);
     if (!event)
         return;
-    event->state = FINDING_ABSENT;
-    event->ended = MAX(wall_now() - (now - ended), event->last_seen);
+    bool recovered = finding->life.state == FINDING_ABSENT;
+    event->state = recovered ? FINDING_ABSENT : FINDING_UNCONFIRMED;
+    event->ended = event->last_seen;
+    if (recovered)
+        event->ended = MAX(event->ended, wall_now() - (now - finding->life.good_since));
     event->closed_at = now;
 }
 
@@ -71,7 +74,7 @@ static void observe(struct finding **slot, const struct finding_kind *kind,
     if (news.confirmed)
         confirm(finding, kind, *facts, events);
     if (news.ended)
-        end_event(finding, events, finding->life.good_since, now);
+        end_event(finding, events, now);
 
     struct event_record *event = events_find(events, finding->event_id);
     if (event && life_is_found(&finding->life))
@@ -118,7 +121,7 @@ void findings_clear(struct findings *findings, struct events *events, mono_t now
 {
     for (enum finding_code code = 0; code < FINDING_CODES; code++) {
         if (findings_get(findings, code))
-            end_event(findings->by_code[code], events, now, now);
+            end_event(findings->by_code[code], events, now);
         if (findings->by_code[code])
             drop(&findings->by_code[code]);
     }

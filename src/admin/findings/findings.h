@@ -27,5 +27,5 @@ void findings_note_reload(struct findings *);
 const struct finding *findings_get(const struct findings *, enum finding_code);
 bool findings_are_empty(const struct findings *);
 
-/* For a route that is gone. Its events end now. */
+/* For a route that is gone. Its events end. */
 void findings_clear(struct findings *, struct events *, mono_t now);
