@@ -60,27 +60,47 @@ void probe_client_destroy(struct probe_client *client)
     loop_destroy(&client->loop);
 }
 
-static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
-                     struct problem *problem)
+static bool resolve(struct probe_client *client, mono_t deadline, struct address_list *addresses,
+                    struct problem *problem)
 {
     const struct endpoint endpoint =
         rule_target(client->target->rule, &client->target->destination);
-    struct failure failure = {.cause = "out of file descriptors"};
-    struct dialer dialer;
-    mono_t began = client->loop.now = clock_now();
-    dialer_start(&dialer, client->resolver, &endpoint, false, &client->task);
-    enum dial_result result;
+    struct failure failure = {.cause = "no DNS answer in time (connect_timeout)"};
+    struct host_watch dns;
+    host_watch_endpoint(&dns, client->resolver, &endpoint, &client->task);
+    enum lookup_result result;
     do
-        result = dialer_step(&dialer, &client->stream, &failure);
-    while (result == DIAL_WAITING && await(client, deadline));
+        result = host_lookup(&dns, &failure);
+    while (result == LOOKUP_WAITING && await(client, deadline));
 
-    if (result == DIAL_WAITING)
-        dialer_time_out(&dialer, &failure);
-    if (result == DIAL_DONE)
-        *dial = (struct probe_dial){.address = *dialer.winner,
-                                    .dns = dialer.resolved - began,
-                                    .tcp = clock_now() - dialer.resolved};
+    host_dial_order(dns.host, addresses);
+    for (size_t i = 0; i < addresses->count; i++)
+        address_set_port(&addresses->addresses[i], endpoint.port);
+    host_watch_stop(&dns);
+    return result == LOOKUP_FOUND || fail(problem, "%s", failure.cause);
+}
+
+static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
+                     struct problem *problem)
+{
+    struct address_list addresses;
+    mono_t began = client->loop.now = clock_now();
+    if (!resolve(client, deadline, &addresses, problem))
+        return false;
+    mono_t resolved = clock_now();
+    struct dialer dialer;
+    dialer_start(&dialer, &addresses, &client->task);
+    enum dial_result result;
+    while ((result = dialer_step(&dialer, deadline, &client->stream)) == DIAL_WAITING)
+        await(client, NEVER);
     dialer_stop(&dialer);
+
+    struct failure failure = {.cause = "out of file descriptors"};
+    for (size_t i = 0; i < dialer.started; i++)
+        dialer_failure(&dialer, i, &failure);
+    *dial = (struct probe_dial){.address = addresses.addresses[dialer.winner],
+                                .dns = resolved - began,
+                                .tcp = clock_now() - resolved};
     return result == DIAL_DONE || fail(problem, "%s", failure.cause);
 }
 

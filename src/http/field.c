@@ -127,3 +127,23 @@ const char *field_mend(struct field *field, struct slice line, bool in_response)
                ? "a malformed line looks like a header that frames the message"
                : NULL;
 }
+
+void write_on_one_line(struct buf *out, struct slice text)
+{
+    for (text = slice_trim_lines(text); text.len > 0;) {
+        size_t len = 0;
+        while (len < text.len && !is_line_break(text.ptr[len]))
+            len++;
+        buf_append(out, slice_trim(slice_first(text, len)));
+        text = slice_trim_lines(slice_from(text, len));
+        buf_append(out, text.len > 0 ? SLICE(" ") : SLICE(""));
+    }
+}
+
+void write_field_value(struct buf *out, const struct field *field)
+{
+    if (field->folded)
+        write_on_one_line(out, field->value);
+    else
+        buf_append(out, field->value);
+}

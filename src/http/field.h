@@ -1,6 +1,7 @@
 /* Reads one field of a head or of trailers, and mends it where that has only one reading. */
 #pragma once
 
+#include "base/buf.h"
 #include "http/message.h"
 
 /* RFC 9110, 5.6.2. */
@@ -42,3 +43,7 @@ struct slice take_folded_line(struct slice *lines);
  * and can be dropped, gives an empty name.
  */
 const char *field_mend(struct field *, struct slice line, bool in_response);
+
+/* These append text with a space for each line break in it. */
+void write_on_one_line(struct buf *, struct slice);
+void write_field_value(struct buf *, const struct field *);

@@ -1,5 +1,7 @@
 #include "http/writer.h"
 
+#include "http/field.h"
+
 /* Room for the fields that are added, so that one block usually holds the whole head. */
 #define HEAD_SLACK 256
 
@@ -26,26 +28,6 @@ static void write_number_field(struct buf *out, struct slice name, uint64_t numb
     write_name(out, name);
     buf_append_number(out, number);
     end_line(out);
-}
-
-static void write_on_one_line(struct buf *out, struct slice text)
-{
-    for (text = slice_trim_lines(text); text.len > 0;) {
-        size_t len = 0;
-        while (len < text.len && !is_line_break(text.ptr[len]))
-            len++;
-        buf_append(out, slice_trim(slice_first(text, len)));
-        text = slice_trim_lines(slice_from(text, len));
-        buf_append(out, text.len > 0 ? SLICE(" ") : SLICE(""));
-    }
-}
-
-void write_field_value(struct buf *out, const struct field *field)
-{
-    if (field->folded)
-        write_on_one_line(out, field->value);
-    else
-        buf_append(out, field->value);
 }
 
 void write_parsed_field(struct buf *out, const struct field *field)
@@ -79,91 +61,29 @@ static void end_head(struct buf *out, enum framing framing, struct slice via)
 
 /* Requests */
 
-int64_t request_hops_left(const struct head *head)
+static void write_target(struct buf *out, struct slice path, const struct parent_hop *parent)
 {
-    uint64_t hops;
-    bool counts = head_has(head, FIELD_MAX_FORWARDS) &&
-                  (slice_equal(head->method, SLICE("TRACE")) ||
-                   slice_equal(head->method, SLICE("OPTIONS"))) &&
-                  slice_to_number(head_value(head, FIELD_MAX_FORWARDS), &hops);
-    return counts ? (int64_t)hops : -1;
+    if (parent)
+        buf_printf(out, "http://%s", parent->authority);
+    if (!parent || path.ptr[0] != '*')
+        buf_append(out, path);
 }
 
-bool request_upgrades(const struct head *head)
+void write_request(struct buf *out, const struct request *request, const struct parent_hop *parent)
 {
-    return head->upgrade && !head_lists(head, FIELD_UPGRADE, SLICE("h2c"));
-}
-
-static void write_request_line(struct buf *out, struct slice method, struct slice path)
-{
-    buf_append(out, method);
-    if (path.len == 0 && slice_equal(method, SLICE("OPTIONS")))
-        buf_append(out, SLICE(" *"));
-    else
-        buf_append(out, path.len > 0 && path.ptr[0] == '/' ? SLICE(" ") : SLICE(" /"));
-    buf_append(out, path);
+    buf_reserve(out, buf_len(&request->packed) + HEAD_SLACK);
+    buf_append(out, request_method(request));
+    buf_append(out, SLICE(" "));
+    write_target(out, request_path(request), parent);
     buf_append(out, SLICE(" HTTP/1.1\r\n"));
-}
-
-static bool is_way_in(const struct url *url, const struct request_changes *changes)
-{
-    struct endpoint way_in;
-    if (url->https || endpoint_parse(&way_in, changes->way_in))
-        return false;
-    way_in.port = way_in.port ? way_in.port : default_port(false);
-    return endpoint_equal(&url->endpoint, &way_in) ||
-           (strcmp(url->endpoint.host, changes->hide_tls_of->host) == 0 &&
-            (url->endpoint.port == default_port(false) ||
-             url->endpoint.port == changes->hide_tls_of->port));
-}
-
-void write_request_value(struct buf *out, const struct field *field,
-                         const struct request_changes *changes)
-{
-    struct field rest = *field;
-    struct url url;
-    if (field->id == FIELD_DESTINATION && changes->hide_tls_of && !field->folded &&
-        !url_parse(&url, field->value) && is_way_in(&url, changes)) {
-        buf_append(out, SLICE("https://"));
-        buf_append(out, changes->host);
-        rest.value = slice_from(field->value, (size_t)(url.path.ptr - field->value.ptr));
-    }
-    write_field_value(out, &rest);
-}
-
-static void write_destination(struct buf *out, const struct field *field,
-                              const struct request_changes *changes)
-{
-    write_name(out, field->name);
-    write_request_value(out, field, changes);
-    end_line(out);
-}
-
-void write_request(struct buf *out, const struct head *head, const struct request_changes *changes)
-{
-    buf_reserve(out, head->text.len + HEAD_SLACK);
-    write_request_line(out, head->method, changes->path);
-    if (!head_has(head, FIELD_HOST))
-        write_field(out, SLICE("Host"), changes->host);
-
-    bool length_written = false;
-    int64_t hops = request_hops_left(head);
-    for (const struct field *field = head->fields; field < head->fields + head->field_count;
-         field++) {
-        if (field->id == FIELD_HOST)
-            write_field(out, field->name, changes->host);
-        else if (field->id == FIELD_MAX_FORWARDS && hops > 0)
-            write_number_field(out, field->name, (uint64_t)hops - 1);
-        else if (field->id == FIELD_UPGRADE && changes->upgrade)
-            write_parsed_field(out, field);
-        else if (field->id == FIELD_DESTINATION && !field->hop_by_hop)
-            write_destination(out, field, changes);
-        else if (field->id != FIELD_EXPECT || !head->http10) /* HTTP/1.0 has no 100 Continue */
-            pass_field(out, head, field, &length_written);
-    }
-    if (changes->upgrade)
+    if (parent && parent->authorization)
+        write_field(out, SLICE("Proxy-Authorization"), slice_of(parent->authorization));
+    struct slice fields = request_fields(request);
+    for (struct field field; packed_field_next(&fields, &field);)
+        write_field(out, field.name, field.value);
+    if (request->upgrade)
         buf_append(out, SLICE("Connection: Upgrade\r\n"));
-    end_head(out, head->framing, changes->via);
+    end_head(out, request->framing, SLICE(""));
 }
 
 /* Responses */

@@ -1,7 +1,7 @@
-/* Opens a TCP connection to a name: looks it up, then races its addresses as RFC 8305 does. */
+/* Opens a TCP connection to the first of several addresses that answers, as RFC 8305 does. */
 #pragma once
 
-#include "net/resolver.h"
+#include "net/dns_client.h"
 #include "net/stream.h"
 
 #define MAX_ATTEMPTS 4
@@ -13,28 +13,26 @@ enum dial_result {
     DIAL_NO_DESCRIPTOR, /* step again once one is free, or give up */
 };
 
+/* Zeroed is stopped. */
 struct dialer {
     struct task *owner;
-    struct host_watch dns;
-    uint16_t port;
-    bool public_only; /* refuses loopback and link-local addresses */
-    mono_t resolved;  /* 0 until then */
-
     struct address_list order;
     size_t started;
+    size_t winner;
     mono_t next_start;
     struct stream attempts[MAX_ATTEMPTS]; /* address N's is at N % MAX_ATTEMPTS */
-    struct failure last_failure;
-    const union address *winner;
+    int errors[MAX_HOST_ADDRESSES];
 };
 
-void dialer_start(struct dialer *, struct resolver *, const struct endpoint *, bool public_only,
-                  struct task *owner);
-/* Call it whenever the owner is woken. When done, `into` is open and `winner` is its address. */
-enum dial_result dialer_step(struct dialer *, struct stream *into, struct failure *);
-/* Says what it was waiting for, and holds that against the addresses tried. */
-void dialer_time_out(struct dialer *, struct failure *);
+/* Each address has its port. */
+void dialer_start(struct dialer *, const struct address_list *, struct task *owner);
+/* Call it whenever the owner is woken. When done, `into` is open to address number `winner`. */
+enum dial_result dialer_step(struct dialer *, mono_t deadline, struct stream *into);
+/* Whether the attempt at address number `index` has failed, or lost to a later one; and why. */
+bool dialer_failure(const struct dialer *, size_t index, struct failure *);
 void dialer_stop(struct dialer *);
+
+bool has_spare_descriptor(void);
 
 /* The refusal of an address that only clients on this host may reach. */
 void fail_as_host_only(struct failure *);

@@ -1,58 +1,18 @@
 #include "upstream/call.h"
 
-#include "net/tcp.h"
-#include "upstream/replay.h"
+#include <assert.h>
 
-static struct upstreams *upstreams_of(const struct call *call)
-{
-    return call->plan.route->upstreams;
-}
+#include "upstream/wire_log.h"
 
 static mono_t now_of(const struct call *call)
 {
     return task_now(call->plan.owner);
 }
 
-/* Pins */
-
-static void release_lease(struct route *route, struct lease *lease)
+static const struct transport *transport_of(const struct call *call)
 {
-    pool_release(&route->upstreams->pool, route->upstreams->io->loop->now, lease);
-}
-
-/* Takes the lease out of a pin. */
-static struct lease unpin(struct pin **pin)
-{
-    struct lease lease = (*pin)->lease;
-    connection_of(lease.conn)->pin = NULL;
-    free(*pin);
-    *pin = NULL;
-    return lease;
-}
-
-void pin_end(struct pin **pin)
-{
-    if (!*pin)
-        return;
-    struct lease lease = unpin(pin);
-    release_lease(connection_of(lease.conn)->route, &lease);
-}
-
-void pin_check(struct pin **pin)
-{
-    if (*pin && connection_of((*pin)->lease.conn)->dead)
-        pin_end(pin);
-}
-
-static void pin_lease(struct call *call)
-{
-    pin_end(call->plan.pin);
-    struct pin *pin = xmalloc(sizeof(*pin));
-    *pin = (struct pin){call->lease, call->plan.owner, call->plan.client};
-    pin->lease.reused = true;
-    pin->lease.conn_idled = 0;
-    connection_of(pin->lease.conn)->pin = *call->plan.pin = pin;
-    call->lease = (struct lease){0};
+    assert(call->state == CALL_ACTIVE);
+    return call->transfer.attempt.conn->transport;
 }
 
 /* Getting a connection */
@@ -62,11 +22,12 @@ static void ask_pool(struct call *call, bool fresh, bool again)
     struct route *route = call->plan.route;
     call->state = CALL_QUEUED;
     call->asked_at = now_of(call);
+    call->has_pinned_lease = false;
     call->transfer.attempt = (struct attempt){0};
     struct lease_options options = {
-        .fresh = fresh || (call->needs_http1 && route_may_use_http2(route)),
+        .fresh = fresh || (call->transfer.needs_http1 && route_may_use_http2(route)),
         .again = again,
-        .cautious = !call->repeatable || call->transfer.framing != FRAMING_NONE,
+        .cautious = !call->replay.repeatable || !call->body_fits,
     };
     pool_request(&route->upstreams->pool, now_of(call), &call->lease, &route->pool, options);
 }
@@ -75,53 +36,70 @@ static void ask_pool(struct call *call, bool fresh, bool again)
 static void record_wait(struct call *call, const struct open_times *dial)
 {
     duration_t elapsed = now_of(call) - call->asked_at;
+    histogram_record(&call->plan.route->counters.lease_wait, elapsed);
     if (dial) {
-        call->record.opening = *dial;
+        call->record.opening.resolving += dial->resolving;
+        call->record.opening.connecting = dial->connecting;
+        call->record.opening.tls = dial->tls;
         elapsed -= dial->resolving + dial->connecting + dial->tls;
     }
     call->record.waited += MAX(elapsed, 0);
 }
 
-static void let_go(struct call *call)
+static void end_attempt(struct call *call)
 {
-    struct transfer *transfer = &call->transfer;
-    struct connection *conn = transfer->attempt.conn;
-    if (call->state != CALL_ACTIVE) {
+    struct attempt *attempt = &call->transfer.attempt;
+    struct connection *conn = attempt->conn;
+    struct counters *counters = &conn->route->counters;
+    duration_t held = now_of(call) - attempt->began;
+    call->record.sent = call->record.sent || attempt->written;
+    counters->leases++;
+    counters->lease_time += (uint64_t)held;
+    if (attempt->written && !attempt->status)
+        histogram_record(&counters->response, held);
+    enum close_reason obstacle = connection_end(conn, &call->transfer);
+    if (obstacle)
+        connection_retire(conn, obstacle);
+    else if (call->pins && !conn->drained)
+        pin_make(call->plan.pin, &call->lease, call->plan.owner, call->plan.client);
+}
+
+/* Lets go of whatever the call holds or waits for. */
+static void release(struct call *call)
+{
+    struct route *route = call->plan.route;
+    if (call->state == CALL_RESOLVING) {
+        call->record.opening.resolving = now_of(call) - call->asked_at;
+        lookup_stop(&call->lookup);
+    } else if (call->state == CALL_ACTIVE) {
+        end_attempt(call);
+    } else {
         bool dial_failed = call->lease.rejection == REJECT_DIAL_FAILED;
-        histogram_record(&call->plan.route->counters.lease_wait, now_of(call) - call->asked_at);
-        record_wait(call, dial_failed ? &call->plan.route->dial_failure_times : NULL);
+        record_wait(call, dial_failed ? &route->dial_failure_times : NULL);
+        if (call->lease.state == LEASE_HELD)
+            task_wake(&connection_of(call->lease.conn)->task);
     }
-    if (conn) {
-        call->record.sent = call->record.sent || transfer->attempt.written;
-        enum close_reason obstacle = transfer_end(transfer);
-        if (transfer->attempt.written && call->record.first_byte < 0)
-            histogram_record(&conn->route->counters.response, now_of(call) - transfer->attempt.began);
-        conn->route->counters.leases++;
-        conn->route->counters.lease_time += (uint64_t)(now_of(call) - transfer->attempt.began);
-        if (obstacle)
-            connection_retire(conn, obstacle);
-        else if (call->pins)
-            pin_lease(call);
-    } else if (call->lease.state == LEASE_HELD) {
-        task_wake(&connection_of(call->lease.conn)->task);
-    }
-    release_lease(call->plan.route, &call->lease);
-    host_watch_stop(&call->vetting);
+    pool_release(&route->upstreams->pool, now_of(call), &call->lease);
     call->state = CALL_OVER;
 }
 
-/* A client on another host is checked against the name's addresses before anything is dialled. */
-static void vet(struct call *call)
+static void resolve(struct call *call)
 {
-    struct failure *failure = &call->transfer.failure;
-    enum lookup_result result = host_lookup(&call->vetting, failure);
-    mono_t deadline = call->asked_at + route_settings(call->plan.route)->connect_timeout;
-    if (result == LOOKUP_FOUND && host_has_address_where(call->vetting.host, address_is_host_only))
-        fail_as_host_only(failure);
-    else if (result == LOOKUP_FOUND)
+    struct route *route = call->plan.route;
+    struct failure failure;
+    mono_t deadline = call->asked_at + route_settings(route)->connect_timeout;
+    enum lookup_result result = lookup_step(&call->lookup, deadline, &failure);
+    if (result == LOOKUP_WAITING)
+        return;
+    release(call);
+    /* A lookup also fails for want of a descriptor, which only a dial can free. */
+    if (result == LOOKUP_FOUND || (!call->plan.public_only && !has_spare_descriptor())) {
         ask_pool(call, false, false);
-    else if (result == LOOKUP_WAITING && task_due(call->plan.owner, deadline))
-        failure_set(failure, ERROR_DNS_TIMEOUT, "no DNS answer in time (connect_timeout)");
+        return;
+    }
+    call->transfer.failure = failure;
+    if (route->backends->has_parent)
+        failure_blame_parent(&call->transfer.failure);
 }
 
 void call_start(struct call *call, const struct call_plan *plan, const struct head *request,
@@ -129,80 +107,60 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
 {
     struct route *route = plan->route;
     struct transfer *transfer = &call->transfer;
-    transfer_init(transfer, plan->owner);
-    write_request(&transfer->request, request, changes);
+    transfer_init(transfer, plan->owner, request, changes);
     transfer->client = plan->client;
-    transfer->head_size = buf_len(&transfer->request);
-    transfer->framing = request->framing;
-    transfer->request_ended = request->framing != FRAMING_CHUNKED && request->length == 0;
-    transfer->is_head = slice_equal(request->method, SLICE("HEAD"));
-    transfer->wants_upgrade = changes->upgrade;
-    transfer->wants_trailers = head_lists(request, FIELD_TE, SLICE("trailers"));
-    transfer->awaits_continue = !transfer->request_ended && !request->http10 &&
-                                head_lists(request, FIELD_EXPECT, SLICE("100-continue"));
-
     call->plan = *plan;
     call->record.first_byte = -1;
     call->asked_at = now_of(call);
-    call->pins = head_logs_in_connection(request);
-    call->repeatable = request_is_repeatable(request, route_settings(route)->retry);
+    call->replay.repeatable = request_is_repeatable(request, route_settings(route)->retry);
+    call->body_fits = request->framing != FRAMING_CHUNKED && request->length <= TRANSFER_WINDOW;
     route->counters.requests++;
     TAILQ_INSERT_TAIL(&route->calls, call, link);
-    if (*plan->pin && (*plan->pin)->lease.route == &route->pool) {
-        call->lease = unpin(plan->pin);
-        call->pins = true;
+
+    call->has_pinned_lease = *plan->pin && pin_take(plan->pin, route, &call->lease);
+    call->pins = call->has_pinned_lease || head_logs_in_connection(request);
+    transfer->needs_http1 = call->pins || changes->upgrade;
+    if (call->has_pinned_lease)
         call->state = CALL_QUEUED;
-    }
-    call->needs_http1 = call->pins || changes->upgrade;
-    if (call->state == CALL_QUEUED)
-        return;
-    if (plan->public_only)
-        host_watch_start(&call->vetting, route->upstreams->resolver, route_target(route).host,
-                         plan->owner);
+    else if (plan->public_only || TAILQ_EMPTY(&route->pool.conns))
+        lookup_start(&call->lookup, route->backends, plan->public_only, plan->owner);
     else
         ask_pool(call, false, false);
 }
 
 void call_answered(struct call *call)
 {
+    assert(call->state == CALL_QUEUED);
     const struct route *route = call->plan.route;
-    const char *limit = pool_route_limit_reached(&upstreams_of(call)->pool, &route->pool);
     struct failure *failure = &call->transfer.failure;
     if (call->lease.rejection == REJECT_DIAL_FAILED)
         *failure = route->dial_failure;
-    else if (call->lease.rejection == REJECT_QUEUE_FULL)
-        failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED,
-                    "no connection is free, and the queue is full (max_pending, %s)", limit);
-    else if (call->lease.rejection == REJECT_TIMEOUT)
-        failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED,
-                    "no connection came free in time (lease_timeout, %s)", limit);
+    else if (call->lease.rejection)
+        failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED, "%s, %s)",
+                    call->lease.rejection == REJECT_QUEUE_FULL
+                        ? "no connection is free, and the queue is full (max_pending"
+                        : "no connection came free in time (lease_timeout",
+                    pool_route_limit_reached(&route->upstreams->pool, &route->pool));
     task_wake(call->plan.owner);
-}
-
-static void record_lease(struct call *call, const struct connection *conn)
-{
-    histogram_record(&conn->route->counters.lease_wait, now_of(call) - call->asked_at);
-    call->record.reused = call->lease.reused;
-    record_wait(call, call->lease.reused ? NULL : &conn->times);
 }
 
 static void use_lease(struct call *call)
 {
     struct connection *conn = connection_of(call->lease.conn);
+    bool reused = call->lease.reused || call->has_pinned_lease;
     /* The name may have led elsewhere when this connection was opened. */
-    if (call->plan.public_only && address_is_host_only(&conn->address)) {
+    if (call->plan.public_only && address_is_host_only(&conn->backend->address)) {
         fail_as_host_only(&call->transfer.failure);
-        return;
-    }
-    if (!(call->needs_http1 && conn->h2) && transfer_begin(&call->transfer, conn)) {
+    } else if (connection_begin(conn, &call->transfer, reused, call->lease.conn_idled)) {
         if (call->pins)
             connection_retire(conn, CLOSE_CONNECTION_CLOSE);
-        record_lease(call, conn);
-        call->record.address = conn->address;
+        call->record.reused = reused;
+        call->record.address = conn->backend->address;
+        record_wait(call, reused ? NULL : &conn->times);
         call->state = CALL_ACTIVE;
-    } else if (call->lease.reused || ++call->refusals <= MAX_REFUSALS) {
+    } else if (reused || ++call->replay.refusals <= MAX_REFUSALS) {
         /* Nothing was sent, so this is no replay. */
-        let_go(call);
+        release(call);
         ask_pool(call, false, true);
     } else {
         failure_set(&call->transfer.failure, ERROR_CONNECTION_TERMINATED,
@@ -212,69 +170,36 @@ static void use_lease(struct call *call)
 
 /* The request */
 
-bool call_has_room(const struct call *call)
-{
-    return call->state != CALL_OVER && transfer_has_room(&call->transfer);
-}
-
-void call_add_body(struct call *call, const struct body_piece *piece, bool last)
-{
-    transfer_add_body(&call->transfer, piece, last);
-}
-
 void call_send(struct call *call)
 {
-    if (call->state == CALL_VETTING)
-        vet(call);
+    struct transfer *transfer = &call->transfer;
     if (call->state == CALL_QUEUED && call->lease.state == LEASE_HELD)
         use_lease(call);
-    if (call->state == CALL_ACTIVE)
-        transfer_send(&call->transfer);
-    else if (call->transfer.failure.type && call->state != CALL_OVER)
-        let_go(call);
-}
-
-bool call_request_sent(const struct call *call)
-{
-    return transfer_request_sent(&call->transfer);
-}
-
-bool call_has_connection(const struct call *call)
-{
-    return call->lease.state == LEASE_HELD;
-}
-
-bool call_has_begun(const struct call *call)
-{
-    return call->transfer.attempt.written;
+    if (call->state == CALL_RESOLVING) {
+        resolve(call);
+    } else if (call->state == CALL_QUEUED && transfer->failure.type) {
+        release(call);
+    } else if (call->state == CALL_ACTIVE) {
+        if (!transfer->attempt.caught_up && !transfer->attempt.send_failed)
+            transport_of(call)->send(transfer);
+        transfer_drop_sent(transfer);
+    }
 }
 
 bool call_has_arrived(const struct call *call)
 {
-    return transfer_has_arrived(&call->transfer);
-}
-
-void call_insist(struct call *call)
-{
-    call->transfer.must_arrive = true;
-}
-
-bool call_can_send(const struct call *call)
-{
-    return call->state != CALL_OVER && !call->transfer.attempt.send_failed;
-}
-
-bool call_awaits_continue(const struct call *call)
-{
-    return call->transfer.awaits_continue;
+    const struct attempt *attempt = &call->transfer.attempt;
+    return attempt->heard || (call->state == CALL_ACTIVE && attempt->written &&
+                              connection_has_delivered(attempt->conn, attempt->offset));
 }
 
 /* The response */
 
-static bool is_upstreams_turn(const struct transfer *transfer)
+bool call_awaits_upstream(const struct call *call)
 {
+    const struct transfer *transfer = &call->transfer;
     return transfer->request_ended || transfer->awaits_continue ||
-           transfer->attempt.sent < buf_len(&transfer->request);
+           !(transfer->attempt.caught_up || transfer->attempt.send_failed);
 }
 
 static bool has_timed_out(struct call *call)
@@ -282,12 +207,12 @@ static bool has_timed_out(struct call *call)
     struct transfer *transfer = &call->transfer;
     mono_t deadline =
         transfer->attempt.active_at + route_settings(call->plan.route)->response_timeout;
-    if (!is_upstreams_turn(transfer) || !task_due(call->plan.owner, deadline))
+    if (!call_awaits_upstream(call) || !task_due(call->plan.owner, deadline))
         return false;
     if (transfer->attempt.status)
         failure_set(&transfer->failure, ERROR_CONNECTION_READ_TIMEOUT,
                     "the upstream fell silent in mid-response (response_timeout)");
-    else if (transfer->attempt.sent < buf_len(&transfer->request))
+    else if (!transfer->attempt.caught_up)
         failure_set(&transfer->failure, ERROR_CONNECTION_WRITE_TIMEOUT,
                     "the upstream stopped reading the request (response_timeout)");
     else
@@ -300,25 +225,18 @@ static bool has_timed_out(struct call *call)
 /* Ends a failed attempt. True if the request is queued for another. */
 static bool recover(struct call *call)
 {
-    struct attempt *attempt = &call->transfer.attempt;
+    const struct attempt *attempt = &call->transfer.attempt;
     struct route *route = call->plan.route;
-    bool multiplexed = attempt->h2 != NULL;
-    if (attempt->loss == LOSS_CONNECTION_DIED && call->lease.reused) {
-        route->counters.stale++;
-        if (!multiplexed)
-            connection_dropped(attempt->conn, call->lease.conn_idled, attempt->spoiled);
-    }
-    if (attempt->loss == LOSS_CONNECTION_DIED && attempt->conn->ends_at_parent)
-        failure_set(&call->transfer.failure, call->transfer.failure.type,
-                    "the connection to the parent proxy ended before any response (parent)");
+    bool died = attempt->loss == LOSS_CONNECTION_DIED;
+    route->counters.stale += died && attempt->reused;
     /* A connection that keeps refusing gets no further chance. */
-    if (attempt->loss == LOSS_REFUSED && call->refusals == MAX_REFUSALS - 1)
+    if (attempt->loss == LOSS_REFUSED && call->replay.refusals == MAX_REFUSALS - 1)
         connection_retire(attempt->conn, CLOSE_GOAWAY);
-    /* An idle sibling has probably died too. Streams that were lost together share a new one. */
-    bool doubts_siblings = call->lease.conn_idled > 0 && route_snapshot(route).size > 1;
-    bool fresh = attempt->loss == LOSS_CONNECTION_DIED && (!multiplexed || doubts_siblings);
-    bool again = replay_decide(call);
-    let_go(call);
+    /* An idle sibling has probably died too. Requests that were lost together share a new one. */
+    bool doubts_siblings = attempt->conn_idled > 0 && route->pool.size > 1;
+    bool fresh = died && (attempt->conn->pool.capacity == 1 || doubts_siblings);
+    bool again = replay_decide(&call->replay, &call->transfer, route_settings(route)->retry);
+    release(call);
     if (!again)
         return false;
     route->counters.retries++;
@@ -335,103 +253,65 @@ static enum parse_result follow_up(struct call *call, enum parse_result result)
     return recover(call) ? PARSE_MORE : PARSE_FAILED;
 }
 
-static enum parse_result take_final_head(struct call *call, const struct head *head)
+static void note_head(struct call *call, const struct head *head)
 {
-    struct attempt *attempt = &call->transfer.attempt;
+    const struct attempt *attempt = &call->transfer.attempt;
     struct route *route = call->plan.route;
-    if (head->status == 407 && attempt->conn->ends_at_parent) {
-        fail_as_refused_by_parent(&call->transfer.failure, head->status);
-        attempt->spoiled = CLOSE_ERROR;
-        return PARSE_FAILED;
-    }
-    /* Some servers announce their idle timeout with a 408, and this one crossed the request. */
-    if (head->status == 408 && !head->keep_alive && call->lease.reused && call_request_sent(call))
-        connection_dropped(attempt->conn, call->lease.conn_idled, CLOSE_CONNECTION_CLOSE);
+    wire_log_response(route, head);
+    if (head->status == 100)
+        call->transfer.awaits_continue = false;
+    if (!attempt->status)
+        return;
     call->record.first_byte = now_of(call) - attempt->began;
     call->record.sent = true;
-    route->counters.reused += call->lease.reused;
+    route->counters.reused += attempt->reused;
     route_note_response(route, head->status, call->record.first_byte);
-    return PARSE_DONE;
 }
 
 enum parse_result call_read_head(struct call *call, struct head *head)
 {
     if (call->state != CALL_ACTIVE)
         return call->state == CALL_OVER ? PARSE_FAILED : PARSE_MORE;
-    enum parse_result result = transfer_read_head(&call->transfer, head);
-    if (result == PARSE_DONE && call->transfer.attempt.status)
-        result = take_final_head(call, head);
+    enum parse_result result = transport_of(call)->read_head(&call->transfer, head);
+    if (result == PARSE_DONE)
+        note_head(call, head);
     return follow_up(call, result);
 }
 
 enum parse_result call_read_body(struct call *call, struct body_piece *piece)
 {
-    return follow_up(call, transfer_read_body(&call->transfer, piece));
+    return follow_up(call, transport_of(call)->read_body(&call->transfer, piece));
 }
 
-bool call_can_splice(struct call *call)
+bool call_can_splice(const struct call *call)
 {
-    return transfer_can_splice(&call->transfer);
+    const struct transport *transport = transport_of(call);
+    return transport->can_splice && transport->can_splice(&call->transfer);
 }
 
 enum parse_result call_splice(struct call *call, struct pipe *pipe)
 {
-    return follow_up(call, transfer_splice(&call->transfer, pipe));
-}
-
-bool call_response_read(const struct call *call)
-{
-    return transfer_response_read(&call->transfer);
-}
-
-const struct failure *call_failure(const struct call *call)
-{
-    return &call->transfer.failure;
+    return follow_up(call, transport_of(call)->splice(&call->transfer, pipe));
 }
 
 uint64_t call_unread_cost(const struct call *call)
 {
-    const struct attempt *attempt = &call->transfer.attempt;
-    if (call->state != CALL_ACTIVE || attempt->h2 || call->pins ||
-        (attempt->status && !attempt->keep_alive))
-        return UINT64_MAX;
-    return attempt->body.remaining;
+    bool worth_reading = call->state == CALL_ACTIVE && !call->pins && transport_of(call)->unread;
+    return worth_reading ? transport_of(call)->unread(&call->transfer) : UINT64_MAX;
 }
 
 void call_take_stream(struct call *call, struct stream *into, struct buf *early_bytes)
 {
-    struct transfer *transfer = &call->transfer;
-    struct stream *stream = &transfer->attempt.conn->stream;
-    transfer_take_back(transfer);
-    buf_append(early_bytes, buf_slice(&transfer->response));
-    tcp_bound_retransmission(stream->fd, NEVER);
-    if (stream->tls)
-        tls_client_keep_no_sessions(stream_ssl(stream));
-    stream_move(into, stream, call->plan.owner);
-    transfer->attempt.spoiled = CLOSE_UPGRADED;
+    transport_of(call)->take_stream(&call->transfer, into, early_bytes);
 }
 
 void call_finish(struct call *call)
 {
+    if (!call->link.tqe_prev)
+        return;
     if (call->state != CALL_OVER)
-        let_go(call);
+        release(call);
     transfer_destroy(&call->transfer);
-    if (call->link.tqe_prev)
-        TAILQ_REMOVE(&call->plan.route->calls, call, link);
+    TAILQ_REMOVE(&call->plan.route->calls, call, link);
     call->link.tqe_prev = NULL;
-}
-
-void route_each_call(const struct route *route, call_visitor *visit, void *context)
-{
-    const struct call *call;
-    TAILQ_FOREACH (call, &route->calls, link) {
-        struct call_view view = {PHASE_WAITING, now_of(call) - call->asked_at, call->plan.client};
-        if (call->state == CALL_ACTIVE) {
-            view.phase = call->transfer.attempt.status        ? PHASE_RELAYING
-                         : is_upstreams_turn(&call->transfer) ? PHASE_AWAITING
-                                                              : PHASE_SENDING;
-            view.elapsed = now_of(call) - call->transfer.attempt.began;
-        }
-        visit(&view, context);
-    }
 }

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "http/writer.h"
-#include "upstream/connection.h"
+#include "upstream/pin.h"
+#include "upstream/replay.h"
 
 struct call_plan {
     struct route *route; /* the caller holds it until call_finish() */
@@ -26,7 +27,11 @@ struct call_record {
 };
 
 enum call_state {
-    CALL_VETTING,
+    /*
+     * Before the pool is asked: so that a name which doesn't resolve holds no slot, and so that a
+     * client on another host is checked against the name's addresses.
+     */
+    CALL_RESOLVING,
     CALL_QUEUED,
     CALL_ACTIVE,
     CALL_OVER, /* it holds no connection: complete, or failed */
@@ -37,12 +42,11 @@ struct call {
     TAILQ_ENTRY(call) link; /* among its route's */
     enum call_state state;
     struct lease lease;
-    struct host_watch vetting;
+    struct lookup lookup;
     mono_t asked_at;
-    bool needs_http1, pins;
-    bool repeatable; /* sending it twice does no harm */
-    bool replayed;
-    unsigned refusals;
+    bool pins, has_pinned_lease;
+    bool body_fits; /* in what is kept for a replay */
+    struct replay replay;
     struct call_record record;
     struct transfer transfer;
 };
@@ -54,26 +58,62 @@ void call_start(struct call *, const struct call_plan *, const struct head *requ
 void call_finish(struct call *);
 
 /* The request's body. It is bounded if added to only while there is room. Then call_send(). */
-bool call_has_room(const struct call *);
-void call_add_body(struct call *, const struct body_piece *, bool last);
+static inline bool call_has_room(const struct call *call)
+{
+    return call->state != CALL_OVER && transfer_has_room(&call->transfer);
+}
+
+static inline void call_add_body(struct call *call, const struct body_piece *piece, bool last)
+{
+    transfer_add_body(&call->transfer, piece, last);
+}
+
 /* Takes a connection once there is one, and sends what it can. */
 void call_send(struct call *);
-bool call_request_sent(const struct call *);
+
+static inline bool call_request_sent(const struct call *call)
+{
+    return transfer_request_sent(&call->transfer);
+}
+
 /* Whether the next call_send() may write. Nothing else does, not even for a replay. */
-bool call_has_connection(const struct call *);
+static inline bool call_has_connection(const struct call *call)
+{
+    return call->lease.state == LEASE_HELD;
+}
+
 /* Whether some of this attempt has been written. Until then, call_finish() withdraws it all. */
-bool call_has_begun(const struct call *);
+static inline bool call_has_begun(const struct call *call)
+{
+    return call->transfer.attempt.written;
+}
+
 /* Whether the upstream has acknowledged or answered some of this attempt. Asks the kernel. */
 bool call_has_arrived(const struct call *);
+
 /*
  * A request that has not arrived when its call ends is reset, or the kernel would deliver it late.
  * After this, it is left to arrive.
  */
-void call_insist(struct call *);
+static inline void call_insist(struct call *call)
+{
+    call->transfer.must_arrive = true;
+}
+
 /* Whether the upstream may still take more of the request. */
-bool call_can_send(const struct call *);
+static inline bool call_can_send(const struct call *call)
+{
+    return call->state != CALL_OVER && !call->transfer.attempt.send_failed;
+}
+
 /* Whether the client was told to wait for a 100 Continue that has not come. */
-bool call_awaits_continue(const struct call *);
+static inline bool call_awaits_continue(const struct call *call)
+{
+    return call->transfer.awaits_continue;
+}
+
+/* Whether it is the upstream that must act next, and not the app. */
+bool call_awaits_upstream(const struct call *);
 
 /*
  * Each interim head, the final one, then pieces of the body until it is read. What they lend lasts
@@ -81,10 +121,18 @@ bool call_awaits_continue(const struct call *);
  */
 enum parse_result call_read_head(struct call *, struct head *);
 enum parse_result call_read_body(struct call *, struct body_piece *);
-bool call_can_splice(struct call *);
+bool call_can_splice(const struct call *);
 enum parse_result call_splice(struct call *, struct pipe *);
-bool call_response_read(const struct call *);
-const struct failure *call_failure(const struct call *);
+
+static inline bool call_response_read(const struct call *call)
+{
+    return call->transfer.attempt.response_read;
+}
+
+static inline const struct failure *call_failure(const struct call *call)
+{
+    return &call->transfer.failure;
+}
 
 /* The bytes known to stand between here and a reusable connection; UINT64_MAX if reading on won't
  * help. */
@@ -92,11 +140,6 @@ uint64_t call_unread_cost(const struct call *);
 
 /* After a 101: takes the connection out of the pool, with the bytes that followed the head. */
 void call_take_stream(struct call *, struct stream *into, struct buf *early_bytes);
-
-/* Closes the pinned connection, if there is one. */
-void pin_end(struct pin **);
-/* Does so if it has died. */
-void pin_check(struct pin **);
 
 /* For upstreams.c: the pool has granted or rejected this lease. */
 static inline struct call *call_of(struct lease *lease)

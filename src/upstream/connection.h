@@ -1,43 +1,56 @@
-/* One pooled connection: opens it, watches it while idle, validates it and closes it. */
+/* One pooled connection, and the transport that carries transfers on it. */
 #pragma once
 
 #include "upstream/opener.h"
 #include "upstream/transfer.h"
+
+/* A protocol. Except for the last four, which may be NULL together, each has all of these. */
+struct transport {
+    bool multiplexes;
+
+    /* False if the connection can't take the transfer. Nothing was sent then. */
+    bool (*begin)(struct transfer *);
+    void (*send)(struct transfer *);
+    /* As call_read_head() and call_read_body(). A failure is left in the transfer. */
+    enum parse_result (*read_head)(struct transfer *, struct head *);
+    enum parse_result (*read_body)(struct transfer *, struct body_piece *);
+    /* Lets go of the connection, and says why that can't serve another request, if it can't. */
+    enum close_reason (*end)(struct transfer *);
+
+    void (*run)(struct connection *); /* whenever the connection's task is woken */
+    void (*validate)(struct connection *);
+    void (*free)(struct connection *);
+
+    /* For a transport that gives a transfer the whole socket. See call.h. */
+    uint64_t (*unread)(const struct transfer *);
+    bool (*can_splice)(const struct transfer *);
+    enum parse_result (*splice)(struct transfer *, struct pipe *);
+    void (*take_stream)(struct transfer *, struct stream *into, struct buf *early_bytes);
+};
 
 struct connection {
     struct pool_conn pool;
     struct route *route;
     struct task task;
     struct stream stream;
-    union address address;
-    struct host_watch dns; /* started once it is established */
+    struct opener *opener;   /* until it is established */
+    struct backend *backend; /* from then on */
+    struct host_watch dns;
     struct open_times times;
-    mono_t last_heard;
-    bool dead; /* nothing more can be sent on it */
+    bool single_use; /* opened as HTTP/1 on a route that prefers HTTP/2 */
+    bool dead;       /* nothing more can be sent on it */
+    bool drained;
 
     const struct transport *transport;
+    void *session; /* the transport's */
     TAILQ_HEAD(, transfer) transfers;
-    struct opener *opener;
-    struct transfer *validation;
-
-    /* HTTP/1 */
-    bool single_use; /* opened as HTTP/1 on a route that prefers HTTP/2 */
-    bool last_was_bodiless;
-    bool uploading;
-    uint64_t responses, hinted_responses;
-    bool ends_at_parent;
-    char *parent_authorization;
-    struct buf rewritten; /* sent in place of the first `rewritten_from` bytes of the request */
-    size_t rewritten_from;
     struct pin *pin;
-
-    struct h2_session *h2;
 };
 
 /* A connection that a login has tied to one client, between that client's requests. */
 struct pin {
     struct lease lease;
-    struct task *owner; /* woken if the connection dies */
+    struct task *owner; /* woken if the connection dies or is drained */
     const union address *client;
 };
 
@@ -51,14 +64,19 @@ static inline struct pool *connection_pool(const struct connection *conn)
     return &conn->route->upstreams->pool;
 }
 
-bool route_may_use_http2(const struct route *);
+/* Starts an attempt. False as for `begin`. */
+bool connection_begin(struct connection *, struct transfer *, bool reused, duration_t idled);
+/* The transfer may begin again afterwards, if it is still whole. */
+enum close_reason connection_end(struct connection *, struct transfer *);
+/* Whether the upstream has acknowledged a byte after the socket's first `offset`. */
+bool connection_has_delivered(const struct connection *, uint32_t offset);
 
-/* The pool's orders. */
-void connection_dial(struct route *, const struct pool_action *, bool needs_http1);
-void connection_validate(struct connection *);
-void connection_free(struct connection *);
-
+/* For the task of an established connection. */
+void connection_run(struct task *);
 void connection_retire(struct connection *, enum close_reason);
 /* The upstream ended it after it had idled for `age`. */
 void connection_dropped(struct connection *, duration_t age, enum close_reason);
-void connection_take_hint(struct connection *, struct keep_alive_hint);
+void connection_free(struct connection *);
+
+/* Closes idle connections now, and leased ones on release. Returns how many it affects. */
+unsigned route_drain(struct route *);

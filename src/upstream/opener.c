@@ -1,21 +1,9 @@
 #include "upstream/opener.h"
 
-#include "http/parser.h"
-#include "http/writer.h"
+#include <assert.h>
+
 #include "net/tcp.h"
-
-#define MOST_INTERIM 8
-
-static void write_connect(struct buf *out, const struct route *route)
-{
-    struct endpoint target = route_target(route);
-    const char *authority = endpoint_format(&target, "", (char[ENDPOINT_TEXT_SIZE]){0});
-    const char *authorization = route_settings(route)->parent->authorization;
-    buf_printf(out, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", authority, authority);
-    if (authorization)
-        write_field(out, SLICE("Proxy-Authorization"), slice_of(authorization));
-    buf_append(out, SLICE("\r\n"));
-}
+#include "net/tls_failure.h"
 
 struct opener *opener_new(struct route *route, struct open_plan plan, struct stream *stream,
                           struct task *owner)
@@ -23,15 +11,15 @@ struct opener *opener_new(struct route *route, struct open_plan plan, struct str
     struct opener *opener = xcalloc(1, sizeof(*opener));
     opener->route = route;
     opener->stream = stream;
+    opener->owner = owner;
     opener->plan = plan;
     opener->began = task_now(owner);
     opener->deadline = opener->began + route_settings(route)->connect_timeout;
-    opener->dials_parent = route_settings(route)->parent != NULL;
-    if (opener->dials_parent && plan.through_parent)
-        write_connect(&opener->to_parent, route);
-    struct endpoint first_hop = route_first_hop(route);
-    dialer_start(&opener->dialer, route->upstreams->resolver, &first_hop,
-                 plan.public_only && !opener->dials_parent, owner);
+    opener->backends = plan.address ? backends_new(route->upstreams->resolver, route->rule,
+                                                   &route->destination, plan.address)
+                                    : route->backends;
+    opener->backends->references += !plan.address;
+    lookup_start(&opener->lookup, opener->backends, plan.public_only, owner);
     return opener;
 }
 
@@ -39,17 +27,100 @@ void opener_free(struct opener *opener)
 {
     if (!opener)
         return;
+    lookup_stop(&opener->lookup);
     dialer_stop(&opener->dialer);
-    buf_clear(&opener->to_parent);
-    buf_clear(&opener->from_parent);
+    parent_request_clear(&opener->parent);
+    while (opener->order.count > 0)
+        backend_order_remove(&opener->order, opener->order.backends[0]);
+    backends_unref(opener->backends);
     free(opener);
 }
 
-static enum open_phase blame_parent(struct opener *opener)
+/* Moving on */
+
+/* A backend that hangs may use half of the time that is left, if others are waiting their turn. */
+static void allow_time(struct opener *opener, size_t in_use)
 {
-    struct failure own = opener->failure;
-    failure_set(&opener->failure, own.type, "parent proxy: %.200s (parent)", own.cause);
-    opener->failure.status = 502;
+    mono_t now = task_now(opener->owner);
+    opener->step_deadline =
+        in_use < opener->order.count ? now + (opener->deadline - now) / 2 : opener->deadline;
+}
+
+static enum open_phase dial_next(struct opener *opener)
+{
+    stream_close(opener->stream);
+    parent_request_clear(&opener->parent);
+    opener->backend = NULL;
+    if (opener->order.count == 0 || task_now(opener->owner) >= opener->deadline)
+        return OPEN_FAILED;
+    opener->connected = 0;
+    struct address_list addresses = {.count = opener->order.count};
+    for (size_t i = 0; i < addresses.count; i++)
+        addresses.addresses[i] = opener->order.backends[i]->address;
+    dialer_start(&opener->dialer, &addresses, opener->owner);
+    allow_time(opener, addresses.count);
+    task_wake(opener->owner);
+    return OPEN_DIALING;
+}
+
+static void give_up_on(struct opener *opener, struct backend *backend,
+                       const struct failure *failure)
+{
+    /* An address of a family that this host lacks says less than one that answered. */
+    if (!opener->failure.type || failure->type != ERROR_DESTINATION_IP_UNROUTABLE)
+        opener->failure = *failure;
+    backend_note_failed_dial(backend, task_now(opener->owner));
+    backend_order_remove(&opener->order, backend);
+}
+
+static enum open_phase move_on(struct opener *opener, const struct failure *failure)
+{
+    stream_close(opener->stream); /* first, as its TLS knows the backend's sessions */
+    give_up_on(opener, opener->backend, failure);
+    return dial_next(opener);
+}
+
+void opener_reject(struct opener *opener, const struct failure *failure)
+{
+    assert(opener->phase == OPEN_DONE);
+    opener->phase = move_on(opener, failure);
+    task_wake(opener->owner);
+}
+
+/* The steps. Each returns the phase that follows. */
+
+static enum open_phase await_descriptor(struct opener *opener)
+{
+    if (!upstreams_shed_idle(opener->route->upstreams)) {
+        failure_set(&opener->failure, ERROR_CONNECTION_LIMIT_REACHED,
+                    "keepwarm is out of file descriptors (LimitNOFILE, or ulimit -n)");
+        return OPEN_FAILED;
+    }
+    task_wake(opener->owner);
+    return opener->phase;
+}
+
+static enum open_phase resolve(struct opener *opener)
+{
+    struct failure failure;
+    enum lookup_result result = lookup_step(&opener->lookup, opener->deadline, &failure);
+    if (result == LOOKUP_WAITING)
+        return OPEN_RESOLVING;
+    lookup_stop(&opener->lookup);
+    if (result == LOOKUP_FOUND) {
+        opener->resolved = task_now(opener->owner);
+        backends_order(opener->backends, opener->resolved, &opener->order);
+        failure_set(&failure, ERROR_DNS_TIMEOUT, "no DNS answer in time (connect_timeout)");
+        if (dial_next(opener) == OPEN_DIALING)
+            return OPEN_DIALING;
+    } else if (!has_spare_descriptor()) {
+        /* c-ares reports the lack of one as a server that can't be reached. */
+        lookup_start(&opener->lookup, opener->backends, opener->plan.public_only, opener->owner);
+        return await_descriptor(opener);
+    }
+    opener->failure = failure;
+    if (opener->backends->has_parent)
+        failure_blame_parent(&opener->failure);
     return OPEN_FAILED;
 }
 
@@ -57,143 +128,114 @@ static enum open_phase start_tls(struct opener *opener)
 {
     struct route *route = opener->route;
     const struct route_settings *settings = route_settings(route);
-    opener->connected = task_now(opener->dialer.owner);
+    opener->connected = task_now(opener->owner);
     if (!opener->plan.tls)
         return OPEN_DONE;
     const char *name =
         settings->tls_server_name ? settings->tls_server_name : route->destination.endpoint.host;
-    stream_start_tls(
-        opener->stream, route->upstreams->io->streams,
-        tls_client_new(settings->tls_context, name, opener->plan.alpn, &route->sessions),
-        SLICE(""));
+    struct tls_sessions *sessions = opener->skips_sessions ? NULL : &opener->backend->sessions;
+    stream_start_tls(opener->stream, route->upstreams->io->streams,
+                     tls_client_new(settings->tls_context, name, opener->plan.alpn, sessions),
+                     SLICE(""));
     return OPEN_HANDSHAKING;
 }
 
 static enum open_phase on_connected(struct opener *opener)
 {
-    const struct upstreams *upstreams = opener->route->upstreams;
-    opener->address = *opener->dialer.winner;
-    if (peer_is_among(opener->stream->fd, upstreams->io->own_addresses,
-                      upstreams->io->own_address_count)) {
-        failure_set(&opener->failure, ERROR_PROXY_LOOP_DETECTED,
+    const struct io *io = opener->route->upstreams->io;
+    opener->address = opener->backend->address;
+    allow_time(opener, 1);
+    if (peer_is_among(opener->stream->fd, io->own_addresses, io->own_address_count)) {
+        struct failure failure;
+        failure_set(&failure, ERROR_PROXY_LOOP_DETECTED,
                     "%s is keepwarm itself; set it as the app's proxy, not as its server (listen)",
                     address_format(&opener->address, (char[ADDRESS_TEXT_SIZE]){0}));
-        return OPEN_FAILED;
+        return move_on(opener, &failure);
     }
     tcp_keep_alive(opener->stream->fd, route_settings(opener->route)->tcp_keepalive);
-    return buf_len(&opener->to_parent) > 0 ? OPEN_ASKING_PARENT : start_tls(opener);
+    if (!opener->backends->has_parent || !opener->plan.through_parent)
+        return start_tls(opener);
+    parent_request_start(&opener->parent, opener->backend->name);
+    return OPEN_ASKING_PARENT;
 }
 
 static enum open_phase dial(struct opener *opener)
 {
-    switch (dialer_step(&opener->dialer, opener->stream, &opener->failure)) {
-    case DIAL_DONE:
-        return on_connected(opener);
-    case DIAL_FAILED:
-        return opener->dials_parent ? blame_parent(opener) : OPEN_FAILED;
-    case DIAL_NO_DESCRIPTOR:
-        if (!upstreams_shed_idle(opener->route->upstreams)) {
-            failure_set(&opener->failure, ERROR_CONNECTION_LIMIT_REACHED,
-                        "keepwarm is out of file descriptors (LimitNOFILE, or ulimit -n)");
-            return OPEN_FAILED;
-        }
-        opener->failure.type = ERROR_NONE;
-        task_wake(opener->dialer.owner);
-        break;
-    case DIAL_WAITING:
-        break;
+    struct dialer *dialer = &opener->dialer;
+    enum dial_result result = dialer_step(dialer, opener->step_deadline, opener->stream);
+    if (result == DIAL_WAITING)
+        return OPEN_DIALING;
+    if (result == DIAL_NO_DESCRIPTOR)
+        return await_descriptor(opener);
+    const struct backend_order tried = opener->order;
+    for (size_t i = 0; i < dialer->started; i++) {
+        struct failure failure;
+        if (!dialer_failure(dialer, i, &failure))
+            continue;
+        if (opener->backends->has_parent)
+            failure_blame_parent(&failure);
+        give_up_on(opener, tried.backends[i], &failure);
     }
-    return OPEN_DIALING;
+    dialer_stop(dialer);
+    if (result == DIAL_FAILED)
+        return dial_next(opener);
+    opener->backend = tried.backends[dialer->winner];
+    return on_connected(opener);
 }
 
-static enum open_phase judge_parent_reply(struct opener *opener)
+static enum open_phase time_out(struct opener *opener, const char *what)
 {
-    struct head head;
-    struct head_input input = {buf_slice(&opener->from_parent),
-                               opener->route->config->limits.max_header_size, &opener->scanned};
-    enum parse_result result = response_parse(&head, input, true, &opener->failure);
-    if (result != PARSE_DONE)
-        return result == PARSE_MORE ? OPEN_ASKING_PARENT : blame_parent(opener);
-    if (head.status / 100 == 2)
-        return start_tls(opener);
-    if (head.status < 200 && head.status != 101 && ++opener->interim_replies <= MOST_INTERIM) {
-        buf_clear(&opener->from_parent);
-        return OPEN_ASKING_PARENT;
-    }
-    fail_as_refused_by_parent(&opener->failure, head.status);
-    return OPEN_FAILED;
-}
-
-void fail_as_refused_by_parent(struct failure *failure, unsigned status)
-{
-    failure_set(failure, ERROR_PROXY_CONFIGURATION_ERROR,
-                "the parent proxy answered %u %s%s (parent)", status, status_reason(status),
-                status == 407 ? "; check its user and password" : "");
+    if (!task_due(opener->owner, opener->step_deadline))
+        return opener->phase;
+    struct failure failure;
+    failure_set(&failure, ERROR_CONNECTION_TIMEOUT, "%s took too long (connect_timeout)", what);
+    return move_on(opener, &failure);
 }
 
 static enum open_phase ask_parent(struct opener *opener)
 {
-    ssize_t result = stream_flush(opener->stream, &opener->to_parent);
-    /* A byte at a time, as whatever follows the head belongs to the tunnel. */
-    while (result > 0 && (result = stream_fill(opener->stream, &opener->from_parent, 1)) > 0) {
-        enum open_phase phase = judge_parent_reply(opener);
-        if (phase != OPEN_ASKING_PARENT)
-            return phase;
-    }
-    if (result == IO_AGAIN)
-        return OPEN_ASKING_PARENT;
-    failure_set(&opener->failure, ERROR_CONNECTION_TERMINATED, "it hung up on CONNECT");
-    return blame_parent(opener);
+    struct failure failure;
+    size_t limit = opener->route->config->limits.max_header_size;
+    enum parse_result result =
+        parent_request_step(&opener->parent, opener->stream, limit, &failure);
+    if (result == PARSE_MORE)
+        return time_out(opener, "the parent proxy");
+    return result == PARSE_DONE ? start_tls(opener) : move_on(opener, &failure);
 }
 
 static enum open_phase handshake(struct opener *opener)
 {
     ssize_t result = stream_handshake(opener->stream);
     if (result > 0 || result == IO_AGAIN)
-        return result > 0 ? OPEN_DONE : OPEN_HANDSHAKING;
-    enum error_type type =
-        result == IO_EOF ? ERROR_TLS_PROTOCOL_ERROR : stream_error_type(opener->stream);
-    const char *cause = result == IO_EOF ? "the upstream hung up" : stream_error(opener->stream);
-    if (type == ERROR_TLS_CERTIFICATE_ERROR)
-        failure_set(&opener->failure, type,
-                    "its certificate is not accepted: %s (tls.ca_file, tls.server_name)", cause);
-    else
-        failure_set(&opener->failure, type, "the TLS handshake failed: %s (%s)", cause,
-                    opener->plan.alpn == ALPN_HTTP2 ? "scheme, tls, http_version" : "scheme, tls");
-    return OPEN_FAILED;
-}
-
-static enum open_phase time_out(struct opener *opener)
-{
-    if (opener->phase == OPEN_DIALING) {
-        dialer_time_out(&opener->dialer, &opener->failure);
-        return opener->dials_parent ? blame_parent(opener) : OPEN_FAILED;
-    }
-    failure_set(&opener->failure, ERROR_CONNECTION_TIMEOUT, "%s took too long (connect_timeout)",
-                opener->phase == OPEN_HANDSHAKING ? "the TLS handshake" : "the parent proxy");
-    return OPEN_FAILED;
-}
-
-struct open_times opener_times(const struct opener *opener)
-{
-    mono_t now = task_now(opener->dialer.owner);
-    mono_t resolved = opener->dialer.resolved ? opener->dialer.resolved : now;
-    mono_t connected = opener->connected && opener->plan.tls ? opener->connected : now;
-    return (struct open_times){resolved - opener->began, connected - resolved, now - connected};
+        return result > 0 ? OPEN_DONE : time_out(opener, "the TLS handshake");
+    struct failure failure;
+    tls_explain_handshake(opener->stream, result, &failure);
+    if (!tls_client_offered_session(stream_ssl(opener->stream)))
+        return move_on(opener, &failure);
+    /* Some servers fail a handshake that they can't resume, so it gets one more try. */
+    tls_sessions_clear(&opener->backend->sessions);
+    opener->skips_sessions = true;
+    opener->failure = failure;
+    return dial_next(opener);
 }
 
 enum open_phase opener_step(struct opener *opener)
 {
+    if (opener->phase == OPEN_RESOLVING)
+        opener->phase = resolve(opener);
     if (opener->phase == OPEN_DIALING)
         opener->phase = dial(opener);
     if (opener->phase == OPEN_ASKING_PARENT)
         opener->phase = ask_parent(opener);
     if (opener->phase == OPEN_HANDSHAKING)
         opener->phase = handshake(opener);
-    if (opener->phase < OPEN_DONE && task_due(opener->dialer.owner, opener->deadline))
-        opener->phase = time_out(opener);
-    /* An address that connects and then fails is no better than one that refuses. */
-    if (opener->phase == OPEN_FAILED && opener->plan.tls && opener->connected)
-        host_report_dial(opener->dialer.dns.host, &opener->address, false);
     return opener->phase;
+}
+
+struct open_times opener_times(const struct opener *opener)
+{
+    mono_t now = task_now(opener->owner);
+    mono_t resolved = opener->resolved ? opener->resolved : now;
+    mono_t connected = opener->connected && opener->plan.tls ? opener->connected : now;
+    return (struct open_times){resolved - opener->began, connected - resolved, now - connected};
 }

@@ -1,17 +1,24 @@
-/* Opens a stream to a route's upstream: dials, passes through a parent proxy, and starts TLS. */
+/*
+ * Opens a stream to one of a route's backends: resolves, dials, passes through a parent proxy, and
+ * starts TLS. After a failure at any step it goes on to the next backend, within connect_timeout.
+ */
 #pragma once
 
 #include "net/dialer.h"
-#include "upstream/upstreams.h"
+#include "upstream/lookup.h"
+#include "upstream/parent.h"
+#include "upstream/route.h"
 
 struct open_plan {
     bool through_parent; /* by CONNECT; otherwise a parent is itself the far end */
     bool tls;
     enum alpn_offer alpn;
-    bool public_only; /* see struct dialer */
+    bool public_only;             /* see struct lookup */
+    const union address *address; /* to dial in place of the route's name, or NULL; not kept */
 };
 
 enum open_phase {
+    OPEN_RESOLVING,
     OPEN_DIALING,
     OPEN_ASKING_PARENT,
     OPEN_HANDSHAKING,
@@ -21,18 +28,23 @@ enum open_phase {
 
 struct opener {
     struct route *route;
+    struct backends *backends;
     struct stream *stream;
+    struct task *owner;
     struct open_plan plan;
     enum open_phase phase;
-    mono_t began, connected, deadline;
-    union address address;
+    mono_t began, resolved, connected, deadline;
+    mono_t step_deadline; /* earlier than `deadline` while there are backends to go on to */
+    bool skips_sessions;
+
+    struct backend *backend; /* that it has connected to */
+    union address address;   /* of that */
     struct failure failure;
 
-    bool dials_parent;
+    struct lookup lookup;
+    struct backend_order order; /* those that have not failed yet */
     struct dialer dialer;
-    struct buf to_parent, from_parent;
-    uint32_t scanned;
-    unsigned interim_replies;
+    struct parent_request parent;
 };
 
 /* `stream` is closed now, and is the caller's to close whatever comes of it. */
@@ -40,9 +52,9 @@ struct opener *opener_new(struct route *, struct open_plan, struct stream *strea
                           struct task *owner);
 /* Call it whenever the owner is woken, until it is done or has failed. */
 enum open_phase opener_step(struct opener *);
+/* After OPEN_DONE: the backend is of no use after all. Closes the stream, and wakes the owner. */
+void opener_reject(struct opener *, const struct failure *);
 /* Up to now, whatever has come of it. */
 struct open_times opener_times(const struct opener *);
 /* NULL is ignored. */
 void opener_free(struct opener *);
-
-void fail_as_refused_by_parent(struct failure *, unsigned status);

@@ -1,5 +1,6 @@
-/* Carries routes over to a new config, with their connections wherever those are still right. */
-#include "upstream/route_table.h"
+#include "upstream/reconfigure.h"
+
+#include "upstream/connection.h"
 
 static bool same_text(const char *a, const char *b)
 {
@@ -8,12 +9,12 @@ static bool same_text(const char *a, const char *b)
 
 static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
 {
-    return a && b ? endpoint_equal(a, b) : a == b;
+    return a && b ? endpoint_equal(a, b) && a->absolute == b->absolute : a == b;
 }
 
 static bool same_parent(const struct parent_proxy *a, const struct parent_proxy *b)
 {
-    return a && b ? endpoint_equal(&a->endpoint, &b->endpoint) &&
+    return a && b ? same_endpoint(&a->endpoint, &b->endpoint) &&
                         same_text(a->authorization, b->authorization)
                   : a == b;
 }
@@ -38,7 +39,7 @@ static bool same_way(const struct route *route, const struct rule *rule)
 static void adopt(struct route *route, const struct rule *rule)
 {
     bool connections_fit = same_way(route, rule);
-    route_file(route, rule);
+    route_insert(route, rule);
     if (!connections_fit) {
         route_drain(route);
         route_start_afresh(route);
@@ -79,6 +80,19 @@ static bool keeps_its_rule(const struct route *route)
             (named->listen.count > 0 && rule_names_host(named, route->destination.endpoint.host)));
 }
 
+/* A route that nothing uses keeps its rule's name, but not the whole of an old config. */
+static void replace_lost_rule(struct route *route)
+{
+    struct rule *previous = route->lost_rule;
+    size_t size = strlen(route->rule->name) + 1;
+    struct rule *rule = route->lost_rule = xmalloc(sizeof(*rule) + size);
+    *rule = route->upstreams->config->defaults;
+    rule->name = memcpy(rule + 1, route->rule->name, size);
+    route_insert(route, rule);
+    route_start_afresh(route);
+    free(previous);
+}
+
 static void find_new_rule(struct route *route)
 {
     const struct rule *matching = rule_matching(route);
@@ -90,8 +104,10 @@ static void find_new_rule(struct route *route)
     const struct rule *named = rule_of_same_name(route);
     if (is_vacant(route, named))
         adopt(route, named);
+    else if (route->holders > 0)
+        route_insert(route, route->rule);
     else
-        route_file(route, route->rule);
+        replace_lost_rule(route);
     route->abandoned = true;
     route_keep_warm(route, false);
     route_drain(route);

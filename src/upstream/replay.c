@@ -18,35 +18,36 @@ bool request_is_repeatable(const struct head *request, enum retry_policy policy)
 }
 
 /* Why the request must not be sent again, or NULL if it may. */
-static const char *replay_obstacle(const struct call *call)
+static const char *replay_obstacle(const struct replay *replay, const struct transfer *transfer,
+                                   enum retry_policy policy)
 {
-    const struct attempt *attempt = &call->transfer.attempt;
-    if (route_settings(call->plan.route)->retry == RETRY_NEVER)
+    const struct attempt *attempt = &transfer->attempt;
+    if (policy == RETRY_NEVER)
         return "replays are off (retry)";
     if (attempt->loss == LOSS_CONNECTION_DIED) {
-        if (!call->lease.reused || call->replayed)
+        if (!attempt->reused || replay->replayed)
             return "the connection was new (retry)";
-        if (attempt->written && !call->repeatable)
+        if (attempt->written && !replay->repeatable)
             return "the upstream may have acted on it (retry)";
     }
-    if (attempt->loss == LOSS_REFUSED && call->refusals >= MAX_REFUSALS)
+    if (attempt->loss == LOSS_REFUSED && replay->refusals >= MAX_REFUSALS)
         return "it was refused several times (retry)";
-    return call->transfer.whole ? NULL : "its body is over 64 KiB (retry)";
+    return transfer->whole ? NULL : "its body is over 64 KiB (retry)";
 }
 
-bool replay_decide(struct call *call)
+bool replay_decide(struct replay *replay, struct transfer *transfer, enum retry_policy policy)
 {
-    enum loss loss = call->transfer.attempt.loss;
+    enum loss loss = transfer->attempt.loss;
     if (loss == LOSS_FINAL)
         return false;
-    const char *obstacle = replay_obstacle(call);
+    const char *obstacle = replay_obstacle(replay, transfer, policy);
     if (obstacle) {
-        struct failure lost = call->transfer.failure;
-        failure_set(&call->transfer.failure, lost.type, "%.150s; not sent again, as %s", lost.cause,
+        struct failure lost = transfer->failure;
+        failure_set(&transfer->failure, lost.type, "%.150s; not sent again, as %s", lost.cause,
                     obstacle);
         return false;
     }
-    call->replayed = call->replayed || loss == LOSS_CONNECTION_DIED;
-    call->refusals += loss == LOSS_REFUSED;
+    replay->replayed = replay->replayed || loss == LOSS_CONNECTION_DIED;
+    replay->refusals += loss == LOSS_REFUSED;
     return true;
 }

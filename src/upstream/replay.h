@@ -1,16 +1,24 @@
 /* The retry rule: when a request may be sent a second time. Nothing else decides that. */
 #pragma once
 
-#include "upstream/call.h"
+#include "config/config.h"
+#include "upstream/transfer.h"
 
 /* How often an upstream may turn one request away, unprocessed, while serving no other. */
 #define MAX_REFUSALS 3
+
+/* What the rule knows of one request. */
+struct replay {
+    bool repeatable; /* sending it twice does no harm */
+    bool replayed;
+    unsigned refusals;
+};
 
 /* Whether the policy lets it be sent again even if the upstream may have acted on it. */
 bool request_is_repeatable(const struct head *request, enum retry_policy);
 
 /*
- * Whether a call whose attempt has failed gets another, which this counts. If not, the failure
+ * Whether a transfer whose attempt has failed gets another, which this counts. If not, the failure
  * gains the reason.
  */
-bool replay_decide(struct call *);
+bool replay_decide(struct replay *, struct transfer *, enum retry_policy);

@@ -1,6 +1,4 @@
-#include "upstream/route_table.h"
-
-#include "upstream/connection.h"
+#include "upstream/route.h"
 
 #define MAX_UNUSED_ROUTES 2048
 /* As long as what a route has learned is worth keeping. */
@@ -12,7 +10,7 @@
 struct route_key {
     const struct rule *rule;
     uint16_t port;
-    bool https;
+    bool https, absolute;
     char host[MAX_HOST_LEN + 1];
 };
 
@@ -24,6 +22,7 @@ static size_t make_key(struct route_key *key, const struct rule *rule,
     key->rule = rule;
     key->port = destination->endpoint.port;
     key->https = destination->https;
+    key->absolute = destination->endpoint.absolute;
     memcpy(key->host, destination->endpoint.host, len + 1);
     return offsetof(struct route_key, host) + len;
 }
@@ -39,7 +38,7 @@ struct route *route_find(const struct upstreams *upstreams, const struct rule *r
     return route;
 }
 
-void route_file(struct route *route, const struct rule *rule)
+void route_insert(struct route *route, const struct rule *rule)
 {
     struct route_key key;
     size_t len = make_key(&key, rule, &route->destination);
@@ -59,23 +58,19 @@ struct endpoint route_asked(const struct route *route)
     return asked;
 }
 
-struct endpoint route_target(const struct route *route)
+bool route_may_use_http2(const struct route *route)
 {
-    return rule_target(route->rule, &route->destination);
-}
-
-struct endpoint route_first_hop(const struct route *route)
-{
-    const struct parent_proxy *parent = route_settings(route)->parent;
-    return parent ? parent->endpoint : route_target(route);
+    enum http_version version = route_settings(route)->http_version;
+    return version == HTTP_VERSION_2 || (version == HTTP_VERSION_AUTO && route->destination.https);
 }
 
 void route_start_afresh(struct route *route)
 {
-    struct endpoint first_hop = route_first_hop(route);
-    host_watch_stop(&route->dns);
-    host_watch_start(&route->dns, route->upstreams->resolver, first_hop.host, NULL);
-    tls_sessions_clear(&route->sessions);
+    struct backends *previous = route->backends;
+    route->backends =
+        backends_new(route->upstreams->resolver, route->rule, &route->destination, NULL);
+    backends_unref(previous);
+    route->sends_stray_bodies = false;
     pool_route_set_dial_capacity(&route->upstreams->pool, &route->pool,
                                  route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1);
 }
@@ -98,7 +93,7 @@ static struct route *route_new(struct upstreams *upstreams, const struct rule *r
     route->fastest_response = NEVER;
     TAILQ_INIT(&route->calls);
     pool_route_init(&route->pool, &rule->settings.pool);
-    route_file(route, rule);
+    route_insert(route, rule);
     route_start_afresh(route);
     return route;
 }
@@ -119,8 +114,8 @@ static void route_free(struct route *route)
     leave_unused(route);
     HASH_DEL(upstreams->routes, route);
     pool_route_destroy(&upstreams->pool, &route->pool);
-    host_watch_stop(&route->dns);
-    tls_sessions_clear(&route->sessions);
+    backends_unref(route->backends);
+    free(route->lost_rule);
     config_unref(route->config);
     free(route->key);
     free(route->name);
@@ -132,6 +127,10 @@ struct route *route_acquire(struct upstreams *upstreams, const struct rule *rule
 {
     struct destination destination;
     rule_destination(rule, https, asked, &destination);
+    /* A trailing dot makes another route only where it could lead to other addresses. */
+    if (destination.endpoint.absolute && !rule->settings.parent)
+        destination.endpoint.absolute =
+            resolver_would_search(upstreams->resolver, destination.endpoint.host);
     struct route *route = route_find(upstreams, rule, &destination);
     if (!route)
         route = route_new(upstreams, rule, &destination);
@@ -205,6 +204,11 @@ void route_note_failure(struct route *route, const struct failure *failure)
     route->last_failure = *failure;
     log_warn(route->upstreams->io->log, "%s: %s: %s", route->name, error_type_name(failure->type),
              failure->cause);
+}
+
+bool upstreams_shed_idle(struct upstreams *upstreams)
+{
+    return io_shed_descriptors(upstreams->io) || pool_evict_idle(&upstreams->pool);
 }
 
 void counters_add(struct counters *sum, const struct counters *counters)

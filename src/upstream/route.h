@@ -4,11 +4,9 @@
 #include <uthash.h>
 
 #include "base/histogram.h"
-#include "config/config.h"
-#include "http/failure.h"
-#include "net/resolver.h"
-#include "net/tls_client.h"
+#include "net/io.h"
 #include "pool/pool.h"
+#include "upstream/backend.h"
 
 #define STATUS_CLASSES 4
 
@@ -23,11 +21,13 @@ struct counters {
     uint64_t tls_resumed;
     uint64_t stale; /* reused connections that died under a request, before any answer */
     uint64_t failed_dials;
-    uint64_t leases;                    /* that have ended */
-    uint64_t lease_time;                /* microseconds that those were held */
-    uint64_t abandoned;                 /* writes that were dropped, as their app had given up */
+    uint64_t leases;                /* that have ended */
+    uint64_t lease_time;            /* microseconds that those were held */
+    uint64_t abandoned;             /* writes that were dropped, as their app had given up */
     uint64_t rejected_certificates; /* by apps, under `intercept` */
-    uint64_t irregular; /* responses that had to be mended, and so ended their connections */
+    uint64_t irregular;      /* responses that had to be mended, and so ended their connections */
+    uint64_t hosts_replaced; /* requests whose Host named another host than their URL */
+    uint64_t tunnel_connect_time;       /* microseconds that the opaque tunnels took to connect */
     uint64_t responses[STATUS_CLASSES]; /* the upstream's final statuses, from 2xx to 5xx */
     uint64_t closed[CLOSE_REASONS];
     uint64_t errors[ERROR_TYPES];
@@ -53,8 +53,9 @@ struct route {
 
     struct upstreams *upstreams;
     struct config *config;
-    struct host_watch dns; /* of the host that is dialled; keeps its answer in the cache */
-    struct tls_sessions sessions;
+    struct rule *lost_rule; /* stands in for a rule that a reload removed */
+    struct backends *backends;
+    bool sends_stray_bodies; /* after replies that may have none */
     struct failure dial_failure;
     struct open_times dial_failure_times;
     TAILQ_HEAD(, call) calls;
@@ -71,6 +72,26 @@ struct route {
     UT_hash_handle hh;
 };
 
+/* Every route, and what they share. */
+struct upstreams {
+    struct io *io;
+    struct config *config;
+    struct pool pool;
+    struct route *routes;      /* a uthash table */
+    struct counters forgotten; /* of routes that are gone, so that totals never go down */
+
+    struct task task;
+    struct resolver *resolver;
+    TAILQ_HEAD(, route) unused;
+    unsigned unused_count;
+    uint64_t last_route_id;
+    bool draining;
+};
+
+/* Oldest first. */
+#define FOR_EACH_ROUTE(each, upstreams) \
+    for (struct route * (each) = (upstreams)->routes; (each); (each) = (each)->hh.next)
+
 static inline const struct route_settings *route_settings(const struct route *route)
 {
     return &route->rule->settings;
@@ -85,10 +106,7 @@ void route_release(struct route *);
 /* The host and port as the app gave them, which is what rules match. */
 struct endpoint route_asked(const struct route *);
 
-/* Where its connections lead, after `connect_to`; and whom they dial, which may be a parent. */
-struct endpoint route_target(const struct route *);
-struct endpoint route_first_hop(const struct route *);
-
+bool route_may_use_http2(const struct route *);
 struct pool_snapshot route_snapshot(const struct route *);
 
 /* A final response came after `elapsed`. */
@@ -96,43 +114,18 @@ void route_note_response(struct route *, unsigned status, duration_t elapsed);
 /* Counts and logs a failure that an app is told of. */
 void route_note_failure(struct route *, const struct failure *);
 
-/* One upstream connection, as an operator sees it. */
-struct connection_view {
-    enum conn_state state;
-    const union address *address; /* NULL while dialing */
-    bool http2;
-    bool pinned;   /* to one client, by NTLM or Negotiate */
-    bool retiring; /* closes with its last lease */
-    duration_t age;
-    duration_t idle; /* 0 unless idle or watched */
-    unsigned requests;
-    unsigned streams;            /* HTTP/2 streams open now */
-    const union address *client; /* that has held it longest, or NULL */
-    duration_t held;             /* by that client */
-};
+/* Puts a route that is not in the table there, under a rule of the current config, or its own. */
+void route_insert(struct route *, const struct rule *);
+struct route *route_find(const struct upstreams *, const struct rule *, const struct destination *);
+/* For a route that dials somewhere new: forgets its backends, and what they were like. */
+void route_start_afresh(struct route *);
+void route_keep_warm(struct route *, bool warm);
+/* Forgets routes unused for too long, or too many. Returns when to look again. */
+mono_t routes_forget_unused(struct upstreams *);
+/* For routes with no connections left. */
+void routes_free(struct upstreams *);
 
-typedef void connection_visitor(const struct connection_view *, void *context);
-void route_each_connection(const struct route *, connection_visitor *, void *context);
-
-/* One unfinished request, as an operator sees it. */
-struct call_view {
-    enum call_phase {
-        PHASE_WAITING,  /* for a connection */
-        PHASE_SENDING,  /* the app has more of the request to give */
-        PHASE_AWAITING, /* the upstream owes the final head */
-        PHASE_RELAYING,
-    } phase;
-    duration_t elapsed; /* since it asked for a connection, or since it got one */
-    const union address *client;
-};
-
-typedef void call_visitor(const struct call_view *, void *context);
-void route_each_call(const struct route *, call_visitor *, void *context);
-
-/* HTTP/2 streams open now. */
-unsigned route_streams(const struct route *);
-
-/* Closes idle connections now, and leased ones on release. Returns how many it affects. */
-unsigned route_drain(struct route *);
+/* After EMFILE: closes spare descriptors, or else an idle connection. False if there are none. */
+bool upstreams_shed_idle(struct upstreams *);
 
 void counters_add(struct counters *sum, const struct counters *);

@@ -1,49 +1,45 @@
 /*
- * One request and its response, on one connection. Both are HTTP/1.1 text here; a transport sends
- * that as it is, or translates it. Nothing here retries or waits for a lease: a call does.
+ * One request and its response, as messages: a head, data, trailers and an end. A transport carries
+ * them in its own protocol. Nothing here retries or waits for a lease: a call does.
  */
 #pragma once
 
 #include "base/loop.h"
 #include "http/body.h"
 #include "http/parser.h"
+#include "http/request.h"
 #include "net/address.h"
 #include "pool/close_reason.h"
 
 /* How much of a body is kept for a replay, and how much may wait to be sent. */
 #define TRANSFER_WINDOW (64 * KIB)
 
-struct connection;
-struct pipe;
-
 /* What a failure before any response says about sending the request again. */
 enum loss {
     LOSS_FINAL,
     LOSS_CONNECTION_DIED, /* it may have been acted on, if any of it was written */
     LOSS_REFUSED,         /* the upstream says that it was not acted on */
-    LOSS_OUTRUN,          /* the same, as the connection had served its share */
+    LOSS_GOING_AWAY,      /* the same, from a connection that served others and is now closing */
 };
 
-/* The part that starts over with each connection. */
+/* The part that starts over with each connection. The transport keeps it up to date. */
 struct attempt {
     struct connection *conn;
-    struct h2_stream *h2;
+    void *stream; /* the transport's own state for it, if it needs any */
+    bool reused;  /* the connection was not opened for it */
+    duration_t conn_idled;
     mono_t began;
     mono_t active_at; /* when bytes last moved, or began to wait */
 
-    size_t sent;        /* of `request` */
-    bool begun_writing; /* so the connection may hold part of it */
-    bool written;       /* some of it has left this host */
-    bool send_failed;   /* the rest is discarded; a response may still be readable */
-    bool acknowledged;
-    uint32_t offset; /* what the stream had written before it */
+    uint32_t offset;  /* what the socket had taken before it */
+    size_t sent;      /* of `body` */
+    bool written;     /* some of it has left this host */
+    bool caught_up;   /* all has left that the app has given so far */
+    bool send_failed; /* the rest is discarded; a response may still be readable */
 
-    size_t taken; /* of `response`: lent to the caller until its next call */
-    uint32_t scanned;
     bool heard;
     unsigned status; /* of the final head; 0 before it */
-    bool keep_alive;
-    struct body body;
+    bool response_read;
 
     enum loss loss;
     enum close_reason spoiled; /* why the connection can't go on */
@@ -54,56 +50,40 @@ struct transfer {
     const union address *client; /* NULL for keepwarm's own requests */
     TAILQ_ENTRY(transfer) link;
 
-    struct buf request;
-    size_t head_size;
-    enum framing framing;
+    struct request request;
+    struct buf body, trailers;
     uint64_t body_size; /* so far */
     bool request_ended;
-    bool whole; /* `request` still starts with its head */
-    bool must_arrive;
-    bool is_head, wants_upgrade, wants_trailers, awaits_continue;
+    bool whole; /* `body` still starts at its first byte */
+    bool is_head, awaits_continue, needs_http1;
+    bool must_arrive; /* see call_insist() */
 
-    struct buf response;
     struct attempt attempt;
     struct failure failure; /* its type is ERROR_NONE until there is one */
 };
 
-struct transport {
-    /* False if the connection turns out to be dead; it is then retired, and nothing was sent. */
-    bool (*begin)(struct transfer *);
-    /* Sends what it can of `request`, from `sent` on. */
-    void (*send)(struct transfer *);
-    /* Appends to `response`, like stream_fill(). Before IO_ERROR it sets the failure. */
-    ssize_t (*receive)(struct transfer *, size_t room);
-    /* Lets go of the connection, and says why that can't serve another request, if it can't. */
-    enum close_reason (*end)(struct transfer *);
-};
-
-/* For a zeroed transfer. The caller then writes the head to `request`, and sets `head_size`. */
-void transfer_init(struct transfer *, struct task *owner);
+/* For a zeroed transfer. It keeps nothing of `head`. */
+void transfer_init(struct transfer *, struct task *owner, const struct head *,
+                   const struct request_changes *);
 void transfer_destroy(struct transfer *);
-
-bool transfer_begin(struct transfer *, struct connection *);
-/* It may begin again afterwards, if it is still whole. */
-enum close_reason transfer_end(struct transfer *);
 
 bool transfer_has_room(const struct transfer *);
 void transfer_add_body(struct transfer *, const struct body_piece *, bool last);
-void transfer_send(struct transfer *);
-bool transfer_has_arrived(const struct transfer *);
-bool transfer_request_sent(const struct transfer *);
+/* Lets go of what has been sent, once there is too much of it to keep for a replay. */
+void transfer_drop_sent(struct transfer *);
 
-/* Each interim head, then the final one. What they lend lasts until the next call. */
-enum parse_result transfer_read_head(struct transfer *, struct head *);
-enum parse_result transfer_read_body(struct transfer *, struct body_piece *);
-/* Drops what was lent, so that `response` holds only what is still unread. */
-void transfer_take_back(struct transfer *);
-
-static inline bool transfer_response_read(const struct transfer *transfer)
+static inline struct slice transfer_unsent(const struct transfer *transfer)
 {
-    return transfer->attempt.status && body_is_done(&transfer->attempt.body);
+    return slice_from(buf_slice(&transfer->body), transfer->attempt.sent);
 }
 
-/* Whether enough of a sized body is left, on a plain socket, to be worth a pipe. */
-bool transfer_can_splice(struct transfer *);
-enum parse_result transfer_splice(struct transfer *, struct pipe *);
+static inline bool transfer_request_sent(const struct transfer *transfer)
+{
+    return transfer->request_ended && transfer->attempt.caught_up && !transfer->attempt.send_failed;
+}
+
+/* For a transport: bytes of it have moved, in either direction. */
+static inline void transfer_note_progress(struct transfer *transfer)
+{
+    transfer->attempt.active_at = task_now(transfer->owner);
+}

@@ -1,7 +1,8 @@
 #include "upstream/upstreams.h"
 
 #include "upstream/call.h"
-#include "upstream/route_table.h"
+#include "upstream/dial.h"
+#include "upstream/reconfigure.h"
 
 #define LONGEST_WARMING (2 * HOUR)
 
@@ -14,14 +15,14 @@ static void carry_out(const struct pool_action *action)
         call_answered(call_of(action->lease));
         break;
     case POOL_DIAL:
-        connection_dial(route, action, action->lease && call_of(action->lease)->needs_http1);
+        dial_start(route, action, action->lease && call_of(action->lease)->transfer.needs_http1);
         /* So that min_idle doesn't keep alive for ever a host that was used once. */
         if (!route->permanent &&
             route->upstreams->io->loop->now - route->last_used > LONGEST_WARMING)
             route_keep_warm(route, false);
         break;
     case POOL_VALIDATE:
-        connection_validate(connection_of(action->conn));
+        connection_of(action->conn)->transport->validate(connection_of(action->conn));
         break;
     case POOL_CLOSE:
         connection_free(connection_of(action->conn));
@@ -86,11 +87,6 @@ void upstreams_stop_warming(struct upstreams *upstreams)
     upstreams->draining = true;
     FOR_EACH_ROUTE (route, upstreams)
         route_keep_warm(route, false);
-}
-
-bool upstreams_shed_idle(struct upstreams *upstreams)
-{
-    return io_shed_descriptors(upstreams->io) || pool_evict_idle(&upstreams->pool);
 }
 
 struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)

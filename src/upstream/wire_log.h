@@ -1,7 +1,9 @@
 /* Logs heads as they cross an upstream connection, for routes with `wire_log`. */
 #pragma once
 
+#include "http/request.h"
 #include "upstream/route.h"
 
-/* Does nothing for other routes. Masks whatever may be a credential, queries included. */
-void wire_log(const struct route *, const char *direction, struct slice head);
+/* These do nothing for other routes. They mask whatever may be a credential, queries included. */
+void wire_log_request(const struct route *, const struct request *);
+void wire_log_response(const struct route *, const struct head *);

@@ -14,7 +14,10 @@ static void check_forwarded_request(const struct head *head)
         changes.host = url.authority;
     }
     struct buf written = {0};
-    write_request(&written, head, &changes);
+    struct request request = {0};
+    request_init(&request, head, &changes);
+    write_request(&written, &request, NULL);
+    buf_clear(&request.packed);
 
     struct head again;
     if (check_forwarded(request_parse, head, buf_slice(&written), &again)) {

@@ -202,8 +202,11 @@ static void a_request_keeps_all_but_its_hop(void **state)
                    "Connection: x-hop, content-length\r\ncontent-length: 03\r\nTE: x\r\n"
                    "Proxy-Authorization: y\r\nMax-Forwards: 2\r\nSOAPAction: b\r\n\r\n");
     struct buf out = {0};
-    write_request(&out, &parsed.head,
-                  &(struct request_changes){.path = SLICE("?q"), .host = SLICE("api")});
+    struct request request = {0};
+    request_init(&request, &parsed.head,
+                 &(struct request_changes){.path = SLICE("?q"), .host = SLICE("api")});
+    write_request(&out, &request, NULL);
+    buf_clear(&request.packed);
     assert_holds(&out, "OPTIONS /?q HTTP/1.1\r\nSOAPAction: a\r\nhost: api\r\n"
                        "content-length: 3\r\nMax-Forwards: 1\r\nSOAPAction: b\r\n\r\n");
 }

@@ -1,7 +1,7 @@
 /* Who holds a route's connections, and for how long. */
 #pragma once
 
-#include "upstream/route.h"
+#include "upstream/view.h"
 
 struct long_leases {
     duration_t threshold;

@@ -1,0 +1,103 @@
+#include "upstream/dial.h"
+
+#include "net/tcp.h"
+#include "upstream/http1/session.h"
+#include "upstream/http2/session.h"
+
+static void fail_dial(struct connection *conn)
+{
+    struct route *route = conn->route;
+    route->counters.failed_dials++;
+    route->dial_failure = conn->opener->failure;
+    route->dial_failure_times = opener_times(conn->opener);
+    if (conn->pool.state == CONN_SPARE) {
+        route->last_failure = route->dial_failure;
+        log_warn(route->upstreams->io->log, "%s: cannot open a connection: %s", route->name,
+                 route->dial_failure.cause);
+    }
+    pool_conn_failed(connection_pool(conn), task_now(&conn->task), &conn->pool);
+}
+
+static void establish(struct connection *conn, unsigned capacity)
+{
+    struct route *route = conn->route;
+    mono_t now = task_now(&conn->task);
+    SSL *ssl = stream_ssl(&conn->stream);
+    route->counters.opened++;
+    route->counters.tls_resumed += ssl && SSL_session_reused(ssl);
+    histogram_record(&route->counters.connect, now - conn->opener->began);
+    route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
+    if (!conn->single_use)
+        pool_route_set_dial_capacity(connection_pool(conn), &route->pool, capacity);
+
+    conn->backend = conn->opener->backend;
+    backend_gain_connection(conn->backend);
+    conn->times = opener_times(conn->opener);
+    host_watch_endpoint(&conn->dns, route->upstreams->resolver, &conn->backend->name->first_hop,
+                        &conn->task);
+    opener_free(conn->opener);
+    conn->opener = NULL;
+    log_debug(route->upstreams->io->log, "%s: opened a connection to %s", route->name,
+              address_format(&conn->backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
+    pool_conn_ready(connection_pool(conn), now, &conn->pool, capacity);
+    conn->task.run = connection_run;
+    task_wake(&conn->task);
+}
+
+/* Returns how many requests the connection takes at once: 0 while it waits, or after a failure. */
+static unsigned start_transport(struct connection *conn, struct failure *failure)
+{
+    SSL *ssl = stream_ssl(&conn->stream);
+    bool required = conn->opener->plan.alpn == ALPN_HTTP2;
+    if (ssl ? tls_client_chose_http2(ssl) : required)
+        return http2_start(conn, failure);
+    if (!required)
+        return http1_start(conn);
+    failure_set(failure, ERROR_TLS_PROTOCOL_ERROR,
+                "the upstream does not offer HTTP/2 (http_version)");
+    return 0;
+}
+
+static void run(struct task *task)
+{
+    struct connection *conn = CONTAINER_OF(task, struct connection, task);
+    if (conn->pool.state == CONN_CLOSING)
+        return;
+    enum open_phase phase = opener_step(conn->opener);
+    if (conn->pool.state == CONN_CLOSING)
+        return; /* it was itself what gave way for want of a descriptor */
+    if (phase == OPEN_FAILED)
+        fail_dial(conn);
+    if (phase != OPEN_DONE)
+        return;
+
+    struct failure failure = {0};
+    unsigned capacity = start_transport(conn, &failure);
+    if (capacity > 0) {
+        establish(conn, capacity);
+    } else if (failure.type) {
+        if (conn->session)
+            conn->transport->free(conn);
+        conn->dead = false;
+        opener_reject(conn->opener, &failure);
+    }
+}
+
+void dial_start(struct route *route, const struct pool_action *action, bool needs_http1)
+{
+    struct open_plan plan = {.tls = route->destination.https, .alpn = ALPN_HTTP1};
+    if (route_may_use_http2(route) && !needs_http1)
+        plan.alpn =
+            route_settings(route)->http_version == HTTP_VERSION_2 ? ALPN_HTTP2 : ALPN_EITHER;
+    plan.through_parent = plan.tls || plan.alpn == ALPN_HTTP2 || route->rule->connect_to;
+
+    struct connection *conn = xmalloc(sizeof(*conn));
+    *conn = (struct connection){
+        .route = route, .stream.fd = -1, .single_use = needs_http1 && route_may_use_http2(route)};
+    TAILQ_INIT(&conn->transfers);
+    route_hold(route);
+    pool_conn_add(&route->upstreams->pool, &conn->pool, action);
+    task_init(&conn->task, route->upstreams->io->loop, run);
+    conn->opener = opener_new(route, plan, &conn->stream, &conn->task);
+    task_wake(&conn->task);
+}

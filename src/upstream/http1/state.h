@@ -1,0 +1,43 @@
+/* What this folder's files share: a connection's HTTP/1 state, and the two directions on it. */
+#pragma once
+
+#include "upstream/connection.h"
+
+/* The part that starts over with each transfer. */
+struct h1_progress {
+    bool head_staged, end_staged; /* put in `output` */
+    size_t unstaged;              /* what is left of a piece that is written from the transfer */
+    bool acknowledged;
+
+    size_t lent; /* of `input`, to the caller until its next call */
+    uint32_t scanned;
+    bool keep_alive;
+    bool irregular; /* any of its heads */
+    struct body body;
+};
+
+struct h1_session {
+    struct buf output, input;
+    struct h1_progress now;
+    struct transfer *validation;
+    bool ends_at_parent;
+    bool uploading;
+    bool last_was_bodiless;
+    uint64_t responses, hinted_responses;
+};
+
+static inline struct h1_session *h1_of(const struct transfer *transfer)
+{
+    return transfer->attempt.conn->session;
+}
+
+/* These are the transport's members of the same names. */
+void h1_send(struct transfer *);
+enum parse_result h1_read_head(struct transfer *, struct head *);
+enum parse_result h1_read_body(struct transfer *, struct body_piece *);
+uint64_t h1_unread(const struct transfer *);
+bool h1_can_splice(const struct transfer *);
+enum parse_result h1_splice(struct transfer *, struct pipe *);
+
+/* Drops what was lent, so that `input` holds only what is still unread. */
+void h1_take_back(struct h1_session *);

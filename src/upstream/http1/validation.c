@@ -1,0 +1,68 @@
+#include "upstream/http1/validation.h"
+
+#include "upstream/wire_log.h"
+
+#define READS_PER_TURN 64
+
+void validation_start(struct connection *conn)
+{
+    struct h1_session *h1 = conn->session;
+    const struct validation_request *request = route_settings(conn->route)->validate_request;
+    const struct head head = {.method = slice_of(request->method),
+                              .field_count = 1,
+                              .fields = {{SLICE("User-Agent"), SLICE("keepwarm")}}};
+    char host[ENDPOINT_TEXT_SIZE];
+    const struct request_changes changes = {
+        .path = slice_of(request->path),
+        .host = slice_of(destination_authority(&conn->route->destination, host))};
+    h1->validation = xcalloc(1, sizeof(*h1->validation));
+    transfer_init(h1->validation, &conn->task, &head, &changes);
+    if (connection_begin(conn, h1->validation, false, 0))
+        task_wake(&conn->task);
+}
+
+enum close_reason validation_end(struct connection *conn)
+{
+    struct h1_session *h1 = conn->session;
+    struct transfer *transfer = h1->validation;
+    enum close_reason obstacle =
+        transfer->attempt.conn ? connection_end(conn, transfer) : CLOSE_ERROR;
+    transfer_destroy(transfer);
+    free(transfer);
+    h1->validation = NULL;
+    return obstacle;
+}
+
+static enum parse_result read_response(struct transfer *transfer)
+{
+    struct head head;
+    struct body_piece piece;
+    for (unsigned reads = 0; reads < READS_PER_TURN; reads++) {
+        bool has_head = transfer->attempt.status != 0;
+        enum parse_result result =
+            has_head ? h1_read_body(transfer, &piece) : h1_read_head(transfer, &head);
+        if (result == PARSE_DONE && !has_head)
+            wire_log_response(transfer->attempt.conn->route, &head);
+        if (result != PARSE_DONE || transfer->attempt.response_read)
+            return result;
+    }
+    task_yield(transfer->owner);
+    return PARSE_MORE;
+}
+
+void validation_run(struct connection *conn)
+{
+    struct transfer *transfer = ((struct h1_session *)conn->session)->validation;
+    h1_send(transfer);
+    enum parse_result result = read_response(transfer);
+    mono_t deadline = transfer->attempt.began + route_settings(conn->route)->validate_timeout;
+    if (result == PARSE_MORE && !task_due(&conn->task, deadline))
+        return;
+    enum close_reason obstacle = validation_end(conn);
+    if (result != PARSE_DONE)
+        pool_conn_unresponsive(connection_pool(conn), &conn->pool);
+    else if (obstacle)
+        pool_conn_spent(connection_pool(conn), &conn->pool, obstacle);
+    else
+        pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
+}

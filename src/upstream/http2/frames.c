@@ -1,0 +1,204 @@
+/* What nghttp2 reports of the frames that come and go. */
+#include "upstream/http2/state.h"
+
+/* For a peer that names no limit, or a higher one: what one failure may take with it. */
+#define MOST_STREAMS 1000
+
+unsigned h2_capacity(const struct h2_session *h2)
+{
+    uint32_t limit =
+        nghttp2_session_get_remote_settings(h2->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+    return h2->has_settings ? MIN(limit, MOST_STREAMS) : 0;
+}
+
+void h2_retire(struct h2_session *h2, enum close_reason reason)
+{
+    struct connection *conn = h2->conn;
+    if (conn->opener)
+        conn->dead = true;
+    else if (conn->pool.leases == 0)
+        connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since, reason);
+    else if (h2->idled)
+        connection_dropped(conn, h2->idled, reason);
+    else
+        connection_retire(conn, reason);
+}
+
+static struct h2_stream *stream_of(const struct h2_session *h2, int32_t id)
+{
+    return id ? nghttp2_session_get_stream_user_data(h2->session, id) : NULL;
+}
+
+/* NULL also for a stream that wants no more of its response. */
+static struct h2_stream *receiver_of(const struct h2_session *h2, int32_t id)
+{
+    struct h2_stream *stream = stream_of(h2, id);
+    return stream && !stream->failure.type && stream->phase != H2_ENDED ? stream : NULL;
+}
+
+static int on_frame_start(nghttp2_session *session, const nghttp2_frame_hd *frame, void *context)
+{
+    (void)session;
+    ((struct h2_session *)context)->receiving = frame->stream_id;
+    return 0;
+}
+
+static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                     size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
+                     void *context)
+{
+    (void)session, (void)flags;
+    struct h2_stream *stream = receiver_of(context, frame->hd.stream_id);
+    if (stream)
+        h2_stream_take_field(stream, (struct slice){(const char *)name, name_len},
+                             (struct slice){(const char *)value, value_len});
+    return 0;
+}
+
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data,
+                   size_t len, void *context)
+{
+    (void)flags;
+    nghttp2_session_consume_connection(session, len);
+    struct h2_stream *stream = receiver_of(context, id);
+    if (stream) {
+        h2_stream_take_data(stream, (struct slice){(const char *)data, len});
+        task_wake(stream->transfer->owner);
+    }
+    return 0;
+}
+
+static void on_message_frame(struct h2_session *h2, const nghttp2_frame_hd *frame)
+{
+    struct h2_stream *stream = receiver_of(h2, frame->stream_id);
+    h2->has_served = true;
+    h2->idled = 0;
+    h2->mid_response = !(frame->flags & NGHTTP2_FLAG_END_STREAM);
+    if (stream)
+        h2_stream_end_frame(stream, frame);
+}
+
+static void on_settings(struct h2_session *h2)
+{
+    struct connection *conn = h2->conn;
+    h2->has_settings = true;
+    unsigned capacity = h2_capacity(h2);
+    if (conn->opener || conn->pool.retiring)
+        return;
+    if (capacity == 0) {
+        h2_retire(h2, CLOSE_GOAWAY);
+        return;
+    }
+    pool_route_set_dial_capacity(connection_pool(conn), &conn->route->pool, capacity);
+    pool_conn_set_capacity(connection_pool(conn), &conn->pool, capacity);
+}
+
+static void on_goaway(struct h2_session *h2, const nghttp2_goaway *goaway)
+{
+    bool served = h2->has_served || goaway->last_stream_id > 0;
+    struct transfer *transfer;
+    TAILQ_FOREACH (transfer, &h2->conn->transfers, link) {
+        struct h2_stream *stream = transfer->attempt.stream;
+        if (stream->id > goaway->last_stream_id || !transfer->attempt.written)
+            h2_stream_fail(stream, served && stream->id != 1 ? LOSS_GOING_AWAY : LOSS_REFUSED,
+                           ERROR_CONNECTION_TERMINATED,
+                           "the upstream refused the request by GOAWAY",
+                           nghttp2_http2_strerror(goaway->error_code));
+        else
+            h2->idled = 0;
+    }
+    h2_retire(h2, CLOSE_GOAWAY);
+}
+
+static void on_pong(struct h2_session *h2)
+{
+    struct connection *conn = h2->conn;
+    if (h2->ping_expires)
+        pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
+    h2->ping_expires = 0;
+}
+
+static void on_reset(struct h2_stream *stream, uint32_t code)
+{
+    h2_stream_fail(stream, code == NGHTTP2_REFUSED_STREAM ? LOSS_REFUSED : LOSS_FINAL,
+                   stream->status ? ERROR_HTTP_RESPONSE_INCOMPLETE : ERROR_HTTP_PROTOCOL_ERROR,
+                   "the upstream reset the stream", nghttp2_http2_strerror(code));
+}
+
+static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    (void)session;
+    struct h2_session *h2 = context;
+    bool acknowledges = frame->hd.flags & NGHTTP2_FLAG_ACK;
+    struct h2_stream *stream;
+    if (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA)
+        on_message_frame(h2, &frame->hd);
+    else if (frame->hd.type == NGHTTP2_SETTINGS && !acknowledges)
+        on_settings(h2);
+    else if (frame->hd.type == NGHTTP2_GOAWAY)
+        on_goaway(h2, &frame->goaway);
+    else if (frame->hd.type == NGHTTP2_PING && acknowledges)
+        on_pong(h2);
+    else if (frame->hd.type == NGHTTP2_RST_STREAM && (stream = stream_of(h2, frame->hd.stream_id)))
+        on_reset(stream, frame->rst_stream.error_code);
+    return 0;
+}
+
+/* A stream that closes early for any cause not met above was reset by nghttp2. */
+static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, void *context)
+{
+    (void)session;
+    struct h2_stream *stream = stream_of(context, id);
+    if (!stream)
+        return 0;
+    stream->closed = true;
+    h2_stream_fail(stream, code == NGHTTP2_REFUSED_STREAM ? LOSS_REFUSED : LOSS_FINAL,
+                   ERROR_HTTP_PROTOCOL_ERROR, "bad HTTP/2 response", nghttp2_http2_strerror(code));
+    return 0;
+}
+
+/* Before it is sent, not after: a head counts as written from its first byte. */
+static int on_sending(nghttp2_session *session, const nghttp2_frame *frame, void *context)
+{
+    (void)session;
+    struct h2_stream *stream = stream_of(context, frame->hd.stream_id);
+    if (!stream || frame->hd.type != NGHTTP2_HEADERS || stream->transfer->attempt.written)
+        return 0;
+    struct attempt *attempt = &stream->transfer->attempt;
+    attempt->written = true;
+    attempt->caught_up = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    attempt->offset = attempt->conn->stream.written;
+    return 0;
+}
+
+nghttp2_session *h2_frames_new(struct h2_session *h2)
+{
+    nghttp2_session_callbacks *callbacks = NULL;
+    nghttp2_session_callbacks_new(&callbacks);
+    nghttp2_session_callbacks_set_on_begin_frame_callback(must_exist(callbacks), on_frame_start);
+    nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+    nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
+    nghttp2_session_callbacks_set_before_frame_send_callback(callbacks, on_sending);
+
+    nghttp2_option *options = NULL;
+    nghttp2_option_new(&options);
+    nghttp2_option_set_no_auto_window_update(must_exist(options), 1);
+    nghttp2_option_set_no_http_messaging(options, 1);
+    nghttp2_option_set_no_closed_streams(options, 1);
+    nghttp2_option_set_max_send_header_block_length(options, 2 * MIB);
+#if NGHTTP2_VERSION_NUM >= 0x013d00
+    nghttp2_option_set_max_continuations(options, MIB / (16 * KIB));
+#endif
+#if NGHTTP2_VERSION_NUM >= 0x014300
+    /* Data still on its way to a stream that we reset counts as a glitch. */
+    nghttp2_option_set_glitch_rate_limit(options, UINT32_MAX, UINT32_MAX);
+#endif
+
+    nghttp2_session *session = NULL;
+    nghttp2_session_client_new2(&session, callbacks, h2, options);
+    nghttp2_session_callbacks_del(callbacks);
+    nghttp2_option_del(options);
+    return must_exist(session);
+}

@@ -1,0 +1,268 @@
+/*
+ * Checks a response's frames, and hands them on as a head and a body. nghttp2's own checks are off:
+ * some of its versions end the whole connection over one bad response, or pass over a bad field.
+ */
+#include "http/writer.h"
+#include "upstream/http2/stream.h"
+
+/* More often than nghttp2 would, so that most of the window stays open. */
+#define WINDOW_UPDATE_STEP (H2_STREAM_WINDOW / 8)
+#define MOST_PER_PIECE (64 * KIB)
+
+void h2_stream_fail(struct h2_stream *stream, enum loss loss, enum error_type type,
+                    const char *cause, const char *detail)
+{
+    stream->transfer->attempt.send_failed = !transfer_request_sent(stream->transfer);
+    task_wake(stream->transfer->owner);
+    if (stream->phase == H2_ENDED || stream->failure.type)
+        return;
+    stream->loss = stream->transfer->attempt.heard ? LOSS_FINAL : loss;
+    failure_set(&stream->failure, type, "%s: %s", cause, detail);
+}
+
+static void reject(struct h2_stream *stream, enum error_type type, const char *fault)
+{
+    h2_stream_fail(stream, LOSS_FINAL, type, "bad HTTP/2 response", fault);
+    nghttp2_submit_rst_stream(stream->session, NGHTTP2_FLAG_NONE, stream->id,
+                              NGHTTP2_PROTOCOL_ERROR);
+}
+
+/* Receiving */
+
+/* For old apps that look for one spelling: each word gets a capital, and these get their own. */
+static void capitalise(char *name, size_t len)
+{
+    static const struct slice irregular[] = {
+        {"ETag", 4}, {"WWW", 3}, {"MD5", 3}, {"XSS", 3}, {"UA", 2},        {"P3P", 3},
+        {"DNS", 3},  {"DAV", 3}, {"CT", 2},  {"CF", 2},  {"RateLimit", 9}, {"SOAPAction", 10},
+    };
+    for (struct slice rest = {name, len}; rest.len > 0;) {
+        struct slice word = slice_split(&rest, '-');
+        char *letters = name + (word.ptr - name);
+        if (word.len > 0 && letters[0] >= 'a' && letters[0] <= 'z')
+            letters[0] -= 'a' - 'A';
+        for (size_t i = 0; i < COUNT_OF(irregular); i++) {
+            if (slice_equal_nocase(word, irregular[i]))
+                memcpy(letters, irregular[i].ptr, word.len);
+        }
+    }
+}
+
+/* These return NULL, or a phrase that names the fault. */
+
+static const char *take_status(struct h2_stream *stream, const struct field *field)
+{
+    uint64_t status;
+    if (!slice_equal(field->name, SLICE(":status")) || field->value.len != 3 ||
+        !slice_to_number(field->value, &status) || status < 100 || status == 101)
+        return "it does not start with a valid :status";
+    stream->status = (unsigned)status;
+    return NULL;
+}
+
+static const char *check_field(struct h2_stream *stream, const struct field *field)
+{
+    const struct slice name = field->name, value = field->value;
+    if (!nghttp2_check_header_name((const uint8_t *)name.ptr, name.len) || name.ptr[0] == ':')
+        return "a header name is not a token in lower case";
+    if (!nghttp2_check_header_value((const uint8_t *)value.ptr, value.len))
+        return "a header value holds a control character";
+    if (field_is_hop_by_hop(field->id) && field->id != FIELD_PROXY_AUTHENTICATE &&
+        field->id != FIELD_TE)
+        return "it has a header that only HTTP/1 allows";
+    uint64_t length;
+    if (field->id != FIELD_CONTENT_LENGTH || stream->phase != H2_AWAITING_HEAD)
+        return NULL;
+    if (!slice_to_number(value, &length) ||
+        (stream->length >= 0 && length != (uint64_t)stream->length))
+        return "Content-Length is not one number";
+    stream->length = (int64_t)length;
+    return NULL;
+}
+
+void h2_stream_take_field(struct h2_stream *stream, struct slice name, struct slice value)
+{
+    const struct field field = {name, slice_trim(value), .id = field_identify(name)};
+    const char *fault = stream->status ? check_field(stream, &field) : take_status(stream, &field);
+    if (fault) {
+        reject(stream, ERROR_HTTP_PROTOCOL_ERROR, fault);
+    } else if (stream->phase == H2_AWAITING_HEAD) {
+        capitalise(packed_field_add(&stream->heads, &field), name.len);
+        size_t limit = stream->transfer->attempt.conn->route->config->limits.max_header_size;
+        if (buf_len(&stream->heads) > limit || stream->fields++ > MAX_FIELDS)
+            reject(stream, ERROR_HTTP_RESPONSE_HEADER_SECTION_SIZE,
+                   "the head is too large (limits.max_header_size)");
+    } else {
+        size_t start = buf_len(&stream->trailers);
+        write_field(&stream->trailers, name, field.value);
+        capitalise(stream->trailers.data + start, name.len);
+        if (buf_len(&stream->trailers) + 2 > MAX_TRAILERS)
+            reject(stream, ERROR_HTTP_RESPONSE_TRAILER_SECTION_SIZE, trailers_too_large);
+    }
+}
+
+static bool is_bodiless(const struct h2_stream *stream)
+{
+    return stream->transfer->is_head || stream->status == 204 || stream->status == 304;
+}
+
+void h2_stream_take_data(struct h2_stream *stream, struct slice data)
+{
+    stream->received += data.len;
+    if (stream->phase != H2_IN_BODY || is_bodiless(stream) ||
+        stream->received > (uint64_t)stream->length)
+        reject(stream, ERROR_HTTP_PROTOCOL_ERROR, "it has more data than its head allows");
+    else
+        buf_append(&stream->data, data);
+}
+
+static const char *end_frame(struct h2_stream *stream, bool has_fields, bool is_last)
+{
+    if (stream->phase == H2_AWAITING_HEAD) {
+        if (!has_fields || !stream->status || (stream->status < 200 && is_last))
+            return "it has no final head";
+        stream->whole_heads = buf_len(&stream->heads);
+        if (stream->status >= 200) {
+            stream->phase = H2_IN_BODY;
+        } else {
+            stream->status = stream->fields = 0;
+            stream->length = -1;
+        }
+    } else if (has_fields && !is_last) {
+        return "its trailers do not end it";
+    }
+    if (is_last && !is_bodiless(stream) && stream->length > (int64_t)stream->received)
+        return "it is shorter than its Content-Length";
+    stream->phase = is_last ? H2_ENDED : stream->phase;
+    return NULL;
+}
+
+void h2_stream_end_frame(struct h2_stream *stream, const nghttp2_frame_hd *frame)
+{
+    stream->transfer->attempt.heard = true;
+    transfer_note_progress(stream->transfer);
+    task_wake(stream->transfer->owner);
+    const char *fault =
+        end_frame(stream, frame->type == NGHTTP2_HEADERS, frame->flags & NGHTTP2_FLAG_END_STREAM);
+    if (fault)
+        reject(stream, ERROR_HTTP_PROTOCOL_ERROR, fault);
+}
+
+/* Handing on */
+
+/* Gives back all of the window that no byte still held accounts for, as padding uses it too. */
+static void reopen_window(struct h2_stream *stream)
+{
+    int32_t used =
+        nghttp2_session_get_stream_effective_recv_data_length(stream->session, stream->id);
+    int32_t freed = used - (int32_t)buf_len(&stream->data);
+    if (freed < (int32_t)WINDOW_UPDATE_STEP)
+        return;
+    nghttp2_submit_window_update(stream->session, NGHTTP2_FLAG_NONE, stream->id, freed);
+    task_wake(&stream->transfer->attempt.conn->task);
+}
+
+static void take_back(struct h2_stream *stream)
+{
+    if (stream->lender == &stream->heads)
+        stream->whole_heads -= stream->lent;
+    if (stream->lender)
+        buf_consume(stream->lender, stream->lent);
+    stream->lender = NULL;
+}
+
+static enum parse_result wait_or_fail(struct h2_stream *stream)
+{
+    if (!stream->failure.type)
+        return PARSE_MORE;
+    stream->transfer->failure = stream->failure;
+    stream->transfer->attempt.loss = stream->loss;
+    return PARSE_FAILED;
+}
+
+/* Reads the first of the heads that have ended, and returns its size. */
+static size_t unpack_head(const struct h2_stream *stream, struct head *head)
+{
+    struct slice rest = slice_first(buf_slice(&stream->heads), stream->whole_heads);
+    struct field field;
+    uint64_t status = 0;
+    packed_field_next(&rest, &field);
+    slice_to_number(field.value, &status);
+    memset(head, 0, offsetof(struct head, fields));
+    head->status = (unsigned)status;
+    head->reason = slice_of(status_reason(head->status));
+    head->keep_alive = true;
+    for (struct slice next = rest; packed_field_next(&next, &field) && field.name.ptr[0] != ':';
+         rest = next) {
+        field.hop_by_hop = field_is_hop_by_hop(field.id);
+        head->fields[head->field_count++] = field;
+        head->present |= 1U << field.id;
+    }
+    return stream->whole_heads - rest.len;
+}
+
+/* Only a body of unknown length can carry trailers, so any sign of them outweighs a length. */
+static void describe_body(const struct h2_stream *stream, struct head *head)
+{
+    bool ended = stream->phase == H2_ENDED;
+    bool trailers = head_has(head, FIELD_TRAILER) || buf_len(&stream->trailers) > 0 ||
+                    (stream->transfer->request.takes_trailers && !ended);
+    bool empty = ended && stream->received == 0;
+    head->length = (uint64_t)MAX(stream->length, 0);
+    if (is_bodiless(stream)) {
+        head->has_length = stream->length >= 0 && (stream->status != 204 || head->length == 0);
+        return;
+    }
+    head->has_length = !trailers && (stream->length >= 0 || empty);
+    head->framing = head->has_length ? FRAMING_LENGTH : FRAMING_CHUNKED;
+    if (head->has_length && stream->length < 0)
+        head->fields[head->field_count++] =
+            (struct field){SLICE("Content-Length"), SLICE("0"), .id = FIELD_CONTENT_LENGTH};
+}
+
+enum parse_result h2_read_head(struct transfer *transfer, struct head *head)
+{
+    struct h2_stream *stream = transfer->attempt.stream;
+    take_back(stream);
+    if (stream->whole_heads == 0)
+        return wait_or_fail(stream);
+    size_t size = unpack_head(stream, head);
+    if (head->status >= 200) {
+        /* A head that is all there is to the app would pass for a whole response. */
+        bool is_sound = stream->phase == H2_ENDED || buf_len(&stream->data) > 0 ||
+                        (!stream->failure.type && stream->length != 0);
+        if (!is_sound)
+            return wait_or_fail(stream);
+        describe_body(stream, head);
+        transfer->attempt.status = head->status;
+        transfer->attempt.response_read =
+            head->framing != FRAMING_CHUNKED && (head->framing == FRAMING_NONE || !head->length);
+    }
+    stream->lender = &stream->heads;
+    stream->lent = size;
+    return PARSE_DONE;
+}
+
+enum parse_result h2_read_body(struct transfer *transfer, struct body_piece *piece)
+{
+    struct h2_stream *stream = transfer->attempt.stream;
+    take_back(stream);
+    struct slice data = buf_slice(&stream->data);
+    bool ended = stream->phase == H2_ENDED;
+    if (!ended && !stream->closed)
+        reopen_window(stream);
+    /* The last byte waits for END_STREAM, or a reset after it would pass for a whole body. */
+    if (!ended && data.len > 0 && stream->received >= (uint64_t)stream->length)
+        data.len--;
+    if (!ended && data.len == 0)
+        return wait_or_fail(stream);
+    transfer->attempt.response_read = ended && data.len <= MOST_PER_PIECE;
+    transfer_note_progress(transfer);
+    data = slice_first(data, MOST_PER_PIECE);
+    *piece = (struct body_piece){.consumed = data.len, .data = data, .trailers = SLICE("")};
+    if (transfer->attempt.response_read)
+        piece->trailers = buf_slice(&stream->trailers);
+    stream->lender = &stream->data;
+    stream->lent = data.len;
+    return PARSE_DONE;
+}

@@ -1,0 +1,256 @@
+/* Reads and writes an HTTP/2 connection, and opens and closes its streams. */
+#include "upstream/http2/session.h"
+
+#include "net/tls_failure.h"
+#include "upstream/http2/state.h"
+
+#define READ_SIZE (64 * KIB)
+#define READS_PER_TURN 8
+#define WRITE_BATCH (64 * KIB)
+/* Far more than the streams' own windows come to, so that none ever holds up another. */
+#define CONNECTION_WINDOW NGHTTP2_MAX_WINDOW_SIZE
+
+static void end_session(struct h2_session *h2, enum error_type type, const char *cause)
+{
+    struct connection *conn = h2->conn;
+    conn->dead = true;
+    struct transfer *transfer;
+    TAILQ_FOREACH (transfer, &conn->transfers, link) {
+        struct h2_stream *stream = transfer->attempt.stream;
+        bool cut_short = transfer->attempt.heard && type == ERROR_CONNECTION_TERMINATED;
+        bool at_fault = type == ERROR_HTTP_PROTOCOL_ERROR && stream->id == h2->receiving;
+        enum loss loss = at_fault ? LOSS_FINAL : LOSS_CONNECTION_DIED;
+        h2_stream_fail(stream, transfer->attempt.written ? loss : LOSS_REFUSED,
+                       cut_short ? ERROR_HTTP_RESPONSE_INCOMPLETE : type,
+                       "the HTTP/2 connection ended", cause);
+    }
+    h2_retire(h2, type == ERROR_CONNECTION_TERMINATED ? CLOSE_UPSTREAM_CLOSED : CLOSE_ERROR);
+    /* Slow clients may hold their streams for a long while yet. */
+    if (!conn->opener)
+        stream_close(&conn->stream);
+}
+
+static void read_frames(struct h2_session *h2)
+{
+    struct stream *stream = &h2->conn->stream;
+    struct buf input = loop_buf(h2->conn->task.loop);
+    for (unsigned reads = 0; reads < READS_PER_TURN; reads++) {
+        ssize_t len = stream_fill(stream, &input, READ_SIZE);
+        if (len == IO_AGAIN)
+            return;
+        if (len <= 0) {
+            end_session(h2, len == IO_EOF ? ERROR_CONNECTION_TERMINATED : stream_error_type(stream),
+                        len == IO_EOF ? "closed by the upstream" : stream_error(stream));
+            return;
+        }
+        ssize_t used = nghttp2_session_mem_recv(h2->session, (const uint8_t *)buf_slice(&input).ptr,
+                                                (size_t)len);
+        buf_clear(&input);
+        if (used < 0) {
+            end_session(h2, ERROR_HTTP_PROTOCOL_ERROR, nghttp2_strerror((int)used));
+            return;
+        }
+    }
+    task_yield(&h2->conn->task);
+}
+
+static void leave_unsent(struct h2_session *h2, struct h2_stream *stream)
+{
+    TAILQ_REMOVE(&h2->unsent, stream, unsent_link);
+    stream->unsent_link.tqe_prev = NULL;
+}
+
+/* nghttp2 keeps a copy of a head until it is sent, so it gets one only when there is room. */
+static bool submit_next(struct h2_session *h2)
+{
+    struct h2_stream *stream = TAILQ_FIRST(&h2->unsent);
+    if (!stream)
+        return false;
+    leave_unsent(h2, stream);
+    if (!stream->failure.type && !h2_stream_submit(stream)) {
+        h2_stream_fail(stream, LOSS_GOING_AWAY, ERROR_CONNECTION_TERMINATED,
+                       "the request was not sent", "its HTTP/2 connection has no stream left");
+        connection_retire(h2->conn, CLOSE_GOAWAY);
+    }
+    return true;
+}
+
+/* A failed write needs no handling: the read it provokes finds what came first, then the end. */
+static void write_frames(struct h2_session *h2)
+{
+    ssize_t result;
+    bool has_more = true;
+    while ((result = stream_flush(&h2->conn->stream, &h2->output)) > 0 && has_more) {
+        submit_next(h2);
+        while (has_more && buf_len(&h2->output) < WRITE_BATCH) {
+            const uint8_t *frame;
+            ssize_t len = nghttp2_session_mem_send(h2->session, &frame);
+            if (len > 0)
+                buf_append(&h2->output, (struct slice){(const char *)frame, (size_t)len});
+            has_more = submit_next(h2) || len > 0;
+        }
+    }
+    if (result == IO_ERROR)
+        task_yield(&h2->conn->task);
+}
+
+static void ping(struct connection *conn)
+{
+    struct h2_session *h2 = conn->session;
+    if (h2->ping_expires)
+        return;
+    nghttp2_submit_ping(h2->session, NGHTTP2_FLAG_NONE, NULL);
+    h2->ping_expires = task_now(&conn->task) + route_settings(conn->route)->validate_timeout;
+    task_wake(&conn->task);
+}
+
+static void check_ping(struct h2_session *h2)
+{
+    if (!h2->ping_expires || !task_due(&h2->conn->task, h2->ping_expires))
+        return;
+    h2->ping_expires = 0;
+    pool_conn_unresponsive(connection_pool(h2->conn), &h2->conn->pool);
+}
+
+static void run(struct connection *conn)
+{
+    struct h2_session *h2 = conn->session;
+    /* Reading first keeps a request from being written to a connection known to have ended. */
+    if (!conn->dead)
+        read_frames(h2);
+    if (conn->dead) {
+        h2_retire(h2, CLOSE_GOAWAY); /* one that came right behind the greeting */
+        return;
+    }
+    uint32_t written = conn->stream.written;
+    write_frames(h2);
+    if (h2->mid_response && conn->stream.written == written)
+        stream_acknowledge(&conn->stream);
+    h2->mid_response = false;
+    check_ping(h2);
+    if (!nghttp2_session_want_read(h2->session) && !nghttp2_session_want_write(h2->session))
+        end_session(h2, ERROR_HTTP_PROTOCOL_ERROR, "the upstream broke the protocol");
+}
+
+static bool begin(struct transfer *transfer)
+{
+    struct connection *conn = transfer->attempt.conn;
+    struct h2_session *h2 = conn->session;
+    if (!nghttp2_session_check_request_allowed(h2->session)) {
+        connection_retire(conn, CLOSE_GOAWAY);
+        return false;
+    }
+    if (transfer->needs_http1)
+        return false;
+    struct h2_stream *stream = recycler_take(&h2->streams, sizeof(*stream));
+    memset(stream, 0, offsetof(struct h2_stream, failure.cause));
+    stream->transfer = transfer;
+    stream->session = h2->session;
+    stream->heads = stream->data = stream->trailers = loop_buf(conn->task.loop);
+    stream->length = -1;
+    TAILQ_INSERT_TAIL(&h2->unsent, stream, unsent_link);
+    if (TAILQ_EMPTY(&conn->transfers))
+        h2->idled = task_now(&conn->task) - conn->pool.idle_since;
+    transfer->attempt.stream = stream;
+    task_wake(&conn->task);
+    return true;
+}
+
+static void send_request(struct transfer *transfer)
+{
+    struct h2_stream *stream = transfer->attempt.stream;
+    if (stream->deferred && !stream->closed) {
+        nghttp2_session_resume_data(stream->session, stream->id);
+        task_wake(&transfer->attempt.conn->task);
+    }
+    stream->deferred = false;
+}
+
+/* Whatever befalls one stream, the connection goes on. */
+static enum close_reason end(struct transfer *transfer)
+{
+    struct connection *conn = transfer->attempt.conn;
+    struct h2_session *h2 = conn->session;
+    struct h2_stream *stream = transfer->attempt.stream;
+    if (stream->unsent_link.tqe_prev) {
+        leave_unsent(h2, stream);
+    } else if (stream->id && !stream->closed) {
+        nghttp2_session_set_stream_user_data(h2->session, stream->id, NULL);
+        nghttp2_submit_rst_stream(h2->session, NGHTTP2_FLAG_NONE, stream->id, NGHTTP2_CANCEL);
+        task_wake(&conn->task);
+    }
+    /* The silence may be the whole connection's. */
+    if (transfer->attempt.spoiled == CLOSE_TIMEOUT) {
+        pool_conn_suspect(connection_pool(conn), &conn->pool);
+        ping(conn);
+    }
+    buf_clear(&stream->heads);
+    buf_clear(&stream->data);
+    buf_clear(&stream->trailers);
+    recycler_give(&h2->streams, stream, sizeof(*stream));
+    return CLOSE_NONE;
+}
+
+static void free_session(struct connection *conn)
+{
+    struct h2_session *h2 = conn->session;
+    if (!conn->dead) {
+        nghttp2_submit_goaway(h2->session, NGHTTP2_FLAG_NONE, 0, NGHTTP2_NO_ERROR, NULL, 0);
+        write_frames(h2);
+    }
+    nghttp2_session_del(h2->session);
+    buf_clear(&h2->output);
+    recycler_clear(&h2->streams);
+    free(h2);
+    conn->session = NULL;
+}
+
+static const struct transport transport = {
+    .multiplexes = true,
+    .begin = begin,
+    .send = send_request,
+    .read_head = h2_read_head,
+    .read_body = h2_read_body,
+    .end = end,
+    .run = run,
+    .validate = ping,
+    .free = free_session,
+};
+
+static struct h2_session *session_new(struct connection *conn)
+{
+    struct h2_session *h2 = xmalloc(sizeof(*h2));
+    *h2 = (struct h2_session){.conn = conn, .output = loop_buf(conn->task.loop)};
+    TAILQ_INIT(&h2->unsent);
+    h2->session = h2_frames_new(h2);
+    const nghttp2_settings_entry settings[] = {
+        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
+        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, H2_STREAM_WINDOW},
+    };
+    nghttp2_submit_settings(h2->session, NGHTTP2_FLAG_NONE, settings, COUNT_OF(settings));
+    nghttp2_session_set_local_window_size(h2->session, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);
+    return h2;
+}
+
+unsigned http2_start(struct connection *conn, struct failure *failure)
+{
+    if (!conn->session) {
+        conn->transport = &transport;
+        conn->session = session_new(conn);
+    }
+    run(conn);
+    unsigned capacity = h2_capacity(conn->session);
+    if (capacity > 0)
+        return capacity;
+    if (conn->dead && stream_error_type(&conn->stream) == ERROR_TLS_ALERT_RECEIVED)
+        failure_set(failure, ERROR_TLS_ALERT_RECEIVED, "the TLS handshake failed: %s%s",
+                    stream_error(&conn->stream), tls_helpful_setting(&conn->stream));
+    else if (conn->dead)
+        failure_set(failure, ERROR_HTTP_PROTOCOL_ERROR,
+                    "the upstream did not start an HTTP/2 session (http_version)");
+    else if (task_due(&conn->task, conn->opener->step_deadline))
+        failure_set(
+            failure, ERROR_CONNECTION_TIMEOUT,
+            "the upstream allowed no HTTP/2 stream in time (connect_timeout, http_version)");
+    return 0;
+}

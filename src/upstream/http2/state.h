@@ -1,0 +1,27 @@
+/* A connection's HTTP/2 state, and what the peer's frames do to it. */
+#pragma once
+
+#include "upstream/http2/stream.h"
+
+struct h2_session {
+    struct connection *conn;
+    nghttp2_session *session;
+    struct buf output;
+    TAILQ_HEAD(, h2_stream) unsent;
+    struct recycler streams;
+    bool has_settings;
+    bool has_served;     /* the peer has taken at least one request */
+    bool mid_response;   /* the last frame read left one unfinished */
+    int32_t receiving;   /* the stream of the last frame that began to arrive */
+    duration_t idled;    /* before the requests now on it; 0 once the peer has taken any */
+    mono_t ping_expires; /* 0 while no PING is out */
+};
+
+/* A client session that reports to `h2`. */
+nghttp2_session *h2_frames_new(struct h2_session *h2);
+
+/* How many streams the peer allows; 0 until it has said. */
+unsigned h2_capacity(const struct h2_session *);
+
+/* The peer will take no more requests on it. */
+void h2_retire(struct h2_session *, enum close_reason);

@@ -1,0 +1,60 @@
+#include "upstream/view.h"
+
+#include "upstream/call.h"
+
+static unsigned streams_of(const struct connection *conn)
+{
+    return conn->backend && conn->transport->multiplexes ? conn->pool.leases : 0;
+}
+
+unsigned route_streams(const struct route *route)
+{
+    unsigned streams = 0;
+    struct pool_conn *each;
+    TAILQ_FOREACH (each, &route->pool.conns, route_link)
+        streams += streams_of(connection_of(each));
+    return streams;
+}
+
+void route_each_connection(const struct route *route, connection_visitor *visit, void *context)
+{
+    mono_t now = route->upstreams->io->loop->now;
+    struct pool_conn *each;
+    TAILQ_FOREACH (each, &route->pool.conns, route_link) {
+        const struct connection *conn = connection_of(each);
+        const struct transfer *oldest = TAILQ_FIRST(&conn->transfers);
+        bool idle = each->state == CONN_IDLE || each->state == CONN_PROBE;
+        struct connection_view view = {
+            .state = each->state,
+            .address = conn->backend ? &conn->backend->address : NULL,
+            .http2 = conn->backend && conn->transport->multiplexes,
+            .pinned = conn->pin != NULL,
+            .retiring = each->retiring != CLOSE_NONE,
+            .age = now - each->born,
+            .idle = idle ? now - each->idle_since : 0,
+            .requests = each->requests,
+            .streams = streams_of(conn),
+        };
+        if (oldest || conn->pin) {
+            view.client = oldest ? oldest->client : conn->pin->client;
+            view.held = now - (oldest ? oldest->attempt.began : conn->pin->lease.since);
+        }
+        visit(&view, context);
+    }
+}
+
+void route_each_call(const struct route *route, call_visitor *visit, void *context)
+{
+    mono_t now = route->upstreams->io->loop->now;
+    const struct call *call;
+    TAILQ_FOREACH (call, &route->calls, link) {
+        struct call_view view = {PHASE_WAITING, now - call->asked_at, call->plan.client};
+        if (call->state == CALL_ACTIVE) {
+            view.phase = call->transfer.attempt.status ? PHASE_RELAYING
+                         : call_awaits_upstream(call)  ? PHASE_AWAITING
+                                                       : PHASE_SENDING;
+            view.elapsed = now - call->transfer.attempt.began;
+        }
+        visit(&view, context);
+    }
+}

@@ -1,0 +1,40 @@
+/* A route's connections and requests, as an operator sees them. */
+#pragma once
+
+#include "upstream/route.h"
+
+/* One upstream connection, as an operator sees it. */
+struct connection_view {
+    enum conn_state state;
+    const union address *address; /* NULL while dialing */
+    bool http2;
+    bool pinned;   /* to one client, by NTLM or Negotiate */
+    bool retiring; /* closes with its last lease */
+    duration_t age;
+    duration_t idle; /* 0 unless idle or watched */
+    unsigned requests;
+    unsigned streams;            /* HTTP/2 streams open now */
+    const union address *client; /* that has held it longest, or NULL */
+    duration_t held;             /* by that client */
+};
+
+typedef void connection_visitor(const struct connection_view *, void *context);
+void route_each_connection(const struct route *, connection_visitor *, void *context);
+
+/* One unfinished request, as an operator sees it. */
+struct call_view {
+    enum call_phase {
+        PHASE_WAITING,  /* for a connection */
+        PHASE_SENDING,  /* the app has more of the request to give */
+        PHASE_AWAITING, /* the upstream owes the final head */
+        PHASE_RELAYING,
+    } phase;
+    duration_t elapsed; /* since it asked for a connection, or since it got one */
+    const union address *client;
+};
+
+typedef void call_visitor(const struct call_view *, void *context);
+void route_each_call(const struct route *, call_visitor *, void *context);
+
+/* HTTP/2 streams open now. */
+unsigned route_streams(const struct route *);
