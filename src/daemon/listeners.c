@@ -226,8 +226,8 @@ static void stop_serving(struct listeners *listeners, struct listener *listener)
 static void announce(struct listeners *listeners, const struct listener *listener, const char *verb)
 {
     char text[LISTEN_TEXT_SIZE];
-    log_info(listeners->log, "%s%s on %s%s%s%s", listener->is_admin ? "admin endpoint " : "", verb,
-             listen_address_format(&listener->address, text), listener->rule ? " for " : "",
+    log_info(listeners->io->log, "%s%s on %s%s%s%s", listener->is_admin ? "admin endpoint " : "",
+             verb, listen_address_format(&listener->address, text), listener->rule ? " for " : "",
              listener->rule ? listener->rule->name : "",
              listener->inherited ? " (from systemd)" : "");
 }
@@ -316,10 +316,26 @@ void listeners_offer(const struct listeners *listeners, struct handover *handove
         handover_add(handover, listeners->control_fd, SOCKET_CONTROL);
 }
 
+/*
+ * The new process trusts this one's user, and can't tell which of that user's connections a client
+ * asked the proxy for. So this process no longer dials the admin port, in either family.
+ */
+static void stop_dialling(struct io *io, const union address *admin)
+{
+    io->own_addresses = xrealloc(io->own_addresses, 2 * sizeof(*io->own_addresses));
+    io->own_address_count = 2;
+    address_parse(&io->own_addresses[0], "0.0.0.0", address_port(admin));
+    address_parse(&io->own_addresses[1], "::", address_port(admin));
+}
+
 void listeners_hand_over(struct listeners *listeners)
 {
     FOR_EACH_LISTENER (open, &listeners->open)
         close_socket(listeners, open, true);
+    FOR_EACH_LISTENER (open, &listeners->open) {
+        if (open->is_admin && !listen_address_is_unix(&open->address))
+            stop_dialling(listeners->io, &open->address.ip);
+    }
     listeners->open.count = 0;
     inherited_destroy(&listeners->inherited);
     admin_listen_control(listeners->admin, -1);
@@ -351,10 +367,11 @@ void listeners_init(struct listeners *listeners, const struct admin_host *host, 
 {
     *listeners = (struct listeners){.proxy = host->proxy,
                                     .admin = admin,
-                                    .log = host->upstreams->io->log,
+                                    .io = host->upstreams->io,
                                     .access = handover->access,
                                     .control_fd = -1};
-    inherited_collect(&listeners->inherited, handover, host->upstreams->io->loop, listeners->log);
+    inherited_collect(&listeners->inherited, handover, host->upstreams->io->loop,
+                      listeners->io->log);
     listeners->open.items = xcalloc(MAX(handover->count, 1), sizeof(struct listener));
     for (size_t i = 0; i < handover->count; i++) {
         const struct passed_socket *passed = &handover->sockets[i];

@@ -17,7 +17,7 @@ struct listener_set {
 struct listeners {
     struct proxy *proxy;
     struct admin *admin;
-    struct log *log;
+    struct io *io;
     struct inherited inherited;
     struct listener_set open;
     struct socket_access access; /* that the open socket files have */

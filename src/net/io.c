@@ -1,5 +1,7 @@
 #include "net/io.h"
 
+#include <stdlib.h>
+
 void io_init(struct io *io, struct loop *loop, struct log *log)
 {
     *io = (struct io){.loop = loop, .log = log, .streams = stream_kit_new(loop)};
@@ -12,6 +14,7 @@ void io_destroy(struct io *io)
     pipe_store_shed(&io->pipes);
     closer_shed(&io->closer);
     stream_kit_free(io->streams);
+    free(io->own_addresses);
 }
 
 bool io_shed_descriptors(struct io *io)

@@ -255,6 +255,16 @@ def test_request_through_the_proxy_does_not_pass_for_the_daemons_user(proxy):
     assert "upgrading" not in proxy.log()
 
 
+def test_request_through_the_old_process_does_not_either(start):
+    proxy = start()
+    begun = proxy.connect().send(f"POST http://{proxy.admin_address}/upgrade HTTP/1.1\r\n")
+    wait_until(lambda: proxy.stats()["clients"] == 1)
+    old = upgrade(proxy)
+    assert begun.send(f"Host: {proxy.admin_address}\r\n\r\n").response().status == 502
+    begun.close()
+    assert old.wait(PATIENCE) == 0 and proxy.log().count("upgrading") == 1
+
+
 @needs_root
 def test_another_user_may_not_upgrade(proxy):
     result = subprocess.run(["curl", "-s", "--noproxy", "*", "-w", "%{http_code}", "-d", "",
