@@ -17,11 +17,6 @@ void departure_init(struct departure *departure, struct client *client, struct c
         call_insist(call);
 }
 
-static bool has_connection(const struct call *call)
-{
-    return call->lease.state == LEASE_HELD;
-}
-
 static bool is_unsent_write(const struct departure *departure, struct stage stage)
 {
     return departure->is_write && !stage.answered && !call_has_begun(departure->call) &&
@@ -44,12 +39,12 @@ bool departure_permits_sending(struct departure *departure, struct stage stage)
     const struct call *call = departure->call;
     if (!is_unsent_write(departure, stage) || policy(departure) == ABANDONED_SEND)
         return true;
-    if (has_connection(call) &&
+    if (call_has_connection(call) &&
         (policy(departure) == ABANDONED_DROP || !presence_is_too_early_to_doubt(departure->client)))
         departure_has_happened(departure, stage);
     if (stage.uploading && !call_has_room(call))
         presence_ask_behind_upload(&departure->presence, departure->client);
-    return departure->presence.state != PRESENCE_PROBED || !has_connection(call);
+    return departure->presence.state != PRESENCE_PROBED || !call_has_connection(call);
 }
 
 /* A short response is read to its end, which saves the connection. */
@@ -91,7 +86,7 @@ bool departure_ends_call(struct departure *departure, struct stage stage)
 {
     struct client *client = departure->client;
     bool is_unsent = is_unsent_write(departure, stage);
-    bool is_urgent = (is_unsent && !has_connection(departure->call)) ||
+    bool is_urgent = (is_unsent && !call_has_connection(departure->call)) ||
                      (departure->is_write && client->address.any.sa_family == AF_UNIX);
     if (!stage.uploading || is_unsent)
         presence_watch(&departure->presence, client,
