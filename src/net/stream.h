@@ -70,18 +70,6 @@ ssize_t stream_probe(struct stream *);
  */
 bool stream_may_have_input(struct stream *);
 
-/* The stream now does this by itself. These two go with their last callers. */
-static inline void stream_expect_silence(struct stream *stream)
-{
-    (void)stream;
-}
-
-static inline bool stream_doubt_silence(struct stream *stream, mono_t at)
-{
-    (void)at;
-    return !stream->readable && stream_may_have_input(stream);
-}
-
 /* After IO_AGAIN, offer the same bytes again, or those and more. */
 ssize_t stream_write(struct stream *, struct slice);
 /* Writes and consumes. IO_AGAIN if some are left, IO_ERROR, or else positive. */

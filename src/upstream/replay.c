@@ -41,6 +41,9 @@ bool replay_decide(struct replay *replay, struct transfer *transfer, enum retry_
     if (loss == LOSS_FINAL)
         return false;
     const char *obstacle = replay_obstacle(replay, transfer, policy);
+    /* The upstream refused us, and its failure already names the setting that helps. */
+    if (obstacle && transfer->failure.type == ERROR_TLS_ALERT_RECEIVED)
+        return false;
     if (obstacle) {
         struct failure lost = transfer->failure;
         failure_set(&transfer->failure, lost.type, "%.150s; not sent again, as %s", lost.cause,
