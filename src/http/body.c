@@ -45,8 +45,9 @@ static int hex_value(char byte)
     return byte >= 'a' && byte <= 'f' ? byte - 'a' + 10 : -1;
 }
 
-static const char *parse_chunk_size(struct slice line, uint64_t *size)
+static const char *parse_chunk_size(struct body *body, struct slice line)
 {
+    uint64_t *size = &body->remaining;
     size_t digits = 0;
     for (*size = 0; digits < line.len && hex_value(line.ptr[digits]) >= 0; digits++) {
         if (*size > INT64_MAX >> 4)
@@ -57,8 +58,12 @@ static const char *parse_chunk_size(struct slice line, uint64_t *size)
     if (digits == 0 || (extensions.len > 0 && extensions.ptr[0] != ';'))
         return "a chunk size is not a hexadecimal number";
     for (size_t i = 0; i < extensions.len; i++) {
-        if ((uint8_t)extensions.ptr[i] < ' ' && extensions.ptr[i] != '\t')
+        if ((uint8_t)extensions.ptr[i] >= ' ' || extensions.ptr[i] == '\t')
+            continue;
+        /* Some readers would end the line at a CR. */
+        if (!body->lenient || extensions.ptr[i] == '\r')
             return "a chunk extension holds a control character";
+        body->irregular = true;
     }
     return NULL;
 }
@@ -84,7 +89,7 @@ static const char *read_chunk_line(struct body *body, struct slice input, struct
         return input.len == MAX_CHUNK_LINE ? "a chunk line is longer than 4 KiB" : NULL;
     piece->consumed = line.len + 1;
     const char *fault = strip_cr(body, &line);
-    if (fault || (fault = parse_chunk_size(line, &body->remaining))) {
+    if (fault || (fault = parse_chunk_size(body, line))) {
         piece->data = line;
         return fault;
     }

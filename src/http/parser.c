@@ -1,5 +1,6 @@
 #include "http/parser.h"
 
+#include "base/memory.h"
 #include "http/field.h"
 #include "http/mask.h"
 
@@ -52,12 +53,18 @@ static bool scan_to_end(struct slice bytes, uint32_t *scanned)
 
 /* Start lines */
 
+static bool starts_with_protocol(struct slice text)
+{
+    return text.len >= 5 && memcmp(text.ptr, "HTTP/", 5) == 0;
+}
+
+/* What follows "HTTP/". */
 static bool parse_version(struct head *head, struct slice version)
 {
-    if (version.len != 8 || memcmp(version.ptr, "HTTP/1.", 7) != 0)
+    if (version.len != 3 || memcmp(version.ptr, "1.", 2) != 0)
         return false;
-    head->http10 = version.ptr[7] == '0';
-    return version.ptr[7] >= '0' && version.ptr[7] <= '9';
+    head->http10 = version.ptr[2] == '0';
+    return version.ptr[2] >= '0' && version.ptr[2] <= '9';
 }
 
 static const char *parse_request_line(struct head *head, struct slice line)
@@ -70,7 +77,7 @@ static const char *parse_request_line(struct head *head, struct slice line)
     head->target = slice_split(&line, ' ');
     if (slice_find(line, ' ') < line.len)
         return "the request target holds a raw space; encode it as %20";
-    if (!parse_version(head, line))
+    if (!starts_with_protocol(line) || !parse_version(head, slice_from(line, 5)))
         return "the request line does not end with HTTP/1.0 or HTTP/1.1";
     for (size_t i = 0; i < head->target.len; i++) {
         if ((uint8_t)head->target.ptr[i] < ' ' || head->target.ptr[i] == 0x7f)
@@ -86,16 +93,17 @@ static bool is_digit_at(struct slice text, size_t index)
 
 static const char *parse_status_line(struct head *head, struct slice line)
 {
-    if (!parse_version(head, slice_first(line, 8)) || !is_blank(line.ptr[8]))
+    if (line.len < 9 || !parse_version(head, slice_from(slice_first(line, 8), 5)) ||
+        !is_blank(line.ptr[8]))
         return "it does not start with HTTP/1.0 or HTTP/1.1";
     struct slice rest = slice_trim_lines(slice_from(line, 9));
     uint64_t status;
     if (!slice_to_number(slice_first(rest, 3), &status) || status < 100 || is_digit_at(rest, 3))
         return "the status is not a number from 100 to 999";
     head->status = (unsigned)status;
-    head->irregular = line.ptr[8] != ' ' || rest.ptr != line.ptr + 9 ||
-                      (rest.len > 3 && rest.ptr[3] != ' ') || line.ptr[line.len - 1] != '\r' ||
-                      unbroken_length(rest.ptr) != line.len - 10;
+    head->irregular = !starts_with_protocol(line) || line.ptr[8] != ' ' ||
+                      rest.ptr != line.ptr + 9 || (rest.len > 3 && rest.ptr[3] != ' ') ||
+                      line.ptr[line.len - 1] != '\r' || unbroken_length(rest.ptr) != line.len - 10;
     rest = slice_from(rest, 3);
     /* IIS adds a code of its own, as in "401.1 Denied". */
     if (is_digit_at(rest, 1) && rest.ptr[0] == '.')
@@ -189,27 +197,43 @@ static const char *read_connection(struct head *head)
     return NULL;
 }
 
-static const char *read_length(struct head *head)
+static const char not_a_length[] = "Content-Length is not a number";
+
+/* Repeats must agree. A response's "5," or "5; charset=utf-8" is 5. */
+static const char *read_length_field(struct head *head, struct slice list, bool in_response)
+{
+    bool last;
+    do {
+        last = slice_find(list, ',') == list.len;
+        struct slice item = slice_trim(slice_split(&list, ','));
+        uint64_t length;
+        if (!slice_to_number(item, &length)) {
+            head->irregular = true;
+            if (in_response && item.len == 0 && head->has_length)
+                continue;
+            if (!in_response || !slice_to_number(slice_trim(slice_split(&item, ';')), &length))
+                return not_a_length;
+        }
+        if (head->has_length && length != head->length)
+            return "it has Content-Length values that differ";
+        head->irregular |= head->has_length;
+        head->has_length = true;
+        head->length = length;
+    } while (!last);
+    return NULL;
+}
+
+static const char *read_length(struct head *head, bool in_response)
 {
     head->has_length = false;
     head->length = 0;
     for (size_t i = 0; head_has(head, FIELD_CONTENT_LENGTH) && i < head->field_count; i++) {
-        if (head->fields[i].id != FIELD_CONTENT_LENGTH)
-            continue;
-        struct slice list = head->fields[i].value;
-        bool last;
-        do {
-            uint64_t length;
-            last = slice_find(list, ',') == list.len;
-            if (!slice_to_number(slice_trim(slice_split(&list, ',')), &length))
-                return blame_field(head, &head->fields[i], "Content-Length is not a number");
-            if (head->has_length && length != head->length)
-                return blame_field(head, &head->fields[i],
-                                   "it has Content-Length values that differ");
-            head->irregular |= head->has_length;
-            head->has_length = true;
-            head->length = length;
-        } while (!last);
+        const struct field *field = &head->fields[i];
+        const char *fault = field->id == FIELD_CONTENT_LENGTH
+                                ? read_length_field(head, field->value, in_response)
+                                : NULL;
+        if (fault)
+            return blame_field(head, field, fault);
     }
     return NULL;
 }
@@ -224,6 +248,9 @@ static bool is_plainly_chunked(const struct head *head)
 
 static const char *read_request_framing(struct head *head)
 {
+    const char *fault = read_length(head, false);
+    if (fault)
+        return fault;
     head->framing = head->has_length ? FRAMING_LENGTH : FRAMING_NONE;
     if (!head_has(head, FIELD_TRANSFER_ENCODING))
         return NULL;
@@ -233,6 +260,17 @@ static const char *read_request_framing(struct head *head)
         return "it is HTTP/1.0, yet has Transfer-Encoding";
     head->framing = FRAMING_CHUNKED;
     return is_plainly_chunked(head) ? NULL : unknown_coding;
+}
+
+/* Some servers put a name from mail here. */
+static bool changes_nothing(struct slice coding)
+{
+    static const char *const names[] = {"identity", "none", "binary", "8bit", "7bit"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (slice_equal_nocase(coding, slice_of(names[i])))
+            return true;
+    }
+    return false;
 }
 
 /* However often it says chunked, the body is chunked once. Other codings must change nothing. */
@@ -246,8 +284,7 @@ static const char *read_irregular_codings(struct head *head)
             struct slice coding = slice_trim(slice_split(&item, ';'));
             if (slice_equal_nocase(coding, SLICE("chunked")))
                 head->framing = FRAMING_CHUNKED;
-            else if (!slice_equal_nocase(coding, SLICE("identity")) &&
-                     !slice_equal_nocase(coding, SLICE("none")))
+            else if (!changes_nothing(coding))
                 return blame_field(head, field, unknown_coding);
         }
     }
@@ -256,7 +293,7 @@ static const char *read_irregular_codings(struct head *head)
     return NULL;
 }
 
-static const char *read_response_framing(struct head *head, bool answers_head)
+static const char *choose_response_framing(struct head *head, bool answers_head)
 {
     bool has_coding = head_has(head, FIELD_TRANSFER_ENCODING);
     bool never_has_body = head->status < 200 || head->status == 204;
@@ -277,6 +314,17 @@ static const char *read_response_framing(struct head *head, bool answers_head)
         return read_irregular_codings(head);
     head->framing = FRAMING_CHUNKED;
     return NULL;
+}
+
+static const char *read_response_framing(struct head *head, bool answers_head)
+{
+    const char *length_fault = read_length(head, true);
+    if (length_fault && length_fault != not_a_length)
+        return length_fault;
+    head->has_length = head->has_length && !length_fault;
+    const char *fault = choose_response_framing(head, answers_head);
+    /* A length that can't be read matters only if nothing else says where the body ends. */
+    return fault || head->framing != FRAMING_UNTIL_CLOSE ? fault : length_fault;
 }
 
 /* Whole heads */
@@ -311,9 +359,8 @@ static const char *parse_head(struct head *head, struct head_input input, bool i
     if (fault || !ended)
         return fault;
 
-    if ((fault = parse_fields(head, bytes, is_response)) || (fault = read_connection(head)))
-        return fault;
-    return read_length(head);
+    fault = parse_fields(head, bytes, is_response);
+    return fault ? fault : read_connection(head);
 }
 
 static void describe(struct failure *failure, enum error_type type, const char *kind,
@@ -349,7 +396,9 @@ enum parse_result request_parse(struct head *head, struct head_input input, stru
 enum parse_result response_parse(struct head *head, struct head_input input, bool answers_head,
                                  struct failure *failure)
 {
-    if (input.bytes.len > 0 && input.bytes.ptr[0] != 'H') {
+    struct slice start = slice_first(input.bytes, MIN(input.limit, 5));
+    if (!starts_with_protocol(start) && !slice_starts_nocase(SLICE("HTTP/"), start)) {
+        *input.scanned = 0;
         char quoted[QUOTED_LINE_SIZE];
         failure_set(failure, ERROR_HTTP_PROTOCOL_ERROR,
                     "bad response: it is not HTTP, but starts with %s; check the port, and whether "

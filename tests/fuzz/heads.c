@@ -43,7 +43,7 @@ static struct buf outcome_of(head_parser *parse, struct feed feed, size_t limit)
         describe_head(&outcome, &head);
     } else if (result == PARSE_FAILED) {
         REQUIRE(failure.status >= 400 && is_one_line(slice_of(failure.cause)));
-        /* What is not HTTP is refused at its first byte, and quoted as far as it has come. */
+        /* What is not HTTP is refused at once, and quoted as far as it has come. */
         int len = strstr(failure.cause, "it is not HTTP,") ? 0 : (int)sizeof(failure.cause);
         buf_printf(&outcome, "%u %d %.*s", failure.status, failure.type, len, failure.cause);
     }
