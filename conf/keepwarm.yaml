@@ -53,6 +53,7 @@ defaults:
 
   # scheme: keep                  # https: an http:// request leaves over TLS
   # rewrite_to_http: false        # map such a route's redirects and cookies back to http://
+  # keep_host: false              # route by the URL, but send the app's own Host
   # http_version: "1.1"           # auto or 2 for HTTP/2
   # parent: off                   # http://[USER:PASSWORD@]HOST:PORT
   # intercept: false              # pool the requests inside CONNECT; needs ca

@@ -59,6 +59,7 @@ struct route_settings {
     duration_t tcp_keepalive;
     enum scheme_policy scheme;
     bool rewrite_to_http;
+    bool keep_host;
     enum http_version http_version;
     struct parent_proxy *parent;
     bool intercept;

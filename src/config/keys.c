@@ -67,6 +67,7 @@ static const struct key rule_keys[] = {
     VALUE("tcp_keepalive", tcp_keepalive_type, IN_ROUTE(tcp_keepalive), "30s"),
     VALUE("scheme", scheme_type, IN_ROUTE(scheme), "keep"),
     VALUE("rewrite_to_http", boolean_type, IN_ROUTE(rewrite_to_http), "false"),
+    VALUE("keep_host", boolean_type, IN_ROUTE(keep_host), "false"),
     VALUE("http_version", http_version_type, IN_ROUTE(http_version), "1.1"),
     OPTIONAL("parent", parent_type, IN_ROUTE(parent), "off"),
     VALUE("intercept", boolean_type, IN_ROUTE(intercept), "false"),

@@ -87,6 +87,8 @@ static void log_status(struct exchange *exchange, unsigned status)
 static struct slice upstream_host(const struct target *target, char text[ENDPOINT_TEXT_SIZE])
 {
     const struct destination *destination = &target->route->destination;
+    if (target->rule->settings.keep_host && target->host_field.len > 0)
+        return target->host_field;
     if (target->host.len > 0 && target->asked.port == destination->endpoint.port)
         return target->host;
     return slice_of(destination_authority(destination, text));
@@ -126,10 +128,13 @@ void exchange_start(struct client *client, const struct head *head, const struct
     client_enter(client, CLIENT_IN_EXCHANGE);
 
     char host[ENDPOINT_TEXT_SIZE];
-    const struct request_changes changes = {.path = target->path,
-                                            .host = upstream_host(target, host),
-                                            .via = proxy_via(proxy, head->http10),
-                                            .upgrade = request_upgrades(head)};
+    const struct request_changes changes = {
+        .path = target->path,
+        .host = upstream_host(target, host),
+        .via = proxy_via(proxy, head->http10),
+        .upgrade = request_upgrades(head),
+        .hide_tls_of = exchange->authority ? &target->route->destination.endpoint : NULL,
+        .way_in = target->authority};
     const struct call_plan plan = {.route = target->route,
                                    .owner = &client->task,
                                    .client = &client->address,

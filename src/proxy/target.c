@@ -39,8 +39,9 @@ static bool read_host(const struct head *head, struct slice *host, struct endpoi
 /* Sets `authority` to an empty slice if the request names no host at all. */
 static bool read_url(const struct head *head, struct target *target, struct failure *failure)
 {
-    if (!read_host(head, &target->authority, &target->asked, failure))
+    if (!read_host(head, &target->host_field, &target->asked, failure))
         return false;
+    target->authority = target->host_field;
     if (head->target.ptr[0] == '/' ||
         (slice_equal(head->target, SLICE("*")) && slice_equal(head->method, SLICE("OPTIONS")))) {
         target->path = slice_first(head->target,
@@ -56,6 +57,8 @@ static bool read_url(const struct head *head, struct target *target, struct fail
         target->asked.port = default_port(url.https);
     if (target->authority.len == 0 || !endpoint_equal(&target->asked, &url.endpoint))
         target->authority = url.authority;
+    target->host_differs =
+        target->host_field.len > 0 && strcmp(target->asked.host, url.endpoint.host) != 0;
     target->https = url.https;
     target->asked = url.endpoint;
     target->path = url.path;
@@ -63,6 +66,11 @@ static bool read_url(const struct head *head, struct target *target, struct fail
 }
 
 /* What that means, by the way that the client came in */
+
+static bool has_url(const struct head *head)
+{
+    return head->target.ptr[0] != '/' && head->target.ptr[0] != '*';
+}
 
 static bool read_on_general_port(struct target *target, struct failure *failure)
 {
@@ -104,22 +112,31 @@ static bool read_on_rules_port(const struct client *client, const struct head *h
                                struct target *target, struct failure *failure)
 {
     const struct destination *upstream = &client->listener->destination;
-    bool has_url = head->target.ptr[0] != '/' && head->target.ptr[0] != '*';
-    if (has_url && !names_upstream(upstream, target) && !names_listener(client, target))
+    if (has_url(head) && !names_upstream(upstream, target) && !names_listener(client, target))
         return denied(failure, not_a_general_proxy);
     target->https = target->https || upstream->https;
     target->asked = upstream->endpoint;
     return true;
 }
 
-static bool read_inside_connect(const struct endpoint *authority, struct target *target,
-                                struct failure *failure)
+static const struct rule *find_rule(const struct client *client, const struct endpoint *asked)
 {
+    const char *own = client->authority ? NULL : client->listener->rule_name;
+    const struct rule *rule = own ? config_rule_named(client_config(client), own) : NULL;
+    return rule ? rule : config_match(client_config(client), asked);
+}
+
+static bool read_inside_connect(const struct client *client, const struct head *head,
+                                struct target *target, struct failure *failure)
+{
+    const struct endpoint *authority = client->authority;
     if (target->authority.len > 0 &&
         (strcmp(target->asked.host, authority->host) != 0 ||
-         (target->asked.port && target->asked.port != authority->port))) {
-        failure_set(failure, ERROR_HTTP_REQUEST_ERROR,
-                    "the request names another host than its CONNECT did (intercept, scheme)");
+         (target->asked.port && target->asked.port != authority->port)) &&
+        (has_url(head) || !find_rule(client, authority)->settings.keep_host)) {
+        failure_set(
+            failure, ERROR_HTTP_REQUEST_ERROR,
+            "the request names another host than its CONNECT did (intercept, scheme, keep_host)");
         failure->status = 421;
         return false;
     }
@@ -136,7 +153,7 @@ static bool read_request(const struct client *client, const struct head *head,
     target->asked_for_tls = target->https || client->stream.tls;
     target->https = target->asked_for_tls;
     if (client->authority)
-        return read_inside_connect(client->authority, target, failure);
+        return read_inside_connect(client, head, target, failure);
     if (client->listener->rule_name)
         return read_on_rules_port(client, head, target, failure);
     return read_on_general_port(target, failure);
@@ -156,13 +173,6 @@ static bool read_connect(const struct client *client, const struct head *head,
         return malformed(failure, "CONNECT has a body");
     target->https = true;
     return true;
-}
-
-static const struct rule *find_rule(const struct client *client, const struct endpoint *asked)
-{
-    const char *own = client->authority ? NULL : client->listener->rule_name;
-    const struct rule *rule = own ? config_rule_named(client_config(client), own) : NULL;
-    return rule ? rule : config_match(client_config(client), asked);
 }
 
 bool target_read(struct target *target, const struct client *client, const struct head *head,

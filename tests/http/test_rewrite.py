@@ -67,3 +67,22 @@ def test_app_that_asked_for_https_is_not_sent_to_http(tls_origin, upgraded):
     tls_origin.script(respond(302, headers=headers))
     response = upgraded(rewrite_to_http=True).get("https://api.example.test/")
     assert {name: response.header(name) for name in headers} == headers
+
+
+@both_protocols
+def test_destination_on_the_routes_own_host_is_mapped_to_https(tls_origin, upgraded, free_port):
+    port = free_port()
+    proxy = upgraded(rewrite_to_http=True, listen=f"127.0.0.1:{port}")
+
+    def sent(destination, client, target=URL, **headers):
+        assert client.request("MOVE", target, {"Destination": destination, **headers}).status == 200
+        return tls_origin.requests[-1].header("Destination")
+
+    client, own = proxy.connect(), f"127.0.0.1:{port}"
+    for url in (URL, "HTTP://API.example.test:80/"):
+        assert sent(url + "b?c", client) == "https://api.example.test/b?c"
+    for same in ("/b", "http://other.test/b", "http://api.example.test:8080/b"):
+        assert sent(same, client) == same
+    assert sent(f"http://{own}/b", proxy.connect(port), "/a",
+                Host=own) == "https://api.example.test/b"
+    assert sent(URL, upgraded().connect()) == URL
