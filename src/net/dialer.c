@@ -108,7 +108,9 @@ static bool take_winner(struct dialer *dialer, struct stream *into)
         if (stream->fd < 0 || !stream->writable)
             continue;
         int error = 0;
-        getsockopt(stream->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+        /* A failure makes the socket readable too. */
+        if (stream->readable)
+            getsockopt(stream->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
         if (error) {
             fail_attempt(dialer, i, error);
             continue;

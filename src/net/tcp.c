@@ -169,13 +169,12 @@ static bool covers(const union address *listener, const union address *local,
             is_routed_to_this_host(peer));
 }
 
-bool peer_is_among(int fd, const union address *listeners, size_t count)
+bool peer_is_among(int fd, uint16_t peer_port, const union address *listeners, size_t count)
 {
     union address local, peer;
-    if (!both_ends(fd, &local, &peer))
-        return false;
     for (const union address *listener = listeners; listener < listeners + count; listener++) {
-        if (address_port(listener) == address_port(&peer) && covers(listener, &local, &peer))
+        if (address_port(listener) == peer_port && both_ends(fd, &local, &peer) &&
+            covers(listener, &local, &peer))
             return true;
     }
     return false;

@@ -44,4 +44,4 @@ static inline bool peer_is_gone(int fd)
 bool peer_has_reset(int fd);
 
 /* Whether the socket is connected to this host, at an address that one of `listeners` covers. */
-bool peer_is_among(int fd, const union address *listeners, size_t count);
+bool peer_is_among(int fd, uint16_t peer_port, const union address *listeners, size_t count);

@@ -14,6 +14,8 @@
 #define SPLICE_SIZE (256 * KIB)
 /* How long the upstream has to take the last bytes of a client that has closed. */
 #define AFTER_CLIENT_CLOSED SECOND
+/* Most tunnels end sooner, and so never cost the calls that set up the probes. */
+#define KEEP_ALIVE_AFTER SECOND
 
 enum tunnel_state {
     TUNNEL_DIALING,
@@ -45,6 +47,7 @@ struct tunnel {
     enum tunnel_state state;
     struct opener *opener; /* while dialing */
     bool owes_answer, is_upgrade;
+    mono_t keep_alive_at; /* NEVER once the probes are on */
     struct stream upstream;
     struct flow up, down;
     struct access_entry access;
@@ -60,6 +63,7 @@ static struct tunnel *tunnel_new(struct client *client, struct route *route)
     *tunnel = (struct tunnel){
         .client = client,
         .route = route,
+        .keep_alive_at = NEVER,
         .upstream.fd = -1,
         .up = {.state = FLOW_HELD,
                .source = &client->stream,
@@ -95,7 +99,8 @@ void tunnel_release(struct tunnel *tunnel)
 void tunnel_start(struct client *client, const struct target *target, unsigned options)
 {
     struct tunnel *tunnel = tunnel_new(client, target->route);
-    struct open_plan plan = {.through_parent = true, .public_only = target->public_only};
+    struct open_plan plan = {
+        .through_parent = true, .skips_keep_alive = true, .public_only = target->public_only};
     tunnel->opener = opener_new(target->route, plan, &tunnel->upstream, &client->task);
     tunnel->owes_answer = options & TUNNEL_ANSWERS_CONNECT;
     access_begin(&tunnel->access, client, NULL, target);
@@ -232,6 +237,7 @@ static bool dial(struct tunnel *tunnel)
         if (tunnel->owes_answer)
             reply_write_established(tunnel->client);
         tunnel->owes_answer = false;
+        tunnel->keep_alive_at = task_now(&tunnel->client->task) + KEEP_ALIVE_AFTER;
         tunnel->access.status = 200;
         tunnel->record.address = opener->address;
         opener_free(opener);
@@ -330,6 +336,10 @@ static bool relay(struct tunnel *tunnel)
     tunnel->record.sent = tunnel->record.sent || tunnel->upstream.written != sent;
     if (written != client->stream.written + tunnel->upstream.written)
         client->since = task_now(&client->task);
+    if (task_due(&client->task, tunnel->keep_alive_at)) {
+        tcp_keep_alive(tunnel->upstream.fd, route_settings(tunnel->route)->tcp_keepalive);
+        tunnel->keep_alive_at = NEVER;
+    }
 
     mono_t deadline = client->since + route_settings(tunnel->route)->tunnel_timeout;
     if (is_unnoticed(tunnel) && down->state != FLOW_OPEN) {

@@ -145,14 +145,16 @@ static enum open_phase on_connected(struct opener *opener)
     const struct io *io = opener->route->upstreams->io;
     opener->address = opener->backend->address;
     allow_time(opener, 1);
-    if (peer_is_among(opener->stream->fd, io->own_addresses, io->own_address_count)) {
+    if (peer_is_among(opener->stream->fd, address_port(&opener->address), io->own_addresses,
+                      io->own_address_count)) {
         struct failure failure;
         failure_set(&failure, ERROR_PROXY_LOOP_DETECTED,
                     "%s is keepwarm itself; set it as the app's proxy, not as its server (listen)",
                     address_format(&opener->address, (char[ADDRESS_TEXT_SIZE]){0}));
         return move_on(opener, &failure);
     }
-    tcp_keep_alive(opener->stream->fd, route_settings(opener->route)->tcp_keepalive);
+    if (!opener->plan.skips_keep_alive)
+        tcp_keep_alive(opener->stream->fd, route_settings(opener->route)->tcp_keepalive);
     if (!opener->backends->has_parent || !opener->plan.through_parent)
         return start_tls(opener);
     parent_request_start(&opener->parent, opener->backend->name);

@@ -1,5 +1,6 @@
 """CONNECT and Upgrade: bytes both ways, outside the pool."""
 
+import pathlib
 import random
 
 import pytest
@@ -101,6 +102,17 @@ def test_slow_reader_holds_back_the_writer(proxy, open_tunnel):
     client.send("still open")
     assert server.read_exactly(10) == b"still open"
     client.reset()
+
+
+def test_tunnel_that_lasts_gets_keep_alive_probes(proxy, open_tunnel):
+    def timers():
+        rows = map(str.split, pathlib.Path("/proc/net/tcp").read_text().splitlines())
+        return [row[5][:2] for row in rows if row[1:3] == ends]
+
+    _, server = open_tunnel(proxy)
+    ends = [f"0100007F:{end[1]:04X}"
+            for end in (server.sock.getpeername(), server.sock.getsockname())]
+    wait_until(lambda: timers() == ["02"])
 
 
 def test_only_silence_in_both_directions_times_a_tunnel_out(keepwarm, open_tunnel):
