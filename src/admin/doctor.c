@@ -8,6 +8,7 @@
 /* When every route fails, a few say it as well as a thousand. */
 #define MAX_FINDINGS_PER_CODE 20
 #define MAX_EVENTS 20
+#define MAX_TUNNELLED 100
 
 const struct finding_kind no_traffic = {.code = "no_traffic", .title = "No traffic yet"};
 
@@ -167,6 +168,36 @@ static void put_ended_events(struct buf *out, const struct events *events)
     }
 }
 
+static int most_saved_first(const void *a, const void *b)
+{
+    duration_t one = tally_tunnel_savings(&(*(const struct watch *const *)a)->counted);
+    duration_t other = tally_tunnel_savings(&(*(const struct watch *const *)b)->counted);
+    return (one < other) - (one > other);
+}
+
+/* However few its calls, a host that is tunnelled is one that `intercept` could pool. */
+static void put_tunnelled(struct buf *out, const struct monitor *monitor)
+{
+    const struct watch **watches = xcalloc(HASH_COUNT(monitor->watches) + 1, sizeof(*watches));
+    size_t count = 0;
+    FOR_EACH_WATCH (watch, monitor) {
+        if (watch->counted.tunnels > 0 && !route_settings(watch->route)->intercept)
+            watches[count++] = watch;
+    }
+    qsort(watches, count, sizeof(*watches), most_saved_first);
+    put_open(out, "tunnelled", '[');
+    for (size_t i = 0; i < MIN(count, MAX_TUNNELLED); i++) {
+        put_open(out, NULL, '{');
+        put_string(out, "route", watches[i]->route->name);
+        put_string(out, "rule", watches[i]->route->rule->name);
+        put_number(out, "tunnels", watches[i]->counted.tunnels);
+        put_seconds(out, "would_save_seconds", tally_tunnel_savings(&watches[i]->counted));
+        put_close(out, '}');
+    }
+    put_close(out, ']');
+    free(watches);
+}
+
 void doctor_render(struct buf *out, const struct overview *overview, const struct monitor *monitor)
 {
     unsigned listed[FINDING_CODES] = {0};
@@ -183,6 +214,7 @@ void doctor_render(struct buf *out, const struct overview *overview, const struc
     put_close(out, ']');
     put_number(out, "omitted", omitted);
     put_number(out, "omitted_unconfirmed", omitted_unconfirmed);
+    put_tunnelled(out, monitor);
     put_open(out, "events", '[');
     put_ended_events(out, &monitor->events);
     put_close(out, ']');

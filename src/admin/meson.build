@@ -9,6 +9,7 @@ sources += files(
   'findings/holders.c',
   'findings/kinds.c',
   'findings/life.c',
+  'findings/requests.c',
   'findings/reuse.c',
   'findings/saturation.c',
   'findings/tunnels.c',

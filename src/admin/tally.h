@@ -11,6 +11,7 @@ struct tally {
     uint64_t requests, reused, opened;
     uint64_t stale, retries;
     uint64_t tunnels; /* CONNECTs, not upgrades */
+    uint64_t tunnel_connect_time;
     uint64_t answers; /* final responses, and 101s */
     uint64_t responses[STATUS_CLASSES];
     uint64_t errors;
@@ -19,6 +20,7 @@ struct tally {
     uint64_t rejected; /* by a full queue or lease_timeout */
     uint64_t failed_dials;
     uint64_t abandoned, rejected_certificates;
+    uint64_t hosts_replaced, irregular;
     uint64_t queued_at_route_max, queued_at_total_max;
     uint64_t leases, lease_time;
     uint64_t waits, wait_time;
@@ -35,6 +37,12 @@ struct tally tally_since(struct tally later, const struct tally *earlier);
 static inline uint64_t tally_5xx(const struct tally *tally)
 {
     return tally->responses[STATUS_CLASSES - 1];
+}
+
+/* The least that pooling would save the tunnels: TCP's round trip, and one more for TLS. */
+static inline duration_t tally_tunnel_savings(const struct tally *tally)
+{
+    return 2 * (duration_t)tally->tunnel_connect_time;
 }
 
 /* The subtraction stops at 0. */

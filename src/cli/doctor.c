@@ -130,6 +130,19 @@ static void print_event(const json_t *event)
     print_paragraph(text_of(event, "evidence"));
 }
 
+static void print_tunnelled(const json_t *host)
+{
+    struct buf line = {0};
+    json_int_t tunnels = number_in(host, "tunnels");
+    double seconds = json_number_value(json_object_get(host, "would_save_seconds"));
+    buf_printf(&line, "  ");
+    append_printable(&line, host, "route");
+    buf_printf(&line, ": %lld handshake%s, about %.1f ms each and %.1f s in all",
+               (long long)tunnels, tunnels == 1 ? "" : "s",
+               1000 * seconds / (double)MAX(tunnels, 1), seconds);
+    print_line(&line);
+}
+
 static void print_report(const json_t *report)
 {
     size_t index;
@@ -137,6 +150,11 @@ static void print_report(const json_t *report)
     json_array_foreach (json_object_get(report, "findings"), index, item)
         print_finding(item);
     print_summary(report);
+    json_array_foreach (json_object_get(report, "tunnelled"), index, item) {
+        if (index == 0)
+            puts("\nHosts that are only tunnelled, and what pooling each would save:");
+        print_tunnelled(item);
+    }
     json_array_foreach (json_object_get(report, "events"), index, item) {
         if (index == 0)
             puts("\nRecent events, in UTC:");

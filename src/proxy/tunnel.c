@@ -84,6 +84,8 @@ static void count_as_open(struct tunnel *tunnel)
     tunnel->state = TUNNEL_OPEN;
     tunnel->route->counters.tunnels++;
     tunnel->route->counters.opaque_tunnels += !tunnel->is_upgrade;
+    if (!tunnel->is_upgrade)
+        tunnel->route->counters.tunnel_connect_time += (uint64_t)tunnel->record.opening.connecting;
     tunnel->route->tunnels_open++;
 }
 

@@ -219,6 +219,15 @@ def test_unpooled_tunnels(origin, keepwarm):
     assert finding["fix"] == {"upstreams": [{"match": origin.authority, "intercept": True}]}
 
 
+def test_one_tunnel_is_no_finding_but_its_host_is_listed(origin, proxy):
+    assert proxy.connect().tunnel(origin.authority).status == 200
+    [host] = proxy.admin_json("/doctor")["tunnelled"]
+    assert (host["route"], host["tunnels"]) == (f"https://{origin.authority}", 1)
+    assert host["would_save_seconds"] > 0
+    result = proxy.cli("doctor")
+    assert result.returncode == 0 and f"{host['route']}: 1 handshake, about" in result.stdout
+
+
 def test_upstream_failing(free_port, proxy):
     port = free_port()
     route = f"http://127.0.0.1:{port}"

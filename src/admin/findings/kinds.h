@@ -15,6 +15,7 @@ enum finding_code {
     FINDING_CERTIFICATE_REJECTED,
     FINDING_TOTAL_SATURATED,
     FINDING_ROUTE_SATURATED,
+    FINDING_HOST_REPLACED,
     FINDING_LONG_LEASES,
     FINDING_STALE_CONNECTIONS,
     FINDING_NO_REUSE,
@@ -64,6 +65,8 @@ static inline struct signs signs_of_state(bool present)
 extern const struct finding_kind upstream_failing, upstream_5xx, writes_dropped;
 /* saturation.c */
 extern const struct finding_kind total_saturated, route_saturated, long_leases;
+/* requests.c */
+extern const struct finding_kind host_replaced;
 /* reuse.c */
 extern const struct finding_kind stale_connections, no_reuse, handshake_churn;
 /* tunnels.c */

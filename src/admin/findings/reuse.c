@@ -151,6 +151,11 @@ static void describe_poor_reuse(struct buf *out, const struct facts *facts)
                (uintmax_t)since->answers, (uintmax_t)minus(since->answers, since->reused),
                (uintmax_t)since->reused, (uintmax_t)since->closed[reason], closers[reason].who,
                close_reason_name(reason));
+    if (since->irregular > 0)
+        buf_printf(out,
+                   " The upstream sent %ju irregular response%s, after which a connection is not "
+                   "safe to reuse.",
+                   COUNTED(since->irregular));
 }
 
 static void advise_poor_reuse(struct buf *out, const struct facts *facts)
@@ -163,6 +168,13 @@ static void advise_poor_reuse(struct buf *out, const struct facts *facts)
                    "Routes are taking each other's slots. Make room for them all:\n\n"
                    "limits:\n  max_total: %.0f",
                    2.0 * route->upstreams->config->limits.max_total);
+        return;
+    }
+    if (facts->since->irregular > 0 &&
+        2 * facts->since->irregular >= facts->since->closed[reason]) {
+        buf_printf(out, "Have the upstream send well-formed responses. To see what is wrong with "
+                        "them, log the heads:");
+        advise_settings(out, route, SEE_THE_HEADS);
         return;
     }
     struct duration_text value = {""};

@@ -14,8 +14,10 @@ static struct signs observe_tunnels(const struct facts *facts)
 
 static void describe_tunnels(struct buf *out, const struct facts *facts)
 {
-    buf_printf(out, "%ju tunnels went past the pool, each with a handshake of its own.",
-               (uintmax_t)facts->since->tunnels);
+    buf_printf(out,
+               "%ju tunnels went past the pool, each with a handshake of its own. Pooling would "
+               "have saved about %s in all.",
+               (uintmax_t)facts->since->tunnels, brief(tally_tunnel_savings(facts->since)).text);
 }
 
 static void advise_tunnels(struct buf *out, const struct facts *facts)
