@@ -183,7 +183,8 @@ void monitor_look(struct monitor *monitor)
     monitor->last_look = now;
 
     uint64_t step = (uint64_t)((now - monitor->started) / STEP_TIME);
-    if (step > monitor->step)
+    /* After a pause, a second step gives the resting gauges for all those that were missed. */
+    for (unsigned closed = 0; monitor->step < step && closed < 2; closed++, monitor->step++)
         close_step(monitor);
     monitor->step = step;
 }

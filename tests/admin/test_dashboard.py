@@ -59,7 +59,7 @@ def check_first_run(browser, proxy):
     browser.open(f"http://{proxy.admin_address}/")
     shows(browser, "#status", "Live")
     shows(browser, ".finding code.tag", "no_traffic")
-    shows(browser, ".snippet pre", f"keepwarm exec --admin {proxy.admin_address} -- COMMAND",
+    shows(browser, ".commands pre", f"keepwarm exec --admin {proxy.admin_address} -- COMMAND",
           f'eval "$(keepwarm env --admin {proxy.admin_address})"')
     mentions(browser, "#no-routes", "No routes yet")
     check_sense(browser)

@@ -170,6 +170,7 @@ def test_an_hour_is_kept_whether_or_not_anybody_looks(origin, keepwarm, clock):
     for row in series(proxy, origin), history(proxy)["total"]:
         assert len(row["requests"]) == len(row["leased"]) == 361
         assert [n for n in row["requests"][100:] if n] == [2, 3]
+        assert sum(row["leased"][100:]) == 2
     skip(100)
     report = history(proxy)
     assert sum(report["total"]["requests"]) == 5

@@ -33,7 +33,7 @@ function stack(axis, steps, top, series) {
   const gap = axis.span / axis.interval > 100 ? 0 : BAR_GAP * axis.interval;
   const paths = series.map(() => "");
   for (const step of steps) {
-    const [left, right] = [axis.x(step.at), axis.x(step.at + axis.interval - gap)];
+    const [left, right] = [axis.x(step.at), axis.x(Math.max(step.edge - gap, step.at + 1))];
     let bottom = 0;
     series.forEach(({value, alarming}, index) => {
       const height = 100 * value(step) / top;
@@ -52,7 +52,7 @@ function line(axis, steps, top, value) {
   return steps.filter(step => value(step) !== null).map(step => {
     const y = fixed(100 - 100 * value(step) / top);
     const start = Math.abs(step.at - end) < 0.1 ? `V${y}` : `M${fixed(axis.x(step.at))},${y}`;
-    end = step.at + axis.interval;
+    end = step.edge;
     return `${start}H${fixed(axis.x(end))}`;
   }).join("");
 }

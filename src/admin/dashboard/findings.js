@@ -21,6 +21,11 @@ function age({state, began, last_seen}, now) {
   return last_seen === null ? "" : `since ${moment(parseTime(began), now)}`;
 }
 
+function showSnippets(parent, texts) {
+  showList(parent, "snippet", [...texts.entries()], ([index]) => index,
+           (snippet, [, text]) => fill(snippet, {text}));
+}
+
 // What stands between backticks is something to type.
 function showAdvice(node, {code, advice}) {
   const [prose, yaml] = advice.split("\n\n");
@@ -30,10 +35,10 @@ function showAdvice(node, {code, advice}) {
     span.classList.toggle("command", index % 2 === 1);
     fill(span, {text});
   });
-  // Before the first request there is no setting to change, only a command to run.
-  const snippets = code === "no_traffic" ? phrases.filter((_, index) => index % 2 === 1) : [yaml];
-  showList(node.querySelector(".snippets"), "snippet", [...snippets.entries()], ([index]) => index,
-           (snippet, [, text]) => fill(snippet, {text}));
+  showSnippets(node.querySelector(".yaml"), [yaml]);
+  // Before the first request, the commands are what the reader came for.
+  const commands = code === "no_traffic" ? phrases.filter((_, index) => index % 2 === 1) : [];
+  showSnippets(node.querySelector(".commands"), commands);
 }
 
 export function showFindings({doctor, axis}) {

@@ -26,14 +26,15 @@ function extend(track, first, {route, rule, ...columns}, mostSteps) {
   return {first: track.first + dropped, columns};
 }
 
-function stepsOfRun(run, key, from) {
+function stepsOfRun(run, key, from, isOver) {
   const track = run.tracks.get(key);
   const steps = [];
   track?.columns.requests.forEach((_, index) => {
     const at = run.origin + (track.first + index) * run.interval;
     const until = Math.min(at + run.interval, run.end);
     if (until <= from || (index > 0 && until - at < YOUNGEST_STEP_SECONDS)) return;
-    const step = {at, until, seconds: Math.max(until - at, 1)};
+    const edge = isOver ? until : at + run.interval;
+    const step = {at, until, edge, seconds: Math.max(until - at, 1)};
     for (const [name, values] of Object.entries(track.columns)) step[name] = values[index];
     steps.push(step);
   });
@@ -103,9 +104,10 @@ export class History {
     return this.run.tracks.has(key);
   }
 
-  // Oldest first. Each has `at`, `until`, `seconds` and a value of each series.
+  // Oldest first. Each has a value of each series, and covers the `seconds` from `at` to `until`.
+  // It is drawn up to `edge`, so that the open step has its full width from the start.
   steps(key, from) {
-    return this.runs.flatMap(run => stepsOfRun(run, key, from));
+    return this.runs.flatMap(run => stepsOfRun(run, key, from, run !== this.run));
   }
 
   // Newest first.

@@ -34,13 +34,14 @@ function verdict({doctor, events, history, axis: {now}}) {
   const active = doctor.findings.filter(finding => finding.state === "active");
   const unconfirmed = doctor.findings.length - active.length + doctor.omitted_unconfirmed;
   const lately = events.filter(event => event.ended > now - KEPT_SECONDS);
-  const andOthers = all => all > 1 ? `, and ${counted(all - 1, "other")}.` : ".";
+  const andOthers = (all, what) => all > 1 ? `; ${counted(all - 1, `other ${what}`)}.` : ".";
 
   if (active[0]?.code === "no_traffic") return ["", "Waiting for the first request", ""];
   if (active.length > 0) {
     const all = active.length + doctor.omitted;
     const worst = active.find(finding => finding.severity === "critical") ?? active[0];
-    return [worst.severity, `${counted(all, "finding")} now`, headlineOf(worst) + andOthers(all)];
+    const detail = headlineOf(worst) + andOthers(all, "finding");
+    return [worst.severity, `${counted(all, "finding")} now`, detail];
   }
   if (unconfirmed > 0) {
     return ["unconfirmed", `${counted(unconfirmed, "finding")} unconfirmed`,
@@ -49,7 +50,7 @@ function verdict({doctor, events, history, axis: {now}}) {
   if (lately.length > 0) {
     const last = lately.reduce((a, b) => b.ended > a.ended ? b : a);
     const period = `from ${moment(last.began, now)} to ${moment(last.ended, now)}`;
-    const detail = `${headlineOf(last)}, ${period}${andOthers(lately.length)}`;
+    const detail = `${headlineOf(last)}, ${period}${andOthers(lately.length, "event")}`;
     return last.state === "ended"
       ? ["recovered", `Recovered ${wholeSeconds(now - last.ended)} ago`, detail]
       : ["", "No findings now", detail];
