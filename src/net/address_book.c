@@ -35,14 +35,13 @@ void address_book_update(struct address_book *book, const union address *address
     book->count = kept;
 }
 
-static void select_addresses(const struct address_book *book, sa_family_t family, bool shunned,
-                             mono_t now, struct address_list *selected)
+static void select_addresses(const struct address_book *book, sa_family_t family,
+                             struct address_list *selected)
 {
     selected->count = 0;
     for (size_t i = 0; i < book->count; i++) {
         const struct known_address *known = &book->entries[i];
-        if (known->misses == 0 && known->address.any.sa_family == family &&
-            (now < known->shunned_until) == shunned)
+        if (known->misses == 0 && known->address.any.sa_family == family)
             selected->addresses[selected->count++] = known->address;
     }
 }
@@ -54,17 +53,15 @@ static void append_nth(struct address_list *order, const struct address_list *fa
         order->addresses[order->count++] = family->addresses[(nth + turn) % family->count];
 }
 
-void address_book_dial_order(struct address_book *book, mono_t now, struct address_list *order)
+void address_book_dial_order(struct address_book *book, struct address_list *order)
 {
+    struct address_list v6, v4;
+    select_addresses(book, AF_INET6, &v6);
+    select_addresses(book, AF_INET, &v4);
     order->count = 0;
-    for (int shunned = 0; shunned <= 1; shunned++) {
-        struct address_list v6, v4;
-        select_addresses(book, AF_INET6, shunned, now, &v6);
-        select_addresses(book, AF_INET, shunned, now, &v4);
-        for (size_t nth = 0; nth < MAX(v6.count, v4.count); nth++) {
-            append_nth(order, &v6, nth, book->turn);
-            append_nth(order, &v4, nth, book->turn);
-        }
+    for (size_t nth = 0; nth < MAX(v6.count, v4.count); nth++) {
+        append_nth(order, &v6, nth, book->turn);
+        append_nth(order, &v4, nth, book->turn);
     }
     book->turn++;
 }

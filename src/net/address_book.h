@@ -1,4 +1,4 @@
-/* The addresses of one name: which are current, which failed, and the order to dial them in. */
+/* The addresses of one name: which are current, and the order to dial them in. */
 #pragma once
 
 #include "net/dns_client.h"
@@ -6,7 +6,6 @@
 struct known_address {
     union address address;
     unsigned misses; /* answers in a row that left it out */
-    mono_t shunned_until;
 };
 
 /* Zeroed is empty. */
@@ -20,5 +19,5 @@ struct address_book {
 void address_book_update(struct address_book *, const union address *, size_t count,
                          unsigned patience);
 struct known_address *address_book_find(const struct address_book *, const union address *);
-void address_book_dial_order(struct address_book *, mono_t now, struct address_list *);
+void address_book_dial_order(struct address_book *, struct address_list *);
 void address_book_clear(struct address_book *);

@@ -17,7 +17,6 @@
 /* Others fail every one, so a name with no IPv6 address so far is not asked again as soon. */
 #define RETRY_FOR_IPV6 (30 * SECOND)
 #define MISSES_BEFORE_GONE 3
-#define SHUN_FOR (30 * SECOND)
 
 /* The last answer for one family, which stands while its own query fails. */
 struct family_answer {
@@ -242,19 +241,13 @@ static struct host *find_or_add_host(struct resolver *resolver, const char *name
     return host;
 }
 
-void host_watch_start(struct host_watch *watch, struct resolver *resolver, const char *name,
-                      struct task *task)
-{
-    *watch = (struct host_watch){.host = find_or_add_host(resolver, name), .task = task};
-    LIST_INSERT_HEAD(&watch->host->watches, watch, link);
-}
-
 void host_watch_endpoint(struct host_watch *watch, struct resolver *resolver,
                          const struct endpoint *endpoint, struct task *task)
 {
     char name[DNS_NAME_SIZE];
     (void)snprintf(name, sizeof(name), "%s%s", endpoint->host, endpoint->absolute ? "." : "");
-    host_watch_start(watch, resolver, name, task);
+    *watch = (struct host_watch){.host = find_or_add_host(resolver, name), .task = task};
+    LIST_INSERT_HEAD(&watch->host->watches, watch, link);
 }
 
 bool resolver_would_search(struct resolver *resolver, const char *name)
@@ -307,7 +300,7 @@ enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure
 
 void host_dial_order(struct host *host, struct address_list *order)
 {
-    address_book_dial_order(&host->book, task_now(&host->task), order);
+    address_book_dial_order(&host->book, order);
 }
 
 bool host_has_address_where(const struct host *host, bool (*test)(const union address *))
@@ -317,13 +310,6 @@ bool host_has_address_where(const struct host *host, bool (*test)(const union ad
             return true;
     }
     return false;
-}
-
-void host_report_dial(struct host *host, const union address *address, bool connected)
-{
-    struct known_address *known = address_book_find(&host->book, address);
-    if (known)
-        known->shunned_until = connected ? 0 : task_now(&host->task) + SHUN_FOR;
 }
 
 void host_count_connection(struct host *host, int change)

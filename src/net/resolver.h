@@ -1,6 +1,6 @@
 /*
  * Names to addresses, through c-ares, cached by TTL. A name in use is refreshed in the background,
- * and keeps its last answer while the resolver is down.
+ * and each family keeps its last answer while its own query fails.
  */
 #pragma once
 
@@ -38,9 +38,7 @@ void resolver_configure(struct resolver *, const struct dns_settings *);
 /* Whether the search list could lead this name elsewhere, if it had no trailing dot. */
 bool resolver_would_search(struct resolver *, const char *name);
 
-/* `name` may be a literal address, or end with a dot. Watching sends no query. */
-void host_watch_start(struct host_watch *, struct resolver *, const char *name, struct task *);
-/* The same for an endpoint's host, with its dot if it had one. */
+/* The host may be a literal address, and the port is ignored. Watching sends no query. */
 void host_watch_endpoint(struct host_watch *, struct resolver *, const struct endpoint *,
                          struct task *);
 void host_watch_stop(struct host_watch *);
@@ -48,14 +46,9 @@ void host_watch_stop(struct host_watch *);
 /* Asks if there is no usable answer. Call it again when woken, until it is no longer waiting. */
 enum lookup_result host_lookup(struct host_watch *, struct failure *);
 
-/*
- * The answer, in the order to dial: families alternate, recent failures come last, and each call
- * starts one further along, which spreads connections.
- */
+/* The answer, in the order to dial: families alternate, and each call starts one further along. */
 void host_dial_order(struct host *, struct address_list *);
 bool host_has_address_where(const struct host *, bool (*test)(const union address *));
-
-void host_report_dial(struct host *, const union address *, bool connected);
 
 /* Counts open connections. A host that has any, or keeps having them, is kept refreshed. */
 void host_count_connection(struct host *, int change);
