@@ -127,6 +127,8 @@ void exchange_start(struct client *client, const struct head *head, const struct
     client->exchange = exchange;
     client_enter(client, CLIENT_IN_EXCHANGE);
 
+    if (target->host_differs && !target->rule->settings.keep_host)
+        target->route->counters.hosts_replaced++;
     char host[ENDPOINT_TEXT_SIZE];
     const struct request_changes changes = {
         .path = target->path,

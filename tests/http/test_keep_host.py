@@ -1,5 +1,7 @@
 """`keep_host` routes by the URL, but sends the app's own Host."""
 
+import yaml
+
 from support import both_protocols
 
 SHOP = {"Host": "Shop.test:81"}
@@ -14,6 +16,19 @@ def test_host_is_replaced_unless_it_is_kept(make_origin, keepwarm, dns):
     assert [request.host for request in kept.requests + replaced.requests] == [
         SHOP["Host"], kept.authority, replaced.authority]
     assert (kept.opened, dns.queries) == (1, [])
+
+
+def test_a_replaced_host_is_a_finding_whose_advice_works(origin, proxy):
+    for same in (origin.authority, origin.host):
+        assert proxy.get(origin, headers={"Host": same}).status == 200
+    assert proxy.admin_json("/doctor")["findings"] == []
+
+    proxy.get(origin, headers=SHOP)
+    [finding] = proxy.admin_json("/doctor")["findings"]
+    assert (finding["code"], finding["route"]) == ("host_replaced", origin.route)
+    assert proxy.reload(yaml.safe_load(finding["advice"].split("\n\n")[1])).status == 200
+    proxy.get(origin, headers=SHOP)
+    assert origin.requests[-1].host == SHOP["Host"]
 
 
 def test_host_is_kept_by_every_door_and_never_chooses_the_certificate(tls_origin, keepwarm, ca,

@@ -67,7 +67,8 @@ def test_parent_is_never_asked_for_loopback_by_another_host(origin, keepwarm, fr
 
 
 def test_connect_to_takes_any_spelling(public, keepwarm, dns):
-    proxy = keepwarm({"upstreams": [{"match": "a.test", "connect_to": f"198.3367937:{public.port}"}]})
+    proxy = keepwarm({"upstreams": [{"match": "a.test",
+                                     "connect_to": f"198.3367937:{public.port}"}]})
     assert (proxy.get("http://a.test/").status, dns.queries) == (200, [])
 
 
@@ -92,7 +93,8 @@ def test_wildcard_listener_knows_addresses_that_it_does_not_dial_from(keepwarm, 
         address add 2001:db8::1/64 dev this nodad
     """.strip())
     port = free_port()
-    proxy = keepwarm({"listen": [f"0.0.0.0:{port}", f"[::]:{port}"], "allow": ["0.0.0.0/0", "::/0"]})
+    proxy = keepwarm({"listen": [f"0.0.0.0:{port}", f"[::]:{port}"],
+                      "allow": ["0.0.0.0/0", "::/0"]})
     for host in ("198.51.100.3", "192.0.2.9", "[2001:db8::1]"):
         response = proxy.connect(port).get(f"http://{host}:{port}/")
         assert response.error == "proxy_loop_detected", host

@@ -175,7 +175,8 @@ def test_a_busy_name_is_refreshed_though_no_connection_stays_open(origin_at, dns
     wait_until(lambda: dns.lookups(NAME) >= lookups + 2)
 
 
-@pytest.mark.parametrize("kind, live, others", [(A, OLD, ["::1"]), (A, OLD, []), (AAAA, "::1", [OLD])])
+@pytest.mark.parametrize("kind, live, others",
+                         [(A, OLD, ["::1"]), (A, OLD, []), (AAAA, "::1", [OLD])])
 def test_each_family_keeps_its_last_answer_when_its_query_fails(origin_at, dns, url, proxy, kind,
                                                                 live, others):
     if live == "::1" and not has_ipv6_loopback():

@@ -8,6 +8,7 @@ from support import respond, wait_until
 from support.dns import AAAA, A
 
 SEARCH = {"LOCALDOMAIN": "corp.test other.test", "RES_OPTIONS": "ndots:5"}
+NAME = "api.shop.test"
 
 
 @pytest.fixture
@@ -32,6 +33,37 @@ def with_files(keepwarm, tmp_path):
         return keepwarm({"defaults": {"ttl": 0}},
                         prefix=["unshare", "--mount", "sh", "-c", mounts + 'exec "$@"', "sh"])
     return start
+
+
+def test_trailing_dot_skips_the_search_list_and_keeps_its_rule(keepwarm, dns, port):
+    dns.set(NAME, "127.0.0.2")
+    dns.set(f"{NAME}.corp.test", "127.0.0.3")
+    proxy = keepwarm({"upstreams": [{"match": NAME, "name": "shop"}]}, env=SEARCH)
+    assert [proxy.get(f"http://{host}:{port}/").text
+            for host in (NAME + ".", NAME, NAME + ".", NAME)] == ["2", "3", "2", "3"]
+    for host in (NAME, NAME + "."):
+        assert proxy.route(f"http://{host}:{port}", "shop")["reused"] == 1
+
+    tunnel = proxy.connect()
+    assert tunnel.tunnel(f"{NAME}.:{port}").status == 200
+    assert tunnel.get("/", headers={"Host": NAME}).text == "2"
+
+
+def test_trailing_dot_shares_the_route_where_it_changes_nothing(keepwarm, dns, port):
+    dns.set(NAME, "127.0.0.2")
+    proxy = keepwarm(env={"LOCALDOMAIN": ""})
+    assert [proxy.get(f"http://{host}:{port}/").text for host in (NAME + ".", NAME)] == ["2", "2"]
+    assert proxy.route(f"http://{NAME}:{port}")["reused"] == 1
+
+
+def test_trailing_dot_counts_in_connect_to_and_reaches_a_parent(keepwarm, dns, port, origin):
+    dns.set(NAME, "127.0.0.2")
+    dns.set(f"{NAME}.corp.test", "127.0.0.3")
+    proxy = keepwarm({"upstreams": [{"match": "a.test.", "connect_to": f"{NAME}.:{port}"},
+                                    {"match": NAME, "parent": origin.authority}]}, env=SEARCH)
+    assert proxy.get("http://a.test/").text == "2"
+    assert proxy.get(f"http://{NAME}./").status == 200
+    assert origin.requests[0].target == f"http://{NAME}./"
 
 
 def test_names_are_tried_in_the_order_that_ndots_gives(keepwarm, dns):
