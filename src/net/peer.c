@@ -81,7 +81,7 @@ static void identify_direct(struct peer *peer, const union address *address)
 {
     union address local;
     struct socket_entry entry;
-    if (local_address(peer->fd, &local) && socket_table_find(address, &local, &entry))
+    if (local_address(peer->fd, &local) && socket_table_find(peer->table, address, &local, &entry))
         take_owner(peer, &entry);
 }
 
@@ -144,7 +144,7 @@ static void identify_captured(struct peer *peer, const union address *address)
     struct socket_entry entry;
     if (!peer_original_destination(peer->fd, &original))
         return;
-    bool found = socket_table_find(address, &original, &entry);
+    bool found = socket_table_find(peer->table, address, &original, &entry);
     struct tcp_info ours = info_of(peer->fd);
     if (found && counts_fit(&entry.info, &ours) && times_fit(&entry.info, &ours)) {
         take_owner(peer, &entry);
@@ -152,7 +152,8 @@ static void identify_captured(struct peer *peer, const union address *address)
     }
     /* A peer that has closed is not in the table, and a stranger could be taken for it. */
     struct search search = {peer, address, ours.tcpi_bytes_received, 0};
-    if (ours.tcpi_state != STATE_ESTABLISHED || !socket_table_each(&original, consider, &search) ||
+    if (ours.tcpi_state != STATE_ESTABLISHED ||
+        !socket_table_each(peer->table, &original, consider, &search) ||
         info_of(peer->fd).tcpi_state != STATE_ESTABLISHED)
         take_owner(peer, &(struct socket_entry){.held = false});
 }
@@ -177,7 +178,10 @@ uid_t peer_identify(struct peer *peer)
 
 uid_t peer_user(int fd)
 {
-    return peer_identify(&(struct peer){.fd = fd});
+    struct peer peer = {.fd = fd, .table = socket_table_open()};
+    peer_identify(&peer);
+    close(peer.table);
+    return peer.uid;
 }
 
 /* A closed socket whose FIN is acknowledged counts down from tcp_fin_timeout. */
@@ -195,8 +199,12 @@ enum peer_socket local_peer_socket(int fd, duration_t *closed_for)
     union address peer, dialled;
     struct socket_entry entry;
     if (!remote_address(fd, &peer) || peer.any.sa_family == AF_UNIX ||
-        !(peer_original_destination(fd, &dialled) || local_address(fd, &dialled)) ||
-        !socket_table_find(&peer, &dialled, &entry))
+        !(peer_original_destination(fd, &dialled) || local_address(fd, &dialled)))
+        return PEER_SOCKET_UNKNOWN;
+    int table = socket_table_open();
+    bool found = socket_table_find(table, &peer, &dialled, &entry);
+    close(table);
+    if (!found)
         return PEER_SOCKET_UNKNOWN;
     if (entry.held)
         return PEER_SOCKET_OPEN;

@@ -9,12 +9,13 @@
 
 #define UNKNOWN_USER ((uid_t)-1)
 
-/* Set `fd` and `captured`, and leave the rest zeroed. */
+/* Set `fd`, `table` and `captured`, and leave the rest zeroed. */
 struct peer {
-    int fd; /* borrowed; it must still be open at the first peer_identify() */
+    int fd;    /* borrowed; it must still be open at the first peer_identify() */
+    int table; /* borrowed, from socket_table_open() */
+    uid_t uid;
     bool captured;
     bool identified;
-    uid_t uid;
     uint64_t cgroup; /* its id, or 0 if unknown */
 };
 

@@ -3,7 +3,6 @@
 #include <linux/inet_diag.h>
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 
@@ -55,13 +54,13 @@ static void read_entry(const struct nlmsghdr *header, struct socket_entry *entry
     }
 }
 
-static bool read_replies(int kernel, socket_visitor *visit, void *context)
+static bool read_replies(int table, socket_visitor *visit, void *context)
 {
     union {
         struct nlmsghdr first;
         char bytes[16 * KIB];
     } replies;
-    for (int left; (left = (int)recv(kernel, &replies, sizeof(replies), 0)) > 0;) {
+    for (int left; (left = (int)recv(table, &replies, sizeof(replies), 0)) > 0;) {
         for (const struct nlmsghdr *each = &replies.first; NLMSG_OK(each, left);
              each = NLMSG_NEXT(each, left)) {
             if (each->nlmsg_type != SOCK_DIAG_BY_FAMILY)
@@ -77,7 +76,7 @@ static bool read_replies(int kernel, socket_visitor *visit, void *context)
 }
 
 /* The kernel answers within the calls, so this never waits. */
-static bool ask(struct inet_diag_req_v2 request, uint16_t flags, socket_visitor *visit,
+static bool ask(int table, struct inet_diag_req_v2 request, uint16_t flags, socket_visitor *visit,
                 void *context)
 {
     request.sdiag_protocol = IPPROTO_TCP;
@@ -90,13 +89,12 @@ static bool ask(struct inet_diag_req_v2 request, uint16_t flags, socket_visitor 
                 .nlmsg_type = SOCK_DIAG_BY_FAMILY,
                 .nlmsg_flags = NLM_F_REQUEST | flags},
                request};
-    int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (kernel < 0)
-        return false;
-    bool answered =
-        send(kernel, &query, sizeof(query), 0) > 0 && read_replies(kernel, visit, context);
-    close(kernel);
-    return answered;
+    return send(table, &query, sizeof(query), 0) > 0 && read_replies(table, visit, context);
+}
+
+int socket_table_open(void)
+{
+    return socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
 }
 
 static void keep_entry(const struct socket_entry *entry, void *into)
@@ -105,8 +103,8 @@ static void keep_entry(const struct socket_entry *entry, void *into)
 }
 
 /* Looks as an arriving packet would: with no such connection, a listener on the port answers. */
-static bool look_up(const union address *local, const union address *remote, unsigned interface,
-                    struct socket_entry *entry)
+static bool look_up(int table, const union address *local, const union address *remote,
+                    unsigned interface, struct socket_entry *entry)
 {
     struct inet_diag_req_v2 request = {.sdiag_family = (uint8_t)local->any.sa_family,
                                        .id = {.idiag_sport = htons(address_port(local)),
@@ -115,20 +113,20 @@ static bool look_up(const union address *local, const union address *remote, uns
     copy_ip(request.id.idiag_src, local);
     copy_ip(request.id.idiag_dst, remote);
     *entry = (struct socket_entry){0};
-    return ask(request, 0, keep_entry, entry);
+    return ask(table, request, 0, keep_entry, entry);
 }
 
-bool socket_table_find(const union address *local, const union address *remote,
+bool socket_table_find(int table, const union address *local, const union address *remote,
                        struct socket_entry *entry)
 {
-    return look_up(local, remote, 0, entry) && !entry->listening &&
+    return look_up(table, local, remote, 0, entry) && !entry->listening &&
            address_equal(&entry->local, local) && address_equal(&entry->remote, remote);
 }
 
-bool socket_table_find_listener(const union address *address, struct socket_entry *entry)
+bool socket_table_find_listener(int table, const union address *address, struct socket_entry *entry)
 {
     const union address nobody = {.any.sa_family = address->any.sa_family};
-    return look_up(address, &nobody, LOOPBACK_INTERFACE, entry) && entry->listening;
+    return look_up(table, address, &nobody, LOOPBACK_INTERFACE, entry) && entry->listening;
 }
 
 struct scan {
@@ -144,7 +142,7 @@ static void visit_if_wanted(const struct socket_entry *entry, void *context)
         scan->visit(entry, scan->context);
 }
 
-bool socket_table_each(const union address *remote, socket_visitor *visit, void *context)
+bool socket_table_each(int table, const union address *remote, socket_visitor *visit, void *context)
 {
     struct scan scan = {remote, visit, context};
     struct inet_diag_req_v2 request = {.sdiag_family = AF_INET6,
@@ -152,8 +150,9 @@ bool socket_table_each(const union address *remote, socket_visitor *visit, void 
                                            ~(1U << STATE_LISTEN | 1U << STATE_TIME_WAIT),
                                        .id.idiag_dport = htons(address_port(remote))};
     /* An IPv6 socket may hold an IPv4 connection, as Java's do. */
-    if (!ask(request, NLM_F_DUMP, visit_if_wanted, &scan))
+    if (!ask(table, request, NLM_F_DUMP, visit_if_wanted, &scan))
         return false;
     request.sdiag_family = AF_INET;
-    return remote->any.sa_family == AF_INET6 || ask(request, NLM_F_DUMP, visit_if_wanted, &scan);
+    return remote->any.sa_family == AF_INET6 ||
+           ask(table, request, NLM_F_DUMP, visit_if_wanted, &scan);
 }

@@ -18,13 +18,16 @@ struct socket_entry {
     struct tcp_info info;
 };
 
+/* The descriptor that the rest take, for the caller to close. With -1 they find nothing. */
+int socket_table_open(void);
+
 /* The connection between exactly these two addresses. */
-bool socket_table_find(const union address *local, const union address *remote,
+bool socket_table_find(int table, const union address *local, const union address *remote,
                        struct socket_entry *);
 
 /* The listener that would take a connection from this host to a loopback address. */
-bool socket_table_find_listener(const union address *, struct socket_entry *);
+bool socket_table_find_listener(int table, const union address *, struct socket_entry *);
 
 /* Visits every connection to `remote`, which costs a scan. False if it may have missed some. */
 typedef void socket_visitor(const struct socket_entry *, void *context);
-bool socket_table_each(const union address *remote, socket_visitor *, void *context);
+bool socket_table_each(int table, const union address *remote, socket_visitor *, void *context);

@@ -19,6 +19,7 @@ struct proxy {
     unsigned cap;                          /* what the descriptors allow */
     unsigned paused;                       /* listeners that are waiting for a descriptor */
     struct task *drained;                  /* set while shutting down */
+    int socket_table;
     struct peer_names *names;
     struct failed_client *rejections; /* a uthash table, oldest first */
 

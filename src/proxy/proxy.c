@@ -3,15 +3,20 @@
 #include <openssl/rand.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "net/socket_table.h"
 #include "proxy/rejections.h"
 #include "proxy/session.h"
 
 struct proxy *proxy_new(struct upstreams *upstreams)
 {
     struct proxy *proxy = xmalloc(sizeof(*proxy));
-    *proxy = (struct proxy){
-        .io = upstreams->io, .upstreams = upstreams, .cap = UNLIMITED, .names = peer_names_new()};
+    *proxy = (struct proxy){.io = upstreams->io,
+                            .upstreams = upstreams,
+                            .cap = UNLIMITED,
+                            .socket_table = socket_table_open(),
+                            .names = peer_names_new()};
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
     uint32_t id = 0;
     RAND_bytes((unsigned char *)&id, sizeof(id));
@@ -33,6 +38,7 @@ void proxy_free(struct proxy *proxy)
     }
     rejections_clear(proxy);
     peer_names_free(proxy->names);
+    close(proxy->socket_table);
     recycler_clear(&proxy->spare_clients);
     recycler_clear(&proxy->spare_exchanges);
     free(proxy);

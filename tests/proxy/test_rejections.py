@@ -1,0 +1,162 @@
+"""Interception never breaks an app for long: whom it does not suit is tunnelled."""
+
+import json
+import ssl
+import subprocess
+
+import pytest
+
+from support import wait_until
+from support.daemon import environment
+from support.interception import LocalCa
+from support.users import NOBODY, as_user, needs_root
+
+HOST, OTHER_HOST = "api.example.test", "pay.example.test"
+ROUTE = f"https://{HOST}:443"
+
+
+@pytest.fixture(scope="module")
+def local_ca(tmp_path_factory):
+    return LocalCa(tmp_path_factory.mktemp("local_ca"), "*.example.test")
+
+
+@pytest.fixture
+def own_port(free_port):
+    return free_port()
+
+
+@pytest.fixture
+def config(tls_origin, ca, local_ca, own_port):
+    def make(tls=(), **settings):
+        both = {"intercept": True, "connect_to": tls_origin.authority,
+                "tls": {"ca_file": ca.file, **dict(tls)}}
+        return {"ca": local_ca.section, "upstreams": [
+            {"match": HOST, "listen": own_port, **both, **settings}, {"match": OTHER_HOST, **both}]}
+    return make
+
+
+@pytest.fixture(params=["connect", "own port"])
+def shake_hands(request, own_port):
+    def start(proxy, context, host=HOST):
+        by_connect = request.param == "connect" or host != HOST
+        client = proxy.connect(None if by_connect else own_port)
+        assert not by_connect or client.tunnel(f"{host}:443").status == 200
+        return client.start_tls(context, host)
+    return start
+
+
+@pytest.fixture
+def reject(shake_hands, ca):
+    """As an app that trusts only the upstream's CA, and is intercepted."""
+    def send_alert(proxy, host=HOST):
+        before = proxy.total()["rejected_certificates"]
+        with pytest.raises(ssl.SSLCertVerificationError):
+            shake_hands(proxy, ca.client_context(), host)
+        proxy.wait_for(rejected_certificates=before + 1)
+    return send_alert
+
+
+def get(client):
+    with client:
+        return client.get("/", headers={"Host": HOST}).text
+
+
+def test_client_that_offers_only_h2_is_tunnelled(keepwarm, config, shake_hands, tls_origin, ca):
+    tls_origin.tls.set_alpn_protocols(["h2"])
+    proxy, context = keepwarm(config()), ca.client_context()
+    context.set_alpn_protocols(["h2"])
+    assert shake_hands(proxy, context).sock.selected_alpn_protocol() == "h2"
+    assert (proxy.route(ROUTE)["tunnels"], proxy.route(ROUTE)["rejected_certificates"]) == (1, 0)
+
+
+def test_alert_leads_to_a_tunnel_and_a_finding(keepwarm, config, shake_hands, reject, ca):
+    proxy = keepwarm(config())
+    reject(proxy)
+    assert [get(shake_hands(proxy, ca.client_context())) for _ in range(2)] == ["ok", "ok"]
+    assert proxy.route(ROUTE)["tunnels"] == 2
+    assert f"rejected the certificate for {HOST}" in proxy.log()
+    findings = json.loads(proxy.cli("doctor", "--json").stdout)["findings"]
+    assert "certificate_rejected" in [finding["code"] for finding in findings]
+    reject(proxy, OTHER_HOST)
+
+
+def test_silent_closes_count_only_three_in_a_row(keepwarm, config, shake_hands, ca, local_ca):
+    def close_silently(times):
+        for _ in range(times):
+            shake_hands(proxy, local_ca.client_context()).close()
+            wait_until(lambda: proxy.stats()["clients"] == 0)
+
+    proxy = keepwarm(config())
+    for _ in range(2):
+        close_silently(2)
+        assert get(shake_hands(proxy, local_ca.client_context())) == "ok"
+    assert proxy.total()["rejected_certificates"] == 0
+    close_silently(3)
+    assert proxy.route(ROUTE)["rejected_certificates"] == 1
+    assert get(shake_hands(proxy, ca.client_context())) == "ok"
+
+
+def test_wget_works_from_its_fourth_call(keepwarm, config, ca):
+    proxy = keepwarm(config())
+    codes = []
+    for _ in range(5):
+        codes.append(subprocess.run(
+            ["wget", "-q", "--tries=1", "-O-", f"--ca-certificate={ca.file}", f"https://{HOST}/"],
+            env=environment({"https_proxy": proxy.url})).returncode)
+        wait_until(lambda: proxy.stats()["clients"] == 0)
+    assert codes == [5, 5, 5, 0, 0]
+
+
+@needs_root
+def test_other_users_are_still_pooled(keepwarm, config, reject, shake_hands, local_ca):
+    proxy, context = keepwarm(config()), local_ca.client_context()
+    reject(proxy)
+    with as_user(NOBODY):
+        assert get(shake_hands(proxy, context)) == "ok"
+    assert proxy.route(ROUTE)["requests"] == 1
+
+
+def test_it_lasts_until_the_rule_or_the_ca_changes(keepwarm, config, reject, shake_hands, ca,
+                                                   tmp_path):
+    proxy = keepwarm(config())
+    reject(proxy)
+    moved = config()
+    moved["upstreams"].insert(0, {"match": "new.test"})
+    assert proxy.reload(moved).status == 200
+    assert get(shake_hands(proxy, ca.client_context())) == "ok"
+
+    assert proxy.reload(config(ttl="5m")).status == 200
+    reject(proxy)
+    new_ca = LocalCa(tmp_path, "*.example.test")
+    assert proxy.reload({**config(ttl="5m"), "ca": new_ca.section}).status == 200
+    assert get(shake_hands(proxy, new_ca.client_context())) == "ok"
+
+
+def test_rule_with_a_client_certificate_never_falls_back(keepwarm, config, reject, shake_hands, ca,
+                                                         tls_origin):
+    cert_file, key_file = ca.issue("app.test")
+    proxy = keepwarm(config(tls={"cert_file": cert_file, "key_file": key_file}))
+    for _ in range(4):
+        reject(proxy)
+    context = ca.client_context()
+    context.set_alpn_protocols(["h2"])
+    with pytest.raises(ssl.SSLError):
+        shake_hands(proxy, context)
+    assert tls_origin.opened == 0
+
+
+def test_tunnel_keeps_the_rules_parent(keepwarm, config, reject, shake_hands, ca, tls_origin):
+    parent = keepwarm()
+    proxy = keepwarm(config(parent=parent.url))
+    reject(proxy)
+    assert get(shake_hands(proxy, ca.client_context())) == "ok"
+    assert parent.route(tls_origin)["tunnels"] == 1
+
+
+@pytest.mark.parametrize("guard", [{"deny": True}, {"users": [61234]}])
+def test_tunnel_keeps_the_rules_guards(keepwarm, config, own_port, ca, tls_origin, guard):
+    proxy, context = keepwarm(config(**guard)), ca.client_context()
+    context.set_alpn_protocols(["h2"])
+    with pytest.raises(OSError):
+        proxy.connect(own_port).start_tls(context, HOST)
+    assert tls_origin.opened == 0 and proxy.total()["errors"]["http_request_denied"] == 1
