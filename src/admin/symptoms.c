@@ -78,6 +78,10 @@ static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t n
     symptoms->stalled = symptoms->silence >= MAX(STALL_TIME, slow) ||
                         (census.overdue > 0 && 2 * census.overdue >= symptoms->pool.gauges.leased);
     news->hung_time = symptoms->hanging ? news->time : 0;
+
+    bool blocked = symptoms->pool.gauges.pending > 0 && news->leases == 0;
+    symptoms->none_freed_for = blocked ? symptoms->none_freed_for + (duration_t)news->time : 0;
+    symptoms->stuck = symptoms->none_freed_for >= census.patience;
 }
 
 /* Some closes are asked for, and some belong to another finding. */
@@ -124,8 +128,6 @@ void symptoms_update(struct symptoms *symptoms, struct route *route, const struc
     symptoms->news = *news;
     symptoms->pool = route_snapshot(route);
     symptoms->peaks = pool_route_take_peaks(&route->pool);
-    bool stuck = symptoms->pool.gauges.pending > 0 && news->leases == 0;
-    symptoms->none_freed_for = stuck ? symptoms->none_freed_for + (duration_t)news->time : 0;
     find_hang(symptoms, habits, now);
     count_waste(symptoms, now);
     count_reopened(symptoms, habits);

@@ -29,13 +29,14 @@ struct symptoms {
     uint64_t unanswered;
     bool stalled; /* it may be hanging, so a larger pool may not help */
     bool hanging;
-    duration_t none_freed_for; /* while requests were pending */
+    bool stuck; /* requests are pending, and no connection has come free for as long as a hang */
 
     /* Answers that needed a new connection only because an earlier one was closed. */
     uint64_t reopened;
     enum close_reason usual_close; /* the commonest reason for those closes */
 
     /* The rest is for symptoms.c alone. */
+    duration_t none_freed_for;
     mono_t silent_since, last_unanswered;
     uint64_t growth, wasted; /* connections added and closed, for which no answer has paid yet */
     mono_t last_wasted;

@@ -6,6 +6,7 @@ A cured finding stays for ten more seconds. test_history.py covers that.
 import json
 import os
 import pwd
+import shlex
 import ssl
 import time
 
@@ -83,11 +84,11 @@ def test_bursts_that_only_grow_the_pool_are_not_churn(origin, keepwarm):
     assert findings(proxy) == []
 
 
-def test_no_traffic(origin, proxy):
+def test_no_traffic(origin, proxy, tmp_path):
     finding = only_finding(proxy, "no_traffic")
-    assert f"keepwarm exec --admin {proxy.admin_address} -- " in finding["advice"]
     assert finding["fix"] == {"listen": [f"127.0.0.1:{proxy.port}"]}
-    proxy.get(origin)
+    command = finding["advice"].split("`")[1].replace("COMMAND", f"curl -s {origin.url}")
+    assert run_cli(*shlex.split(command)[1:], env={"TMPDIR": str(tmp_path)}).stdout == "ok"
     assert findings(proxy) == []
 
 
@@ -337,3 +338,13 @@ def test_certificate_rejected(tls_origin, keepwarm, tmp_path):
     metrics = Metrics(proxy)
     assert metrics.value("rejected_certificates_total") == 1
     assert metrics.value("ca_expiry_timestamp_seconds") > time.time()
+
+
+def test_advice_names_the_drop_in_that_has_the_rule(origin, keepwarm, tmp_path):
+    drop_in = tmp_path / "shop.yaml"
+    drop_in.write_text('upstreams:\n  - match: "*"\n')
+    proxy = keepwarm({"include": drop_in})
+    origin.default = respond(500)
+    repeat(proxy, origin, 3)
+    advice = only_finding(proxy, "upstream_5xx", origin)["advice"]
+    assert f"# a new rule, above the one at line 2 in {drop_in}\n" in advice

@@ -104,8 +104,9 @@ export function showRoutes(view) {
   const wanted = byId("filter").value.trim().toLowerCase();
   const entries = routes.map(row =>
     ({key: keyOf(row), row, recent: view.history.recent.get(keyOf(row)) ?? QUIET}));
-  const matching = inOrder(entries, view.axis.now).filter(({key, recent}) =>
-    [key, ...recent.findings.map(finding => finding.code)].join(" ").toLowerCase().includes(wanted));
+  const wordsOf = ({key, recent}) => [key, ...recent.findings.map(({code}) => code)].join(" ");
+  const matching = inOrder(entries, view.axis.now)
+    .filter(entry => wordsOf(entry).toLowerCase().includes(wanted));
   // A route that is open stays in sight, wherever it has moved.
   const first = pager.take(matching);
   const shown = matching.filter(({key}, place) => place < first.length ||

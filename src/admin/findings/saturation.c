@@ -13,8 +13,6 @@
 #define HEADROOM 2
 /* A lease is long this soon if such leases hold half of the pool. */
 #define CROWDING_LEASE (4 * SECOND)
-/* A full pool that frees no connection for this long is stuck. */
-#define STUCK_TIME (3 * SECOND)
 
 static unsigned max_per_route(const struct facts *facts)
 {
@@ -232,7 +230,7 @@ static void advise_route(struct buf *out, const struct facts *facts)
 {
     if (is_hung(facts)) {
         advise_on_hang(out, facts->symptoms);
-    } else if (facts->symptoms->none_freed_for >= STUCK_TIME) {
+    } else if (facts->symptoms->stuck) {
         advise_on_holders(out, facts);
     } else {
         double size = pool_size_needed(facts);
