@@ -153,7 +153,9 @@ def _call(port: int, calls: Calls, by_connect: bool, stop: threading.Event) -> N
             plain.recv(1024)
         with _trusting().wrap_socket(plain, server_hostname=HOST) as tls, \
                 tls.makefile("rb") as answer:
-            while not stop.is_set():
+            if by_connect and b"keepwarm" not in (tls.getpeercert(binary_form=True) or b""):
+                raise BenchError("the call was only tunnelled")
+            while True:
                 tls.sendall(request)
                 status = answer.readline()
                 while answer.readline().strip():
@@ -162,6 +164,7 @@ def _call(port: int, calls: Calls, by_connect: bool, stop: threading.Event) -> N
                     raise BenchError("a wrong answer")
                 if calls.one_shot:
                     answer.read()
+                if calls.one_shot or stop.is_set():
                     return
 
 

@@ -1,7 +1,10 @@
 /*
- * The TLS handshake of a stream, in either role. The loop reads and writes the socket. Between the
- * two, a step turns the peer's messages into ours. Steps are the costly part, so threads take them.
+ * The TLS handshake of a stream, in either role. The loop reads the peer's messages. A step turns
+ * them into ours, and sends those. Steps are the costly part, so threads take them.
  */
+#include <pthread.h>
+#include <sys/socket.h>
+
 #include "net/stream_tls.h"
 #include "net/tls_client.h"
 
@@ -16,6 +19,9 @@ struct handshake {
     ssize_t result; /* of the last step */
     unsigned steps;
     bool in_pool;
+
+    pthread_mutex_t lock; /* so that the number is not given to another socket during a send */
+    int fd;               /* -1 once the stream has let go of the socket */
 };
 
 bool stream_kit_admit(struct stream_kit *kit, struct task *owner)
@@ -30,13 +36,28 @@ bool stream_kit_admit(struct stream_kit *kit, struct task *owner)
     return false;
 }
 
-static void take_step(struct job *job)
+/* Whatever is not sent is left to the loop, which knows how to wait and how to fail. */
+static void try_to_send(struct handshake *handshake)
+{
+    struct slice bytes = buf_slice(&handshake->output);
+    ssize_t len = 0;
+    pthread_mutex_lock(&handshake->lock);
+    if (handshake->fd >= 0 && bytes.len > 0)
+        len = send(handshake->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL);
+    pthread_mutex_unlock(&handshake->lock);
+    buf_consume(&handshake->output, (size_t)MAX(len, 0));
+}
+
+/* False if it is now the peer's turn, so that the loop need not be woken. */
+static bool take_step(struct job *job)
 {
     struct handshake *handshake = CONTAINER_OF(job, struct handshake, job);
     struct stream_tls *tls = handshake->tls;
     tls->output = &handshake->output;
     handshake->result = tls_outcome(tls, SSL_do_handshake(tls_prepared(tls)));
     tls->output = NULL;
+    try_to_send(handshake);
+    return handshake->result != IO_AGAIN || buf_len(&handshake->output) > 0;
 }
 
 static void end(struct stream_tls *tls)
@@ -45,6 +66,7 @@ static void end(struct stream_tls *tls)
         return;
     tls->kit->handshakes--;
     buf_clear(&tls->handshake->output);
+    pthread_mutex_destroy(&tls->handshake->lock);
     free(tls->handshake);
     tls->handshake = NULL;
 }
@@ -66,8 +88,11 @@ static void begin(struct stream_tls *tls)
 {
     tls->kit->handshakes++;
     tls->handshake = xmalloc(sizeof(*tls->handshake));
-    *tls->handshake = (struct handshake){
-        .job = {.run = take_step, .done = on_step_done}, .tls = tls, .result = IO_AGAIN};
+    *tls->handshake = (struct handshake){.job = {.run = take_step, .done = on_step_done},
+                                         .tls = tls,
+                                         .result = IO_AGAIN,
+                                         .fd = tls->stream->fd};
+    pthread_mutex_init(&tls->handshake->lock, NULL);
 }
 
 static void start_step(struct stream_tls *tls)
@@ -136,6 +161,8 @@ ssize_t stream_handshake(struct stream *stream)
         return tls->broken ? IO_ERROR : 1;
     for (;;) {
         struct handshake *handshake = tls->handshake;
+        if (handshake && handshake->in_pool && socket_read_may_succeed(stream))
+            thread_pool_await(tls->kit->threads, &handshake->job);
         if (handshake && handshake->in_pool) {
             stream_watch(stream);
             /* In a long queue, work for apps that have left would make the rest give up too. */
@@ -164,8 +191,13 @@ void handshake_recall(struct stream_tls *tls)
 void handshake_abandon(struct stream_tls *tls)
 {
     tls->stream = NULL;
-    if (!cancel_step(tls))
+    if (cancel_step(tls)) {
+        end(tls);
+        tls_destroy(tls);
         return;
-    end(tls);
-    tls_destroy(tls);
+    }
+    pthread_mutex_lock(&tls->handshake->lock);
+    tls->handshake->fd = -1;
+    pthread_mutex_unlock(&tls->handshake->lock);
+    thread_pool_await(tls->kit->threads, &tls->handshake->job);
 }

@@ -27,6 +27,7 @@ struct stream_tls {
     struct tls_acceptor *acceptor; /* NULL for a client */
     struct handshake *handshake;   /* NULL before its first step and after its last */
     bool write_failed; /* OpenSSL is not told, as it would then refuse to read what has come */
+    size_t wanted;     /* by the read that is under way */
     bool established;
     bool more_to_write;
     bool notified;

@@ -26,7 +26,8 @@ struct thread_pool {
 
     pthread_mutex_t lock; /* guards what follows, and the links of jobs */
     pthread_cond_t has_work, has_finished;
-    struct job_list urgent, ordinary, finished;
+    struct job_list urgent, ordinary; /* not yet begun */
+    struct job_list finished, parked; /* have run; nobody is waiting for the parked ones */
     unsigned queued, asleep;
     bool stopping;
 };
@@ -39,11 +40,16 @@ static void put(struct job_list *list, struct job *job)
     job->list = list;
 }
 
+static bool is_queued(const struct thread_pool *pool, const struct job *job)
+{
+    return job->list == &pool->urgent || job->list == &pool->ordinary;
+}
+
 static struct job *take(struct thread_pool *pool, struct job *job)
 {
     if (!job)
         return NULL;
-    pool->queued -= job->list != &pool->finished;
+    pool->queued -= is_queued(pool, job);
     TAILQ_REMOVE(job->list, job, link);
     job->list = NULL;
     return job;
@@ -69,14 +75,15 @@ static void *work(void *context)
             continue;
         }
         pthread_mutex_unlock(&pool->lock);
-        job->run(job);
+        bool has_news = job->run(job);
         pthread_mutex_lock(&pool->lock);
-        bool is_first = TAILQ_EMPTY(&pool->finished);
-        put(&pool->finished, job);
+        bool is_due = has_news || job->awaited;
+        bool rings = is_due && TAILQ_EMPTY(&pool->finished);
+        put(is_due ? &pool->finished : &pool->parked, job);
         pthread_cond_signal(&pool->has_finished);
         /* Outside the lock, as the loop may take over this core and want the lock at once. */
         pthread_mutex_unlock(&pool->lock);
-        if (is_first)
+        if (rings)
             eventfd_write(pool->bell, 1);
         pthread_mutex_lock(&pool->lock);
     }
@@ -175,13 +182,14 @@ struct thread_pool *thread_pool_new(struct loop *loop)
     TAILQ_INIT(&pool->urgent);
     TAILQ_INIT(&pool->ordinary);
     TAILQ_INIT(&pool->finished);
+    TAILQ_INIT(&pool->parked);
     return pool;
 }
 
 void thread_pool_free(struct thread_pool *pool)
 {
     stop_threads(pool);
-    assert(pool->queued == 0);
+    assert(pool->queued == 0 && TAILQ_EMPTY(&pool->parked));
     while (complete_one(pool))
         continue;
     task_cancel(&pool->task);
@@ -210,6 +218,7 @@ void thread_pool_set_limit(struct thread_pool *pool, unsigned threads)
 void thread_pool_add(struct thread_pool *pool, struct job *job, bool urgent)
 {
     pthread_mutex_lock(&pool->lock);
+    job->awaited = false;
     put(urgent ? &pool->urgent : &pool->ordinary, job);
     bool is_short_of_threads = ++pool->queued > pool->asleep;
     pthread_mutex_unlock(&pool->lock);
@@ -220,14 +229,26 @@ void thread_pool_add(struct thread_pool *pool, struct job *job, bool urgent)
         task_yield(&pool->task);
 }
 
+void thread_pool_await(struct thread_pool *pool, struct job *job)
+{
+    pthread_mutex_lock(&pool->lock);
+    job->awaited = true;
+    bool is_parked = job->list == &pool->parked;
+    if (is_parked)
+        take(pool, job);
+    pthread_mutex_unlock(&pool->lock);
+    if (is_parked)
+        job->done(job);
+}
+
 bool thread_pool_cancel(struct thread_pool *pool, struct job *job)
 {
     pthread_mutex_lock(&pool->lock);
-    bool is_queued = job->list && job->list != &pool->finished;
-    if (is_queued)
+    bool in_time = is_queued(pool, job);
+    if (in_time)
         take(pool, job);
     pthread_mutex_unlock(&pool->lock);
-    return is_queued;
+    return in_time;
 }
 
 void thread_pool_finish(struct thread_pool *pool, struct job *job)
