@@ -84,8 +84,8 @@ void stream_acknowledge(struct stream *);
 /* Takes `ssl`, a client. `already_read` is what the socket has given of it so far. */
 void stream_start_tls(struct stream *, struct stream_kit *, SSL *ssl, struct slice already_read);
 /*
- * Whether the owner may set up a server's handshake in this turn. If not, it is woken to ask again.
- * Thousands of hellos can come at once, and other requests must get in between.
+ * Whether the owner may work on an app's handshake in this turn. If not, it is woken to ask again.
+ * Thousands of apps can speak or leave at once, and other requests must get in between.
  */
 bool stream_kit_admit(struct stream_kit *, struct task *owner);
 /* The same as stream_start_tls(), for a server. */

@@ -9,7 +9,7 @@
 #include "net/tls_client.h"
 
 #define READ_SIZE (16 * KIB)
-#define ADMITTED_PER_TURN 64
+#define ADMITTED_PER_TURN 128
 #define RETRY_SPACING (MILLISECOND / 20)
 
 struct handshake {
@@ -159,6 +159,8 @@ ssize_t stream_handshake(struct stream *stream)
     struct stream_tls *tls = stream->tls;
     if (!tls->handshake && (tls->broken || tls->established))
         return tls->broken ? IO_ERROR : 1;
+    if (tls->acceptor && !stream_kit_admit(tls->kit, stream->owner))
+        return IO_AGAIN;
     for (;;) {
         struct handshake *handshake = tls->handshake;
         if (handshake && handshake->in_pool && socket_read_may_succeed(stream))

@@ -89,11 +89,16 @@ static bool is_served_as_http(const struct client *client, const struct rule *ru
            (protocol == PROTOCOL_HTTP2 && rule->settings.scheme == SCHEME_HTTPS);
 }
 
+static bool has_turn(struct client *client)
+{
+    return stream_kit_admit(client_proxy(client)->io->streams, &client->task);
+}
+
 static bool decide(struct client *client, struct target *target, enum protocol protocol,
                    const struct client_hello *hello)
 {
     bool ends_tls = protocol == PROTOCOL_TLS && intercept_suits(client, target, hello);
-    if (ends_tls && !stream_kit_admit(client_proxy(client)->io->streams, &client->task))
+    if (ends_tls && !has_turn(client))
         return false;
     if (!ends_tls && !is_served_as_http(client, target->rule, protocol)) {
         if (!client->tunnel)
@@ -135,6 +140,9 @@ static bool endure_silence(struct client *client, struct target *target)
 
 static bool read_more(struct client *client, struct target *target)
 {
+    if (target->rule->settings.intercept && stream_may_have_input(&client->stream) &&
+        !has_turn(client))
+        return false;
     ssize_t len = buf_len(&client->input) > 0 ? client_read_more(client, FIRST_READ)
                                               : client_read(client, FIRST_READ);
     if (len == IO_AGAIN)
