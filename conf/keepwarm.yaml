@@ -22,6 +22,7 @@ limits:
   # max_total: 1024               # pooled connections, all routes together
   # max_clients: 16384            # open client connections, tunnels included
   # max_header_size: 64KiB
+  # max_buffered: 128MiB          # memory for the heads and bodies of all requests together
   # client_head_timeout: 60s      # for a whole request head
   # client_idle_timeout: 5m       # between requests
   # client_stall_timeout: 10m     # for a transfer that the client holds up
@@ -49,6 +50,7 @@ defaults:
   # validate_timeout: 1s
   # tcp_keepalive: 30s
   # retry: idempotent             # never, idempotent, keyed (also with Idempotency-Key) or always
+  # eject_after: 5                # failures in a row that take an address out of use
   # abandoned_writes: auto        # drop a write whose app gave up; or always send, or always drop
 
   # scheme: keep                  # https: an http:// request leaves over TLS

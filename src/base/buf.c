@@ -17,6 +17,8 @@ void buf_clear(struct buf *buf)
 {
     if (!buf->data)
         return;
+    if (buf->store)
+        buf->store->budget.used -= buf->capacity;
     struct recycler *recycler = recycler_for(buf, buf->capacity);
     if (recycler)
         recycler_give(recycler, buf->data, buf->capacity);
@@ -40,6 +42,8 @@ void buf_grow(struct buf *buf, size_t room)
         char *data = recycler ? recycler_take(recycler, capacity) : xmalloc(capacity);
         memcpy(data, held.ptr, held.len);
         buf_clear(buf);
+        if (buf->store)
+            buf->store->budget.used += capacity;
         buf->data = data;
         buf->capacity = (uint32_t)capacity;
     }

@@ -1,14 +1,15 @@
 /* A byte queue that grows as needed and holds memory only while it holds bytes. */
 #pragma once
 
-#include "base/memory.h"
+#include "base/budget.h"
 #include "base/slice.h"
 
 #define BUF_SIZE_CLASSES 9 /* 1 KiB to 256 KiB */
 
-/* Spare blocks, shared by the buffers of one loop. Zeroed is empty. */
+/* What the buffers of one loop share: spare blocks, and a count of those in use. */
 struct buf_store {
     struct recycler by_size[BUF_SIZE_CLASSES];
+    struct budget budget;
 };
 
 /* Zeroed is empty. Set `store` to recycle its memory; without one it uses malloc. */
@@ -27,6 +28,12 @@ static inline size_t buf_len(const struct buf *buf)
 static inline struct slice buf_slice(const struct buf *buf)
 {
     return (struct slice){buf->data ? buf->data + buf->start : "", buf_len(buf)};
+}
+
+/* As budget_allowance(). A buffer with no store has no budget. */
+static inline size_t buf_allowance(const struct buf *buf, size_t wanted)
+{
+    return buf->store ? budget_allowance(&buf->store->budget, wanted) : wanted;
 }
 
 void buf_grow(struct buf *, size_t room);

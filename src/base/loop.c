@@ -43,6 +43,7 @@ bool loop_init(struct loop *loop)
     *loop = (struct loop){
         .events = event_base_new_with_config(config),
         .now = clock_now(),
+        .buffers.budget.limit = SIZE_MAX,
         .wakeup_at = NEVER,
     };
     event_config_free(config);

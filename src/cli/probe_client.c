@@ -64,7 +64,7 @@ static bool resolve(struct probe_client *client, mono_t deadline, struct address
                     struct problem *problem)
 {
     const struct endpoint endpoint =
-        rule_target(client->target->rule, &client->target->destination);
+        rule_target(client->target->rule, 0, &client->target->destination);
     struct failure failure = {.cause = "no DNS answer in time (connect_timeout)"};
     struct host_watch dns;
     host_watch_endpoint(&dns, client->resolver, &endpoint, &client->task);

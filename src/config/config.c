@@ -43,9 +43,10 @@ void rule_destination(const struct rule *rule, bool https, const struct endpoint
         destination->endpoint.port = default_port(true);
 }
 
-struct endpoint rule_target(const struct rule *rule, const struct destination *destination)
+struct endpoint rule_target(const struct rule *rule, size_t index,
+                            const struct destination *destination)
 {
-    struct endpoint target = rule->connect_to ? *rule->connect_to : destination->endpoint;
+    struct endpoint target = rule->connect_to ? rule->connect_to[index] : destination->endpoint;
     if (target.port == 0)
         target.port = destination->endpoint.port;
     return target;

@@ -55,6 +55,7 @@ struct route_settings {
     struct validation_request *validate_request;
     duration_t validate_timeout;
     enum retry_policy retry;
+    unsigned eject_after;
     enum abandoned_writes abandoned_writes;
     duration_t tcp_keepalive;
     enum scheme_policy scheme;
@@ -84,7 +85,8 @@ struct rule {
     struct endpoint *matches;
     size_t match_count;
     struct listen_list listen;   /* if any, there is one match, and it names one host */
-    struct endpoint *connect_to; /* port 0 keeps the route's port */
+    struct endpoint *connect_to; /* NULL for none; port 0 keeps the route's port */
+    size_t connect_to_count;
     struct route_settings settings;
 };
 
@@ -92,6 +94,7 @@ struct limits {
     unsigned max_total;
     unsigned max_clients;
     size_t max_header_size; /* at most 1 MiB */
+    size_t max_buffered;    /* SIZE_MAX for `off` */
     duration_t client_head_timeout;
     duration_t client_idle_timeout;
     duration_t client_stall_timeout;
@@ -195,8 +198,8 @@ const char *destination_authority(const struct destination *, char text[ENDPOINT
 void rule_destination(const struct rule *, bool https, const struct endpoint *asked,
                       struct destination *);
 
-/* Where connections to a destination lead, once `connect_to` has had its say. */
-struct endpoint rule_target(const struct rule *, const struct destination *);
+/* Where connections to a destination lead, by entry `index` of `connect_to` if there is any. */
+struct endpoint rule_target(const struct rule *, size_t index, const struct destination *);
 
 /* Where match `index` leads for `listen` and `min_idle`. False for a wildcard. */
 bool rule_fixed_destination(const struct rule *, size_t index, struct destination *);

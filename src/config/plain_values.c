@@ -215,9 +215,20 @@ static json_t *print_size(const struct value_type *type, const void *value)
 {
     (void)type;
     char text[QUANTITY_TEXT_SIZE];
-    return json_string(size_format(*(const size_t *)value, text));
+    size_t size = *(const size_t *)value;
+    return json_string(size == SIZE_MAX ? "off" : size_format(size, text));
 }
 
+static bool parse_budget(const struct input *in, void *value)
+{
+    size_t *size = value;
+    *size = SIZE_MAX;
+    if (!means_off(in->text) && !size_parse(size, in->text, in->problem))
+        return false;
+    return *size >= MIB || fail(in->problem, "%s is less than 1MiB", quote(in->text).text);
+}
+
+const struct value_type budget_type = {.parse = parse_budget, .print = print_size};
 const struct value_type header_size_type = {.parse = parse_header_size, .print = print_size};
 
 /* A tool that rewrites 0660 in decimal makes 432, which the test of the owner's bit catches. */

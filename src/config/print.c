@@ -18,6 +18,8 @@ static json_t *print_list(const struct key *key, const void *base)
 {
     const void *values = pointer_in(field_at(base, key->offset));
     const size_t *count = field_at(base, key->count_offset);
+    if (key->prints_one_alone && *count <= 1)
+        return values ? key->type->print(key->type, values) : json_string("off");
     json_t *list = json_array();
     for (size_t i = 0; i < *count; i++)
         json_array_append_new(list,

@@ -10,7 +10,7 @@
 
 #define DAY (24 * HOUR)
 #define MAX_DURATION (365 * DAY)
-#define MAX_SIZE (1024 * MIB)
+#define MAX_SIZE (MIB * MIB)
 
 struct unit {
     int64_t scale;
@@ -28,6 +28,7 @@ static const struct unit time_units[] = {
 };
 
 static const struct unit size_units[] = {
+    {1024 * MIB, "GiB g gb gi"},
     {MIB, "MiB m mb mi"},
     {KIB, "KiB k kb ki"},
     {1, "B byte bytes"},

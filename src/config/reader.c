@@ -105,6 +105,8 @@ static bool read_list(const struct reader *reader, const struct key *key, const 
             !read_scalar(reader, key, item->value, values + (*count)++ * key->type->size, NULL))
             return false;
     }
+    if (*count == 0)
+        set_pointer(field, NULL);
     return true;
 }
 

@@ -181,6 +181,7 @@ ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
         stream_watch(stream);
         return IO_AGAIN;
     }
+    room = buf_allowance(buf, room);
     ssize_t len = stream_read(stream, buf_reserve(buf, room), room);
     if (len > 0)
         buf_commit(buf, (size_t)len);

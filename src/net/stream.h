@@ -61,7 +61,10 @@ void stream_watch(struct stream *);
 
 /* A connection that failed never gives IO_EOF, even if it was a write that met the failure. */
 ssize_t stream_read(struct stream *, char *into, size_t room);
-/* Appends up to `room` bytes. An empty buffer holds no memory afterwards unless it got some. */
+/*
+ * Appends up to `room` bytes, or fewer if the memory budget is tight. An empty buffer holds no
+ * memory afterwards unless it got some.
+ */
 ssize_t stream_fill(struct stream *, struct buf *, size_t room);
 /* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */
 ssize_t stream_probe(struct stream *);

@@ -64,6 +64,11 @@ static inline const struct config *client_config(const struct client *client)
     return proxy_config(client_proxy(client));
 }
 
+static inline const struct budget *client_budget(const struct client *client)
+{
+    return &client->task.loop->buffers.budget;
+}
+
 static inline const struct limits *client_limits(const struct client *client)
 {
     return &client_config(client)->limits;

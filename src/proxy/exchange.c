@@ -228,7 +228,8 @@ static bool wants_upload(const struct exchange *exchange)
     const struct call *call = &exchange->call;
     return is_uploading(exchange) &&
            (call_has_room(call) ||
-            (exchange->upload == UPLOAD_READING_AHEAD && call_can_send(call)));
+            (exchange->upload == UPLOAD_READING_AHEAD && call_can_send(call) &&
+             !budget_is_tight(client_budget(exchange->client))));
 }
 
 /* A client that sees a refusal may close its side, and then read the rest (RFC 9112, 9.5). */
@@ -364,10 +365,15 @@ static enum parse_result take_from_call(struct exchange *exchange)
     return result;
 }
 
+static bool is_output_full(const struct exchange *exchange)
+{
+    const struct buf *output = &exchange->client->output;
+    return is_piping(exchange) || buf_len(output) >= buf_allowance(output, OUTPUT_BATCH);
+}
+
 static bool wants_download(const struct exchange *exchange)
 {
-    return exchange->download != DOWNLOAD_WHOLE && !is_piping(exchange) &&
-           buf_len(&exchange->client->output) < OUTPUT_BATCH;
+    return exchange->download != DOWNLOAD_WHOLE && !is_output_full(exchange);
 }
 
 static enum progress relay_download(struct exchange *exchange)
@@ -390,7 +396,7 @@ static enum progress relay_download(struct exchange *exchange)
 static bool deliver(struct exchange *exchange)
 {
     struct client *client = exchange->client;
-    bool was_full = is_piping(exchange) || buf_len(&client->output) >= OUTPUT_BATCH;
+    bool was_full = is_output_full(exchange);
     if (exchange->download == DOWNLOAD_UNCOMMITTED)
         exchange->download = DOWNLOAD_RELAYING;
     exchange->discarded += client->gone ? buf_len(&client->output) : 0;
@@ -404,7 +410,7 @@ static bool deliver(struct exchange *exchange)
             client->since = task_now(&client->task);
         }
     }
-    return was_full && !is_piping(exchange) && buf_len(&client->output) < OUTPUT_BATCH;
+    return was_full && !is_output_full(exchange);
 }
 
 /* Completion */

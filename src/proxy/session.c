@@ -34,8 +34,20 @@ static bool await_request(struct client *client)
     return true;
 }
 
+static bool refuse_for_want_of_memory(struct client *client, const struct head *head)
+{
+    struct failure failure;
+    failure_set(&failure, ERROR_CONNECTION_LIMIT_REACHED,
+                "other requests hold nearly all the memory that is allowed (limits.max_buffered)");
+    reply_refuse(client, head, NULL, &failure);
+    buf_clear(&client->input);
+    return true;
+}
+
 static bool await_rest_of_head(struct client *client)
 {
+    if (buf_len(&client->input) > SMALL_SHARE && budget_is_tight(client_budget(client)))
+        return refuse_for_want_of_memory(client, NULL);
     if (!task_due(&client->task, client->since + client_limits(client)->client_head_timeout))
         return false;
     struct failure failure;
@@ -54,6 +66,9 @@ static bool take_head(struct client *client)
     struct head_input input = {buf_slice(&client->input), client_limits(client)->max_header_size,
                                &client->scanned};
     enum parse_result result = request_parse(&head, input, &failure);
+    size_t size = result == PARSE_DONE ? head.text.len : input.bytes.len;
+    if (result != PARSE_FAILED && !budget_admits(client_budget(client), size))
+        return refuse_for_want_of_memory(client, result == PARSE_DONE ? &head : NULL);
     if (result == PARSE_DONE) {
         request_serve(client, &head);
     } else if (result == PARSE_FAILED) {

@@ -17,14 +17,15 @@ struct backends *backends_new(struct resolver *resolver, const struct rule *rule
                               const struct destination *destination, const union address *only)
 {
     const struct parent_proxy *parent = rule->settings.parent;
-    size_t count = 1;
+    size_t count = MAX(rule->connect_to_count, 1);
     struct backends *set = xcalloc(1, sizeof(*set) + count * sizeof(set->names[0]));
-    *set = (struct backends){1, resolver, .has_parent = parent != NULL, .name_count = count};
+    *set = (struct backends){1, resolver, .has_parent = parent != NULL, .next_trial = NEVER,
+                             .name_count = count};
     if (parent && parent->authorization)
         set->parent_authorization = xstrdup(parent->authorization);
     for (struct backend_name *name = set->names; name < set->names + count; name++) {
         name->set = set;
-        name->target = rule_target(rule, destination);
+        name->target = rule_target(rule, (size_t)(name - set->names), destination);
         if (only)
             set_host(&name->target, only);
         name->first_hop = parent ? parent->endpoint : name->target;
@@ -85,17 +86,38 @@ static struct backend *find_or_add(struct backend_name *name, const union addres
     return backend;
 }
 
+struct backend *backends_next(const struct backends *set, const struct backend *after)
+{
+    const struct backend_name *name = after ? after->name : set->names;
+    struct backend *next = after ? TAILQ_NEXT(after, link) : TAILQ_FIRST(&name->backends);
+    while (!next || host_has_dropped(name->dns.host, &next->address)) {
+        if (!next && ++name == set->names + set->name_count)
+            return NULL;
+        next = next ? TAILQ_NEXT(next, link) : TAILQ_FIRST(&name->backends);
+    }
+    return next;
+}
+
+/* The order of a dial */
+
+enum standing {
+    STANDING_ON_TRIAL,
+    STANDING_GOOD,
+    STANDING_AVOIDED,
+    STANDING_EJECTED,
+};
+
 /* Lower is better. Each member counts only where those before it are equal. */
 struct rank {
-    unsigned trouble;
+    enum standing standing;
     unsigned place_in_name; /* so every name's first address comes before any second one */
     unsigned name_connections;
 };
 
 static bool is_better(const struct rank *a, const struct rank *b)
 {
-    if (a->trouble != b->trouble)
-        return a->trouble < b->trouble;
+    if (a->standing != b->standing)
+        return a->standing < b->standing;
     if (a->place_in_name != b->place_in_name)
         return a->place_in_name < b->place_in_name;
     return a->name_connections < b->name_connections;
@@ -119,10 +141,23 @@ static void insert(struct backend_order *order, struct rank *ranks, struct backe
     }
 }
 
-void backends_order(struct backends *set, mono_t now, struct backend_order *order)
+static enum standing standing_of(const struct backend *backend, mono_t now,
+                                 const union address *avoid)
+{
+    if (backend->health.state != HEALTH_IN_USE)
+        return STANDING_EJECTED;
+    bool avoided =
+        now < backend->avoided_until || (avoid && address_equal(avoid, &backend->address));
+    return avoided ? STANDING_AVOIDED : STANDING_GOOD;
+}
+
+void backends_order(struct backends *set, mono_t now, const union address *avoid,
+                    struct backend_order *order)
 {
     struct rank ranks[COUNT_OF(order->backends)];
+    bool may_try = !avoid; /* a replay has no chance to spare */
     order->count = 0;
+    set->next_trial = NEVER;
     for (size_t n = 0; n < set->name_count; n++) {
         struct backend_name *name = &set->names[(set->turn + n) % set->name_count];
         struct address_list addresses;
@@ -130,9 +165,16 @@ void backends_order(struct backends *set, mono_t now, struct backend_order *orde
         forget_backends(name, false);
         for (unsigned i = 0, place = 0; i < addresses.count; i++) {
             struct backend *backend = find_or_add(name, &addresses.addresses[i]);
-            unsigned trouble = now < backend->avoided_until;
-            insert(order, ranks, backend, (struct rank){trouble, place, name->connections});
-            place += !trouble;
+            enum standing standing = standing_of(backend, now, avoid);
+            if (may_try && health_trial_is_due(&backend->health, now)) {
+                health_start_trial(&backend->health, now);
+                standing = STANDING_ON_TRIAL;
+                may_try = false;
+            }
+            if (backend->health.state != HEALTH_IN_USE)
+                set->next_trial = MIN(set->next_trial, backend->health.trial_at);
+            insert(order, ranks, backend, (struct rank){standing, place, name->connections});
+            place += standing == STANDING_GOOD;
         }
     }
     set->turn++;
@@ -151,22 +193,62 @@ void backend_order_remove(struct backend_order *order, struct backend *backend)
     release(backend);
 }
 
-void backend_gain_connection(struct backend *backend)
+/* Health */
+
+bool backends_claim_trial(struct backends *set, mono_t now)
+{
+    if (now < set->next_trial)
+        return false;
+    set->next_trial = now + SECOND; /* in case the request leaves before its dial */
+    return true;
+}
+
+bool backend_has_alternative(const struct backend *backend, mono_t now)
+{
+    FOR_EACH_BACKEND (other, backend->name->set) {
+        if (other != backend && !other->lacks_family &&
+            standing_of(other, now, NULL) == STANDING_GOOD)
+            return true;
+    }
+    return false;
+}
+
+void backend_gain_connection(struct backend *backend, struct backend_use *use)
 {
     hold(backend);
-    backend->avoided_until = 0;
+    LIST_INSERT_HEAD(&backend->connections, use, link);
     backend->name->connections++;
     host_count_connection(backend->name->dns.host, +1);
 }
 
-void backend_lose_connection(struct backend *backend)
+void backend_lose_connection(struct backend *backend, struct backend_use *use)
 {
+    LIST_REMOVE(use, link);
     backend->name->connections--;
     host_count_connection(backend->name->dns.host, -1);
     release(backend);
 }
 
-void backend_note_failed_dial(struct backend *backend, mono_t now)
+bool backend_note_failed_dial(struct backend *backend, mono_t now, enum error_type type)
 {
     backend->avoided_until = now + AVOID_FOR;
+    backend->lacks_family =
+        type == ERROR_DESTINATION_IP_UNROUTABLE && backend->address.any.sa_family == AF_INET6;
+    return !backend->lacks_family;
+}
+
+void backend_note_dial(struct backend *backend)
+{
+    backend->avoided_until = 0;
+    backend->lacks_family = false;
+}
+
+bool backend_note_failure(struct backend *backend, mono_t now, unsigned eject_after)
+{
+    struct backends *set = backend->name->set;
+    if (!health_note_failure(&backend->health, now,
+                             backend_has_alternative(backend, now) ? eject_after : UNLIMITED))
+        return false;
+    set->next_trial = MIN(set->next_trial, backend->health.trial_at);
+    return true;
 }

@@ -4,13 +4,23 @@
 #include "config/config.h"
 #include "net/resolver.h"
 #include "net/tls_client.h"
+#include "upstream/health.h"
+
+/* A connection's place among those of its backend. */
+struct backend_use {
+    struct pool_conn *conn;
+    LIST_ENTRY(backend_use) link;
+};
 
 struct backend {
     struct backend_name *name;
     union address address; /* with its port */
     struct tls_sessions sessions;
+    struct health health;
+    bool lacks_family;    /* it is IPv6, and this host has no route to it */
     mono_t avoided_until; /* after a failed dial */
     unsigned holders;     /* connections and dials */
+    LIST_HEAD(, backend_use) connections;
     TAILQ_ENTRY(backend) link;
 };
 
@@ -31,6 +41,7 @@ struct backends {
     bool has_parent;
     char *parent_authorization; /* a secret; NULL if there is none */
     unsigned turn;
+    mono_t next_trial; /* of any ejected backend */
     size_t name_count;
     struct backend_name names[];
 };
@@ -41,17 +52,37 @@ struct backend_order {
     size_t count;
 };
 
+#define FOR_EACH_BACKEND(each, set)                                  \
+    for (struct backend * (each) = backends_next(set, NULL); (each); \
+         (each) = backends_next(set, each))
+
 /* With `only`, that IP address takes the place of the destination's name. */
 struct backends *backends_new(struct resolver *, const struct rule *, const struct destination *,
                               const union address *only);
 /* NULL is ignored. */
 void backends_unref(struct backends *);
 
-/* From the DNS answers at hand. Each call starts one further along, which spreads connections. */
-void backends_order(struct backends *, mono_t now, struct backend_order *);
+/* The next one that DNS still gives, or NULL. A backend is known from the first dial on. */
+struct backend *backends_next(const struct backends *, const struct backend *after);
+
+/*
+ * From the DNS answers at hand. Each call starts one further along, which spreads connections. An
+ * ejected backend comes last, or first if its trial is due. `avoid` may be NULL.
+ */
+void backends_order(struct backends *, mono_t now, const union address *avoid,
+                    struct backend_order *);
 /* Takes out a backend that has been tried. */
 void backend_order_remove(struct backend_order *, struct backend *);
 
-void backend_gain_connection(struct backend *);
-void backend_lose_connection(struct backend *);
-void backend_note_failed_dial(struct backend *, mono_t now);
+/* Whether a request should ask for a dial of its own, to try an ejected backend. True only once. */
+bool backends_claim_trial(struct backends *, mono_t now);
+/* Whether another backend is in use, and has not just failed a dial. */
+bool backend_has_alternative(const struct backend *, mono_t now);
+
+void backend_gain_connection(struct backend *, struct backend_use *);
+void backend_lose_connection(struct backend *, struct backend_use *);
+/* False if the failure says nothing of the backend itself. */
+bool backend_note_failed_dial(struct backend *, mono_t now, enum error_type);
+void backend_note_dial(struct backend *);
+/* As health_note_failure(), but the last backend in use stays. */
+bool backend_note_failure(struct backend *, mono_t now, unsigned eject_after);

@@ -4,6 +4,11 @@
 
 #include "upstream/wire_log.h"
 
+/* An app that leaves sooner than this says nothing of the upstream. */
+#define WAITED_IN_VAIN SECOND
+/* HPACK readers take no longer field, and end the whole connection over one. */
+#define LONGEST_HTTP2_FIELD (64 * KIB)
+
 static mono_t now_of(const struct call *call)
 {
     return task_now(call->plan.owner);
@@ -25,7 +30,8 @@ static void ask_pool(struct call *call, bool fresh, bool again)
     call->has_pinned_lease = false;
     call->transfer.attempt = (struct attempt){0};
     struct lease_options options = {
-        .fresh = fresh || (call->transfer.needs_http1 && route_may_use_http2(route)),
+        .fresh = fresh || (call->transfer.needs_http1 && route_may_use_http2(route)) ||
+                 (!again && backends_claim_trial(route->backends, now_of(call))),
         .again = again,
         .cautious = !call->replay.repeatable || !call->body_fits,
     };
@@ -46,6 +52,19 @@ static void record_wait(struct call *call, const struct open_times *dial)
     call->record.waited += MAX(elapsed, 0);
 }
 
+/* A reused connection that dies was most likely closed for being idle, and is no such case. */
+static bool went_unanswered(const struct call *call, duration_t held)
+{
+    const struct transfer *transfer = &call->transfer;
+    const struct attempt *attempt = &transfer->attempt;
+    if (attempt->status || transfer->failure.type == ERROR_PROXY_CONFIGURATION_ERROR)
+        return false;
+    if (transfer->failure.type)
+        return attempt->loss == LOSS_FINAL ||
+               (attempt->loss == LOSS_CONNECTION_DIED && !attempt->reused);
+    return call_request_sent(call) && !transfer->must_arrive && held >= WAITED_IN_VAIN;
+}
+
 static void end_attempt(struct call *call)
 {
     struct attempt *attempt = &call->transfer.attempt;
@@ -60,7 +79,9 @@ static void end_attempt(struct call *call)
     enum close_reason obstacle = connection_end(conn, &call->transfer);
     if (obstacle)
         connection_retire(conn, obstacle);
-    else if (call->pins && !conn->drained)
+    if (went_unanswered(call, held))
+        route_note_backend_failure(conn->route, conn->backend);
+    else if (!obstacle && call->pins && !conn->drained)
         pin_make(call->plan.pin, &call->lease, call->plan.owner, call->plan.client);
 }
 
@@ -102,6 +123,17 @@ static void resolve(struct call *call)
         failure_blame_parent(&call->transfer.failure);
 }
 
+static bool suits_http2(const struct head *request)
+{
+    if (request->text.len <= LONGEST_HTTP2_FIELD)
+        return true;
+    bool suits = request->target.len <= LONGEST_HTTP2_FIELD;
+    for (size_t i = 0; i < request->field_count; i++)
+        suits = suits && MAX(request->fields[i].name.len, request->fields[i].value.len) <=
+                             LONGEST_HTTP2_FIELD;
+    return suits;
+}
+
 void call_start(struct call *call, const struct call_plan *plan, const struct head *request,
                 const struct request_changes *changes)
 {
@@ -119,7 +151,7 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
 
     call->has_pinned_lease = *plan->pin && pin_take(plan->pin, route, &call->lease);
     call->pins = call->has_pinned_lease || head_logs_in_connection(request);
-    transfer->needs_http1 = call->pins || changes->upgrade;
+    transfer->needs_http1 = call->pins || changes->upgrade || !suits_http2(request);
     if (call->has_pinned_lease)
         call->state = CALL_QUEUED;
     else if (plan->public_only || TAILQ_EMPTY(&route->pool.conns))
@@ -142,6 +174,11 @@ void call_answered(struct call *call)
                         : "no connection came free in time (lease_timeout",
                     pool_route_limit_reached(&route->upstreams->pool, &route->pool));
     task_wake(call->plan.owner);
+}
+
+struct dial_wishes call_dial_wishes(const struct call *call)
+{
+    return (struct dial_wishes){call->transfer.needs_http1, call->record.address};
 }
 
 static void use_lease(struct call *call)
@@ -234,7 +271,7 @@ static bool recover(struct call *call)
         connection_retire(attempt->conn, CLOSE_GOAWAY);
     /* An idle sibling has probably died too. Requests that were lost together share a new one. */
     bool doubts_siblings = attempt->conn_idled > 0 && route->pool.size > 1;
-    bool fresh = died && (attempt->conn->pool.capacity == 1 || doubts_siblings);
+    bool fresh = died && (attempt->conn->capacity == 1 || doubts_siblings);
     bool again = replay_decide(&call->replay, &call->transfer, route_settings(route)->retry);
     release(call);
     if (!again)
@@ -246,9 +283,25 @@ static bool recover(struct call *call)
     return true;
 }
 
+/* A request that loses nothing by it leaves a connection that has stopped answering. */
+static bool gives_up_on_connection(struct call *call)
+{
+    struct transfer *transfer = &call->transfer;
+    struct attempt *attempt = &transfer->attempt;
+    if (!attempt->unresponsive || attempt->heard || (attempt->written && transfer->is_write) ||
+        replay_obstacle(&call->replay, transfer, LOSS_CONNECTION_DIED,
+                        route_settings(call->plan.route)->retry))
+        return false;
+    attempt->loss = LOSS_CONNECTION_DIED;
+    failure_set(&transfer->failure, ERROR_CONNECTION_TERMINATED,
+                "the connection stopped answering");
+    return true;
+}
+
 static enum parse_result follow_up(struct call *call, enum parse_result result)
 {
-    if (result == PARSE_DONE || (result == PARSE_MORE && !has_timed_out(call)))
+    if (result == PARSE_DONE ||
+        (result == PARSE_MORE && !has_timed_out(call) && !gives_up_on_connection(call)))
         return result;
     return recover(call) ? PARSE_MORE : PARSE_FAILED;
 }
@@ -266,6 +319,7 @@ static void note_head(struct call *call, const struct head *head)
     call->record.sent = true;
     route->counters.reused += attempt->reused;
     route_note_response(route, head->status, call->record.first_byte);
+    connection_note_status(attempt->conn, head->status);
 }
 
 enum parse_result call_read_head(struct call *call, struct head *head)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "http/writer.h"
+#include "upstream/dial.h"
 #include "upstream/pin.h"
 #include "upstream/replay.h"
 
@@ -147,3 +148,4 @@ static inline struct call *call_of(struct lease *lease)
     return CONTAINER_OF(lease, struct call, lease);
 }
 void call_answered(struct call *);
+struct dial_wishes call_dial_wishes(const struct call *);

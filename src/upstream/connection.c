@@ -39,6 +39,32 @@ bool connection_has_delivered(const struct connection *conn, uint32_t offset)
     return tcp_unacknowledged(conn->stream.fd) < conn->stream.written - offset;
 }
 
+unsigned connection_offered_capacity(const struct connection *conn)
+{
+    return conn->backend->health.state == HEALTH_IN_USE ? conn->capacity : 1;
+}
+
+void connection_note_status(struct connection *conn, unsigned status)
+{
+    struct backend *backend = conn->backend;
+    mono_t now = task_now(&conn->task);
+    bool bad = status_is_bad(status);
+    if (bad)
+        route_note_backend_failure(conn->route, backend);
+    else if (backend->health.state != HEALTH_EJECTED &&
+             route_note_backend_success(conn->route, backend))
+        pool_conn_set_capacity(connection_pool(conn), &conn->pool, conn->capacity);
+
+    /* Where the whole backend is failing, and others can take over, ejection is the cure. */
+    bool awaits_ejection = bad && backend->health.failures > conn->statuses.bad &&
+                           backend_has_alternative(backend, now);
+    if (conn->pool.retiring || route_settings(conn->route)->eject_after == UNLIMITED)
+        return;
+    if (health_note_status(&backend->health, now, &conn->statuses, conn->pool.born, bad) &&
+        !awaits_ejection)
+        connection_retire(conn, CLOSE_EJECTED);
+}
+
 void connection_run(struct task *task)
 {
     struct connection *conn = CONTAINER_OF(task, struct connection, task);
@@ -74,7 +100,7 @@ void connection_free(struct connection *conn)
         route->counters.closed[conn->pool.retiring]++;
         log_debug(route->upstreams->io->log, "%s: closed a connection after %u requests: %s",
                   route->name, conn->pool.requests, close_reason_name(conn->pool.retiring));
-        backend_lose_connection(conn->backend);
+        backend_lose_connection(conn->backend, &conn->use);
     }
     opener_free(conn->opener);
     host_watch_stop(&conn->dns);

@@ -35,6 +35,9 @@ struct connection {
     struct stream stream;
     struct opener *opener;   /* until it is established */
     struct backend *backend; /* from then on */
+    struct backend_use use;
+    struct status_run statuses;
+    unsigned capacity; /* how many requests it can carry at once */
     struct host_watch dns;
     struct open_times times;
     bool single_use; /* opened as HTTP/1 on a route that prefers HTTP/2 */
@@ -70,6 +73,11 @@ bool connection_begin(struct connection *, struct transfer *, bool reused, durat
 enum close_reason connection_end(struct connection *, struct transfer *);
 /* Whether the upstream has acknowledged a byte after the socket's first `offset`. */
 bool connection_has_delivered(const struct connection *, uint32_t offset);
+
+/* What the pool is told of its capacity: a backend on trial gets one request at a time. */
+unsigned connection_offered_capacity(const struct connection *);
+/* A final status has come on it. That tells of its own health, and of its backend's. */
+void connection_note_status(struct connection *, unsigned status);
 
 /* For the task of an established connection. */
 void connection_run(struct task *);

@@ -31,7 +31,9 @@ static void establish(struct connection *conn, unsigned capacity)
         pool_route_set_dial_capacity(connection_pool(conn), &route->pool, capacity);
 
     conn->backend = conn->opener->backend;
-    backend_gain_connection(conn->backend);
+    conn->use.conn = &conn->pool;
+    conn->capacity = capacity;
+    backend_gain_connection(conn->backend, &conn->use);
     conn->times = opener_times(conn->opener);
     host_watch_endpoint(&conn->dns, route->upstreams->resolver, &conn->backend->name->first_hop,
                         &conn->task);
@@ -39,7 +41,7 @@ static void establish(struct connection *conn, unsigned capacity)
     conn->opener = NULL;
     log_debug(route->upstreams->io->log, "%s: opened a connection to %s", route->name,
               address_format(&conn->backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
-    pool_conn_ready(connection_pool(conn), now, &conn->pool, capacity);
+    pool_conn_ready(connection_pool(conn), now, &conn->pool, connection_offered_capacity(conn));
     conn->task.run = connection_run;
     task_wake(&conn->task);
 }
@@ -83,17 +85,19 @@ static void run(struct task *task)
     }
 }
 
-void dial_start(struct route *route, const struct pool_action *action, bool needs_http1)
+void dial_start(struct route *route, const struct pool_action *action, struct dial_wishes wishes)
 {
-    struct open_plan plan = {.tls = route->destination.https, .alpn = ALPN_HTTP1};
-    if (route_may_use_http2(route) && !needs_http1)
+    struct open_plan plan = {
+        .pooled = true, .tls = route->destination.https, .alpn = ALPN_HTTP1, .avoid = wishes.avoid};
+    if (route_may_use_http2(route) && !wishes.needs_http1)
         plan.alpn =
             route_settings(route)->http_version == HTTP_VERSION_2 ? ALPN_HTTP2 : ALPN_EITHER;
     plan.through_parent = plan.tls || plan.alpn == ALPN_HTTP2 || route->rule->connect_to;
 
     struct connection *conn = xmalloc(sizeof(*conn));
-    *conn = (struct connection){
-        .route = route, .stream.fd = -1, .single_use = needs_http1 && route_may_use_http2(route)};
+    *conn = (struct connection){.route = route,
+                                .stream.fd = -1,
+                                .single_use = wishes.needs_http1 && route_may_use_http2(route)};
     TAILQ_INIT(&conn->transfers);
     route_hold(route);
     pool_conn_add(&route->upstreams->pool, &conn->pool, action);

@@ -54,9 +54,12 @@ static enum open_phase dial_next(struct opener *opener)
     if (opener->order.count == 0 || task_now(opener->owner) >= opener->deadline)
         return OPEN_FAILED;
     opener->connected = 0;
-    struct address_list addresses = {.count = opener->order.count};
-    for (size_t i = 0; i < addresses.count; i++)
-        addresses.addresses[i] = opener->order.backends[i]->address;
+    /* An ejected backend never races one that is in use. */
+    struct backend *const *next = opener->order.backends;
+    struct address_list addresses = {.count = 0};
+    do
+        addresses.addresses[addresses.count++] = (*next++)->address;
+    while (addresses.count < opener->order.count && (*next)->health.state == HEALTH_IN_USE);
     dialer_start(&opener->dialer, &addresses, opener->owner);
     allow_time(opener, addresses.count);
     task_wake(opener->owner);
@@ -69,7 +72,8 @@ static void give_up_on(struct opener *opener, struct backend *backend,
     /* An address of a family that this host lacks says less than one that answered. */
     if (!opener->failure.type || failure->type != ERROR_DESTINATION_IP_UNROUTABLE)
         opener->failure = *failure;
-    backend_note_failed_dial(backend, task_now(opener->owner));
+    if (backend_note_failed_dial(backend, task_now(opener->owner), failure->type))
+        route_note_backend_failure(opener->route, backend);
     backend_order_remove(&opener->order, backend);
 }
 
@@ -109,7 +113,8 @@ static enum open_phase resolve(struct opener *opener)
     lookup_stop(&opener->lookup);
     if (result == LOOKUP_FOUND) {
         opener->resolved = task_now(opener->owner);
-        backends_order(opener->backends, opener->resolved, &opener->order);
+        const union address *avoid = opener->plan.avoid.any.sa_family ? &opener->plan.avoid : NULL;
+        backends_order(opener->backends, opener->resolved, avoid, &opener->order);
         failure_set(&failure, ERROR_DNS_TIMEOUT, "no DNS answer in time (connect_timeout)");
         if (dial_next(opener) == OPEN_DIALING)
             return OPEN_DIALING;
@@ -124,13 +129,31 @@ static enum open_phase resolve(struct opener *opener)
     return OPEN_FAILED;
 }
 
+/* A backend that is still ejected is used only when no other can be reached. */
+static enum open_phase finish(struct opener *opener)
+{
+    struct backend *backend = opener->backend;
+    bool ejected = backend->health.state == HEALTH_EJECTED;
+    backend_note_dial(backend);
+    for (size_t i = 0; ejected && i < opener->order.count; i++) {
+        if (opener->order.backends[i]->health.state == HEALTH_IN_USE) {
+            stream_close(opener->stream);
+            backend_order_remove(&opener->order, backend);
+            return dial_next(opener);
+        }
+    }
+    if (ejected || !opener->plan.pooled)
+        route_note_backend_success(opener->route, backend);
+    return OPEN_DONE;
+}
+
 static enum open_phase start_tls(struct opener *opener)
 {
     struct route *route = opener->route;
     const struct route_settings *settings = route_settings(route);
     opener->connected = task_now(opener->owner);
     if (!opener->plan.tls)
-        return OPEN_DONE;
+        return finish(opener);
     const char *name =
         settings->tls_server_name ? settings->tls_server_name : route->destination.endpoint.host;
     struct tls_sessions *sessions = opener->skips_sessions ? NULL : &opener->backend->sessions;
@@ -209,7 +232,7 @@ static enum open_phase handshake(struct opener *opener)
 {
     ssize_t result = stream_handshake(opener->stream);
     if (result > 0 || result == IO_AGAIN)
-        return result > 0 ? OPEN_DONE : time_out(opener, "the TLS handshake");
+        return result > 0 ? finish(opener) : time_out(opener, "the TLS handshake");
     struct failure failure;
     tls_explain_handshake(opener->stream, result, &failure);
     if (!tls_client_offered_session(stream_ssl(opener->stream)))

@@ -11,11 +11,13 @@
 
 struct open_plan {
     bool through_parent; /* by CONNECT; otherwise a parent is itself the far end */
+    bool pooled;         /* its answers will show whether the backend is healthy */
     bool tls;
     bool skips_keep_alive; /* the caller turns the probes on, if the connection lasts */
     enum alpn_offer alpn;
     bool public_only;             /* see struct lookup */
     const union address *address; /* to dial in place of the route's name, or NULL; not kept */
+    union address avoid;          /* a backend to try late, unless it is AF_UNSPEC */
 };
 
 enum open_phase {

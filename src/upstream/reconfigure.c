@@ -9,7 +9,15 @@ static bool same_text(const char *a, const char *b)
 
 static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
 {
-    return a && b ? endpoint_equal(a, b) && a->absolute == b->absolute : a == b;
+    return endpoint_equal(a, b) && a->absolute == b->absolute;
+}
+
+static bool same_connect_to(const struct rule *a, const struct rule *b)
+{
+    bool same = a->connect_to_count == b->connect_to_count;
+    for (size_t i = 0; same && i < a->connect_to_count; i++)
+        same = same_endpoint(&a->connect_to[i], &b->connect_to[i]);
+    return same;
 }
 
 static bool same_parent(const struct parent_proxy *a, const struct parent_proxy *b)
@@ -30,8 +38,7 @@ static bool same_tls(const struct route_settings *a, const struct route_settings
 static bool same_way(const struct route *route, const struct rule *rule)
 {
     const struct route_settings *old = route_settings(route);
-    return same_endpoint(route->rule->connect_to, rule->connect_to) &&
-           same_parent(old->parent, rule->settings.parent) &&
+    return same_connect_to(route->rule, rule) && same_parent(old->parent, rule->settings.parent) &&
            old->http_version == rule->settings.http_version &&
            (!route->destination.https || same_tls(old, &rule->settings));
 }
@@ -43,6 +50,10 @@ static void adopt(struct route *route, const struct rule *rule)
     if (!connections_fit) {
         route_drain(route);
         route_start_afresh(route);
+    }
+    if (rule->settings.eject_after == UNLIMITED) {
+        FOR_EACH_BACKEND (backend, route->backends)
+            route_note_backend_success(route, backend);
     }
     pool_route_set_limits(&route->upstreams->pool, &route->pool, &rule->settings.pool);
 }
@@ -69,7 +80,7 @@ static const struct rule *rule_of_same_name(const struct route *route)
 
 static bool is_vacant(const struct route *route, const struct rule *rule)
 {
-    return rule && !route_find(route->upstreams, rule, &route->destination);
+    return rule && !route_has_twin(route, rule);
 }
 
 static bool keeps_its_rule(const struct route *route)

@@ -17,22 +17,25 @@ bool request_is_repeatable(const struct head *request, enum retry_policy policy)
     return true;
 }
 
-/* Why the request must not be sent again, or NULL if it may. */
-static const char *replay_obstacle(const struct replay *replay, const struct transfer *transfer,
-                                   enum retry_policy policy)
+const char *replay_obstacle(const struct replay *replay, const struct transfer *transfer,
+                            enum loss loss, enum retry_policy policy)
 {
     const struct attempt *attempt = &transfer->attempt;
     if (policy == RETRY_NEVER)
         return "replays are off (retry)";
-    if (attempt->loss == LOSS_CONNECTION_DIED) {
+    if (loss == LOSS_CONNECTION_DIED) {
         if (!attempt->reused || replay->replayed)
             return "the connection was new (retry)";
         if (attempt->written && !replay->repeatable)
             return "the upstream may have acted on it (retry)";
     }
-    if (attempt->loss == LOSS_REFUSED && replay->refusals >= MAX_REFUSALS)
+    if (loss == LOSS_REFUSED && replay->refusals >= MAX_REFUSALS)
         return "it was refused several times (retry)";
-    return transfer->whole ? NULL : "its body is over 64 KiB (retry)";
+    if (transfer->whole)
+        return NULL;
+    return transfer->body_size > TRANSFER_WINDOW
+               ? "its body is over 64 KiB (retry)"
+               : "there was no room to keep its body (limits.max_buffered)";
 }
 
 bool replay_decide(struct replay *replay, struct transfer *transfer, enum retry_policy policy)
@@ -40,7 +43,7 @@ bool replay_decide(struct replay *replay, struct transfer *transfer, enum retry_
     enum loss loss = transfer->attempt.loss;
     if (loss == LOSS_FINAL)
         return false;
-    const char *obstacle = replay_obstacle(replay, transfer, policy);
+    const char *obstacle = replay_obstacle(replay, transfer, loss, policy);
     /* The upstream refused us, and its failure already names the setting that helps. */
     if (obstacle && transfer->failure.type == ERROR_TLS_ALERT_RECEIVED)
         return false;

@@ -17,6 +17,10 @@ struct replay {
 /* Whether the policy lets it be sent again even if the upstream may have acted on it. */
 bool request_is_repeatable(const struct head *request, enum retry_policy);
 
+/* Why the request must not be sent again after such a loss, or NULL if it may. */
+const char *replay_obstacle(const struct replay *, const struct transfer *, enum loss,
+                            enum retry_policy);
+
 /*
  * Whether a transfer whose attempt has failed gets another, which this counts. If not, the failure
  * gains the reason.

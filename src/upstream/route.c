@@ -9,6 +9,7 @@
 
 struct route_key {
     const struct rule *rule;
+    struct in6_addr chosen;
     uint16_t port;
     bool https, absolute;
     char host[MAX_HOST_LEN + 1];
@@ -16,10 +17,13 @@ struct route_key {
 
 /* Returns how much of the key counts. */
 static size_t make_key(struct route_key *key, const struct rule *rule,
-                       const struct destination *destination)
+                       const struct destination *destination, const union address *chosen)
 {
     size_t len = strlen(destination->endpoint.host);
     key->rule = rule;
+    key->chosen = chosen->any.sa_family == AF_INET6 ? chosen->v6.sin6_addr : in6addr_any;
+    if (chosen->any.sa_family == AF_INET)
+        key->chosen.s6_addr32[0] = chosen->v4.sin_addr.s_addr;
     key->port = destination->endpoint.port;
     key->https = destination->https;
     key->absolute = destination->endpoint.absolute;
@@ -27,21 +31,26 @@ static size_t make_key(struct route_key *key, const struct rule *rule,
     return offsetof(struct route_key, host) + len;
 }
 
-struct route *route_find(const struct upstreams *upstreams, const struct rule *rule,
-                         const struct destination *destination)
+static struct route *route_find(const struct upstreams *upstreams, const struct rule *rule,
+                                const struct destination *destination, const union address *chosen)
 {
     struct route_key key;
-    size_t len = make_key(&key, rule, destination);
+    size_t len = make_key(&key, rule, destination, chosen);
     struct route *route;
     /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `len` bytes are set */
     HASH_FIND(hh, upstreams->routes, &key, len, route);
     return route;
 }
 
+bool route_has_twin(const struct route *route, const struct rule *rule)
+{
+    return route_find(route->upstreams, rule, &route->destination, &route->chosen) != NULL;
+}
+
 void route_insert(struct route *route, const struct rule *rule)
 {
     struct route_key key;
-    size_t len = make_key(&key, rule, &route->destination);
+    size_t len = make_key(&key, rule, &route->destination, &route->chosen);
     route->key = memcpy(xrealloc(route->key, len), &key, len);
     HASH_ADD_KEYPTR(hh, route->upstreams->routes, route->key, len, route);
     if (rule == route->rule)
@@ -61,16 +70,17 @@ struct endpoint route_asked(const struct route *route)
 bool route_may_use_http2(const struct route *route)
 {
     enum http_version version = route_settings(route)->http_version;
-    return version == HTTP_VERSION_2 || (version == HTTP_VERSION_AUTO && route->destination.https);
+    return version == HTTP_VERSION_2 ||
+           (version == HTTP_VERSION_AUTO && route->destination.https && !route->requires_http1);
 }
 
 void route_start_afresh(struct route *route)
 {
     struct backends *previous = route->backends;
-    route->backends =
-        backends_new(route->upstreams->resolver, route->rule, &route->destination, NULL);
+    route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination,
+                                   route->chosen.any.sa_family ? &route->chosen : NULL);
     backends_unref(previous);
-    route->sends_stray_bodies = false;
+    route->requires_http1 = route->sends_stray_bodies = false;
     pool_route_set_dial_capacity(&route->upstreams->pool, &route->pool,
                                  route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1);
 }
@@ -82,12 +92,20 @@ void route_keep_warm(struct route *route, bool warm)
 }
 
 static struct route *route_new(struct upstreams *upstreams, const struct rule *rule,
-                               const struct destination *destination)
+                               const struct destination *destination, const union address *chosen)
 {
     struct route *route = xcalloc(1, sizeof(*route));
     route->id = ++upstreams->last_route_id;
-    route->name = xstrdup(endpoint_format(&destination->endpoint, scheme_prefix(destination->https),
-                                          (char[ENDPOINT_TEXT_SIZE]){0}));
+    const char *name = endpoint_format(&destination->endpoint, scheme_prefix(destination->https),
+                                       (char[ENDPOINT_TEXT_SIZE]){0});
+    route->chosen = *chosen;
+    if (chosen->any.sa_family) {
+        address_set_port(&route->chosen, 0);
+        route->name = xasprintf("%s at %s", name,
+                                address_format(&route->chosen, (char[ADDRESS_TEXT_SIZE]){0}));
+    } else {
+        route->name = xstrdup(name);
+    }
     route->destination = *destination;
     route->upstreams = upstreams;
     route->fastest_response = NEVER;
@@ -125,15 +143,22 @@ static void route_free(struct route *route)
 struct route *route_acquire(struct upstreams *upstreams, const struct rule *rule, bool https,
                             const struct endpoint *asked)
 {
+    static const union address any;
+    return route_acquire_at(upstreams, rule, https, asked, &any);
+}
+
+struct route *route_acquire_at(struct upstreams *upstreams, const struct rule *rule, bool https,
+                               const struct endpoint *asked, const union address *chosen)
+{
     struct destination destination;
     rule_destination(rule, https, asked, &destination);
     /* A trailing dot makes another route only where it could lead to other addresses. */
     if (destination.endpoint.absolute && !rule->settings.parent)
         destination.endpoint.absolute =
             resolver_would_search(upstreams->resolver, destination.endpoint.host);
-    struct route *route = route_find(upstreams, rule, &destination);
+    struct route *route = route_find(upstreams, rule, &destination, chosen);
     if (!route)
-        route = route_new(upstreams, rule, &destination);
+        route = route_new(upstreams, rule, &destination, chosen);
     route->abandoned = false;
     route->asked_https = https;
     route->asked_port = asked->port;
@@ -195,7 +220,32 @@ void route_note_response(struct route *route, unsigned status, duration_t elapse
     pool_route_set_round_trip(
         &route->pool,
         MAX(route->tcp_round_trip, MIN(route->fastest_response, LONGEST_ASSUMED_ROUND_TRIP)));
-    route_keep_warm(route, !route->abandoned);
+    route_keep_warm(route, !route->abandoned && !route->chosen.any.sa_family);
+}
+
+void route_note_backend_failure(struct route *route, struct backend *backend)
+{
+    struct upstreams *upstreams = route->upstreams;
+    if (!backend_note_failure(backend, upstreams->io->loop->now,
+                              route_settings(route)->eject_after))
+        return;
+    route->counters.ejections++;
+    log_warn(upstreams->io->log, "%s: %s keeps failing, and is left out for %.0f s (eject_after)",
+             route->name, address_format(&backend->address, (char[ADDRESS_TEXT_SIZE]){0}),
+             to_seconds(backend->health.penalty));
+    struct backend_use *use;
+    LIST_FOREACH (use, &backend->connections, link)
+        pool_conn_retire(&upstreams->pool, use->conn, CLOSE_EJECTED);
+}
+
+bool route_note_backend_success(struct route *route, struct backend *backend)
+{
+    bool was_ejected = backend->health.state != HEALTH_IN_USE;
+    health_restore(&backend->health);
+    if (was_ejected)
+        log_info(route->upstreams->io->log, "%s: %s is in use again", route->name,
+                 address_format(&backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
+    return was_ejected;
 }
 
 void route_note_failure(struct route *route, const struct failure *failure)

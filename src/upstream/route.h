@@ -27,7 +27,8 @@ struct counters {
     uint64_t rejected_certificates; /* by apps, under `intercept` */
     uint64_t irregular;      /* responses that had to be mended, and so ended their connections */
     uint64_t hosts_replaced; /* requests whose Host named another host than their URL */
-    uint64_t tunnel_connect_time;       /* microseconds that the opaque tunnels took to connect */
+    uint64_t tunnel_connect_time; /* microseconds that the opaque tunnels took to connect */
+    uint64_t ejections;
     uint64_t responses[STATUS_CLASSES]; /* the upstream's final statuses, from 2xx to 5xx */
     uint64_t closed[CLOSE_REASONS];
     uint64_t errors[ERROR_TYPES];
@@ -55,6 +56,8 @@ struct route {
     struct config *config;
     struct rule *lost_rule; /* stands in for a rule that a reload removed */
     struct backends *backends;
+    union address chosen;    /* the only address that it dials; AF_UNSPEC for those of its name */
+    bool requires_http1;     /* the upstream has said so, over HTTP/2 */
     bool sends_stray_bodies; /* after replies that may have none */
     struct failure dial_failure;
     struct open_times dial_failure_times;
@@ -100,6 +103,9 @@ static inline const struct route_settings *route_settings(const struct route *ro
 /* The route for what an app asked for, made on first use. It is held until route_release(). */
 struct route *route_acquire(struct upstreams *, const struct rule *, bool https,
                             const struct endpoint *asked);
+/* The same, but with a pool of its own that dials only this IP address, which an app chose. */
+struct route *route_acquire_at(struct upstreams *, const struct rule *, bool https,
+                               const struct endpoint *asked, const union address *chosen);
 void route_hold(struct route *);
 void route_release(struct route *);
 
@@ -111,12 +117,17 @@ struct pool_snapshot route_snapshot(const struct route *);
 
 /* A final response came after `elapsed`. */
 void route_note_response(struct route *, unsigned status, duration_t elapsed);
+/* Holds a failure against a backend, and drains that if it is ejected. */
+void route_note_backend_failure(struct route *, struct backend *);
+/* It has answered, or was all that could be reached. True if that ends its ejection. */
+bool route_note_backend_success(struct route *, struct backend *);
 /* Counts and logs a failure that an app is told of. */
 void route_note_failure(struct route *, const struct failure *);
 
 /* Puts a route that is not in the table there, under a rule of the current config, or its own. */
 void route_insert(struct route *, const struct rule *);
-struct route *route_find(const struct upstreams *, const struct rule *, const struct destination *);
+/* Whether the table has a route to the same place as this one, under that rule. */
+bool route_has_twin(const struct route *, const struct rule *);
 /* For a route that dials somewhere new: forgets its backends, and what they were like. */
 void route_start_afresh(struct route *);
 void route_keep_warm(struct route *, bool warm);

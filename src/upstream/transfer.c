@@ -9,6 +9,7 @@ void transfer_init(struct transfer *transfer, struct task *owner, const struct h
     transfer->whole = true;
     transfer->request_ended = head->framing != FRAMING_CHUNKED && head->length == 0;
     transfer->is_head = slice_equal(head->method, SLICE("HEAD"));
+    transfer->is_write = !method_is_safe(head->method);
     transfer->awaits_continue = !transfer->request_ended && !head->http10 &&
                                 head_lists(head, FIELD_EXPECT, SLICE("100-continue"));
 }
@@ -22,8 +23,8 @@ void transfer_destroy(struct transfer *transfer)
 
 bool transfer_has_room(const struct transfer *transfer)
 {
-    return transfer->body_size <= TRANSFER_WINDOW ||
-           transfer_unsent(transfer).len < TRANSFER_WINDOW;
+    size_t window = buf_allowance(&transfer->body, TRANSFER_WINDOW);
+    return transfer->body_size <= window || transfer_unsent(transfer).len < window;
 }
 
 void transfer_add_body(struct transfer *transfer, const struct body_piece *piece, bool last)
@@ -41,7 +42,10 @@ void transfer_drop_sent(struct transfer *transfer)
 {
     struct attempt *attempt = &transfer->attempt;
     /* Until some of it has left, a request of any size can go elsewhere. */
-    if (transfer->body_size <= TRANSFER_WINDOW || !attempt->written)
+    if (buf_len(&transfer->body) == 0 || !attempt->written)
+        return;
+    if (transfer->whole && !attempt->heard &&
+        transfer->body_size <= buf_allowance(&transfer->body, TRANSFER_WINDOW))
         return;
     buf_consume(&transfer->body, attempt->send_failed ? buf_len(&transfer->body) : attempt->sent);
     attempt->sent = 0;

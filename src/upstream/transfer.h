@@ -37,6 +37,7 @@ struct attempt {
     bool caught_up;   /* all has left that the app has given so far */
     bool send_failed; /* the rest is discarded; a response may still be readable */
 
+    bool unresponsive; /* its connection has failed a check, but may yet answer */
     bool heard;
     unsigned status; /* of the final head; 0 before it */
     bool response_read;
@@ -55,7 +56,7 @@ struct transfer {
     uint64_t body_size; /* so far */
     bool request_ended;
     bool whole; /* `body` still starts at its first byte */
-    bool is_head, awaits_continue, needs_http1;
+    bool is_head, is_write, awaits_continue, needs_http1;
     bool must_arrive; /* see call_insist() */
 
     struct attempt attempt;
@@ -69,7 +70,7 @@ void transfer_destroy(struct transfer *);
 
 bool transfer_has_room(const struct transfer *);
 void transfer_add_body(struct transfer *, const struct body_piece *, bool last);
-/* Lets go of what has been sent, once there is too much of it to keep for a replay. */
+/* Lets go of what has been sent, unless it is worth keeping for a replay. */
 void transfer_drop_sent(struct transfer *);
 
 static inline struct slice transfer_unsent(const struct transfer *transfer)

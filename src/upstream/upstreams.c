@@ -15,7 +15,9 @@ static void carry_out(const struct pool_action *action)
         call_answered(call_of(action->lease));
         break;
     case POOL_DIAL:
-        dial_start(route, action, action->lease && call_of(action->lease)->transfer.needs_http1);
+        dial_start(route, action,
+                   action->lease ? call_dial_wishes(call_of(action->lease))
+                                 : (struct dial_wishes){0});
         /* So that min_idle doesn't keep alive for ever a host that was used once. */
         if (!route->permanent &&
             route->upstreams->io->loop->now - route->last_used > LONGEST_WARMING)
@@ -54,6 +56,7 @@ struct upstreams *upstreams_new(struct io *io, struct config *config, struct pro
     TAILQ_INIT(&upstreams->unused);
     task_init(&upstreams->task, io->loop, run_pool);
     pool_init(&upstreams->pool, config->limits.max_total, (unsigned)clock_now(), wake_pool);
+    upstreams->io->loop->buffers.budget.limit = config->limits.max_buffered;
     routes_configure(upstreams);
     return upstreams;
 }
@@ -78,6 +81,7 @@ void upstreams_configure(struct upstreams *upstreams, struct config *config)
     upstreams->config = config_ref(config);
     pool_set_max_total(&upstreams->pool, config->limits.max_total);
     resolver_configure(upstreams->resolver, &config->dns);
+    upstreams->io->loop->buffers.budget.limit = config->limits.max_buffered;
     routes_configure(upstreams);
     config_unref(previous);
 }

@@ -29,7 +29,7 @@ void route_each_connection(const struct route *route, connection_visitor *visit,
             .address = conn->backend ? &conn->backend->address : NULL,
             .http2 = conn->backend && conn->transport->multiplexes,
             .pinned = conn->pin != NULL,
-            .retiring = each->retiring != CLOSE_NONE,
+            .retiring = each->retiring != CLOSE_NONE || each->state == CONN_EXPIRED,
             .age = now - each->born,
             .idle = idle ? now - each->idle_since : 0,
             .requests = each->requests,
@@ -54,6 +54,25 @@ void route_each_call(const struct route *route, call_visitor *visit, void *conte
                          : call_awaits_upstream(call)  ? PHASE_AWAITING
                                                        : PHASE_SENDING;
             view.elapsed = now - call->transfer.attempt.began;
+        }
+        visit(&view, context);
+    }
+}
+
+void route_each_backend(const struct route *route, backend_visitor *visit, void *context)
+{
+    FOR_EACH_BACKEND (backend, route->backends) {
+        struct backend_view view = {.ejected = backend->health.state != HEALTH_IN_USE,
+                                    .failures = backend->health.failures,
+                                    .penalty = backend->health.penalty};
+        if (route->backends->has_parent && route->backends->name_count > 1)
+            endpoint_format(&backend->name->target, "", view.address);
+        else
+            address_format(&backend->address, view.address);
+        const struct backend_use *use;
+        LIST_FOREACH (use, &backend->connections, link) {
+            view.available += use->conn->state == CONN_IDLE;
+            view.leased += use->conn->leases > 0 || use->conn->state == CONN_VALIDATING;
         }
         visit(&view, context);
     }

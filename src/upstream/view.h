@@ -38,3 +38,15 @@ void route_each_call(const struct route *, call_visitor *, void *context);
 
 /* HTTP/2 streams open now. */
 unsigned route_streams(const struct route *);
+
+/* One backend, as an operator sees it. */
+struct backend_view {
+    char address[ENDPOINT_TEXT_SIZE]; /* IP:PORT; or HOST:PORT, for one that a parent leads to */
+    unsigned leased, available;
+    bool ejected;
+    unsigned failures;  /* in a row */
+    duration_t penalty; /* how long it is left out */
+};
+
+typedef void backend_visitor(const struct backend_view *, void *context);
+void route_each_backend(const struct route *, backend_visitor *, void *context);

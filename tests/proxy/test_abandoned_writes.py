@@ -344,6 +344,7 @@ def still_sending_to(port):
     return any(int(row[2][-4:], 16) == port and int(row[4][:8], 16) for row in rows)
 
 
+@both_protocols
 @pytest.mark.parametrize("how", ["close", "half-close", "timeout"])
 def test_unacknowledged_write_is_not_delivered_after_the_outage(two_hosts, open_shop, how):
     shop = open_shop(response_timeout="1s" if how == "timeout" else "1m")

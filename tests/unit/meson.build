@@ -4,6 +4,7 @@ foreach name : [
   'codec',
   'config',
   'finding_life',
+  'health',
   'idle_estimate',
   'series',
 ]

@@ -25,7 +25,7 @@ static void stage_body(struct h1_session *h1, struct transfer *transfer)
 {
     enum framing framing = transfer->request.framing;
     struct slice data = transfer_unsent(transfer);
-    if (data.len > WORTH_COPYING) {
+    if (data.len > buf_allowance(&h1->output, WORTH_COPYING)) {
         if (framing == FRAMING_CHUNKED)
             buf_printf(&h1->output, "%zx\r\n", data.len);
         h1->now.unstaged = data.len;

@@ -74,6 +74,7 @@ static void on_message_frame(struct h2_session *h2, const nghttp2_frame_hd *fram
     h2->has_served = true;
     h2->idled = 0;
     h2->mid_response = !(frame->flags & NGHTTP2_FLAG_END_STREAM);
+    liveness_expect_more(&h2->liveness, task_now(&h2->conn->task));
     if (stream)
         h2_stream_end_frame(stream, frame);
 }
@@ -90,11 +91,29 @@ static void on_settings(struct h2_session *h2)
         return;
     }
     pool_route_set_dial_capacity(connection_pool(conn), &conn->route->pool, capacity);
-    pool_conn_set_capacity(connection_pool(conn), &conn->pool, capacity);
+    conn->capacity = capacity;
+    pool_conn_set_capacity(connection_pool(conn), &conn->pool, connection_offered_capacity(conn));
+}
+
+/* Under `auto`, the route speaks HTTP/1.1 from now on. False if it may not. */
+static bool fall_back(struct connection *conn)
+{
+    struct route *route = conn->route;
+    if (route_settings(route)->http_version != HTTP_VERSION_AUTO)
+        return false;
+    if (route->requires_http1)
+        return true;
+    route->requires_http1 = true;
+    log_info(route->upstreams->io->log, "%s: the upstream requires HTTP/1.1, so that is now used",
+             route->name);
+    pool_route_set_dial_capacity(connection_pool(conn), &route->pool, 1);
+    return true;
 }
 
 static void on_goaway(struct h2_session *h2, const nghttp2_goaway *goaway)
 {
+    if (goaway->error_code == NGHTTP2_HTTP_1_1_REQUIRED)
+        fall_back(h2->conn);
     bool served = h2->has_served || goaway->last_stream_id > 0;
     struct transfer *transfer;
     TAILQ_FOREACH (transfer, &h2->conn->transfers, link) {
@@ -110,16 +129,17 @@ static void on_goaway(struct h2_session *h2, const nghttp2_goaway *goaway)
     h2_retire(h2, CLOSE_GOAWAY);
 }
 
-static void on_pong(struct h2_session *h2)
-{
-    struct connection *conn = h2->conn;
-    if (h2->ping_expires)
-        pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
-    h2->ping_expires = 0;
-}
-
 static void on_reset(struct h2_stream *stream, uint32_t code)
 {
+    if (code == NGHTTP2_HTTP_1_1_REQUIRED) {
+        struct connection *conn = stream->transfer->attempt.conn;
+        h2_stream_fail(stream, fall_back(conn) ? LOSS_REFUSED : LOSS_FINAL,
+                       ERROR_HTTP_PROTOCOL_ERROR, "the upstream reset the stream",
+                       "HTTP_1_1_REQUIRED (http_version)");
+        if (conn->route->requires_http1)
+            connection_retire(conn, CLOSE_GOAWAY);
+        return;
+    }
     h2_stream_fail(stream, code == NGHTTP2_REFUSED_STREAM ? LOSS_REFUSED : LOSS_FINAL,
                    stream->status ? ERROR_HTTP_RESPONSE_INCOMPLETE : ERROR_HTTP_PROTOCOL_ERROR,
                    "the upstream reset the stream", nghttp2_http2_strerror(code));
@@ -135,10 +155,12 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
         on_message_frame(h2, &frame->hd);
     else if (frame->hd.type == NGHTTP2_SETTINGS && !acknowledges)
         on_settings(h2);
+    else if (frame->hd.type == NGHTTP2_SETTINGS)
+        windows_note_confirmation(&h2->windows, clock_now());
     else if (frame->hd.type == NGHTTP2_GOAWAY)
         on_goaway(h2, &frame->goaway);
     else if (frame->hd.type == NGHTTP2_PING && acknowledges)
-        on_pong(h2);
+        liveness_note_pong(&h2->liveness, h2->conn);
     else if (frame->hd.type == NGHTTP2_RST_STREAM && (stream = stream_of(h2, frame->hd.stream_id)))
         on_reset(stream, frame->rst_stream.error_code);
     return 0;
@@ -152,6 +174,7 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
     if (!stream)
         return 0;
     stream->closed = true;
+    window_close(&stream->window);
     h2_stream_fail(stream, code == NGHTTP2_REFUSED_STREAM ? LOSS_REFUSED : LOSS_FINAL,
                    ERROR_HTTP_PROTOCOL_ERROR, "bad HTTP/2 response", nghttp2_http2_strerror(code));
     return 0;
@@ -161,13 +184,17 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
 static int on_sending(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     (void)session;
-    struct h2_stream *stream = stream_of(context, frame->hd.stream_id);
+    struct h2_session *h2 = context;
+    struct h2_stream *stream = stream_of(h2, frame->hd.stream_id);
+    if (frame->hd.type == NGHTTP2_GOAWAY)
+        h2->own_error = frame->goaway.error_code;
     if (!stream || frame->hd.type != NGHTTP2_HEADERS || stream->transfer->attempt.written)
         return 0;
     struct attempt *attempt = &stream->transfer->attempt;
     attempt->written = true;
     attempt->caught_up = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
     attempt->offset = attempt->conn->stream.written;
+    liveness_expect_more(&h2->liveness, task_now(&h2->conn->task));
     return 0;
 }
 

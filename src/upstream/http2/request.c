@@ -70,6 +70,6 @@ bool h2_stream_submit(struct h2_stream *stream)
         !transfer->request_ended || transfer->body_size > 0 || request->framing == FRAMING_CHUNKED;
     int32_t id = nghttp2_submit_request(stream->session, NULL, pairs, count,
                                         has_body ? &provider : NULL, stream);
-    stream->id = MAX(id, 0);
+    stream->id = stream->window.stream_id = MAX(id, 0);
     return id > 0;
 }

@@ -5,8 +5,6 @@
 #include "http/writer.h"
 #include "upstream/http2/stream.h"
 
-/* More often than nghttp2 would, so that most of the window stays open. */
-#define WINDOW_UPDATE_STEP (H2_STREAM_WINDOW / 8)
 #define MOST_PER_PIECE (64 * KIB)
 
 void h2_stream_fail(struct h2_stream *stream, enum loss loss, enum error_type type,
@@ -110,10 +108,12 @@ void h2_stream_take_data(struct h2_stream *stream, struct slice data)
 {
     stream->received += data.len;
     if (stream->phase != H2_IN_BODY || is_bodiless(stream) ||
-        stream->received > (uint64_t)stream->length)
+        stream->received > (uint64_t)stream->length) {
         reject(stream, ERROR_HTTP_PROTOCOL_ERROR, "it has more data than its head allows");
-    else
-        buf_append(&stream->data, data);
+        return;
+    }
+    buf_append(&stream->data, data);
+    window_note_data(&stream->window, data.len, task_now(stream->transfer->owner));
 }
 
 static const char *end_frame(struct h2_stream *stream, bool has_fields, bool is_last)
@@ -146,26 +146,19 @@ void h2_stream_end_frame(struct h2_stream *stream, const nghttp2_frame_hd *frame
         end_frame(stream, frame->type == NGHTTP2_HEADERS, frame->flags & NGHTTP2_FLAG_END_STREAM);
     if (fault)
         reject(stream, ERROR_HTTP_PROTOCOL_ERROR, fault);
+    else if (stream->phase == H2_ENDED)
+        window_close(&stream->window);
 }
 
 /* Handing on */
-
-/* Gives back all of the window that no byte still held accounts for, as padding uses it too. */
-static void reopen_window(struct h2_stream *stream)
-{
-    int32_t used =
-        nghttp2_session_get_stream_effective_recv_data_length(stream->session, stream->id);
-    int32_t freed = used - (int32_t)buf_len(&stream->data);
-    if (freed < (int32_t)WINDOW_UPDATE_STEP)
-        return;
-    nghttp2_submit_window_update(stream->session, NGHTTP2_FLAG_NONE, stream->id, freed);
-    task_wake(&stream->transfer->attempt.conn->task);
-}
 
 static void take_back(struct h2_stream *stream)
 {
     if (stream->lender == &stream->heads)
         stream->whole_heads -= stream->lent;
+    if (stream->lender == &stream->data &&
+        window_note_read(&stream->window, stream->lent, task_now(stream->transfer->owner)))
+        task_wake(&stream->transfer->attempt.conn->task);
     if (stream->lender)
         buf_consume(stream->lender, stream->lent);
     stream->lender = NULL;
@@ -249,16 +242,15 @@ enum parse_result h2_read_body(struct transfer *transfer, struct body_piece *pie
     take_back(stream);
     struct slice data = buf_slice(&stream->data);
     bool ended = stream->phase == H2_ENDED;
-    if (!ended && !stream->closed)
-        reopen_window(stream);
     /* The last byte waits for END_STREAM, or a reset after it would pass for a whole body. */
     if (!ended && data.len > 0 && stream->received >= (uint64_t)stream->length)
         data.len--;
     if (!ended && data.len == 0)
         return wait_or_fail(stream);
-    transfer->attempt.response_read = ended && data.len <= MOST_PER_PIECE;
+    size_t most = buf_allowance(&stream->data, MOST_PER_PIECE);
+    transfer->attempt.response_read = ended && data.len <= most;
     transfer_note_progress(transfer);
-    data = slice_first(data, MOST_PER_PIECE);
+    data = slice_first(data, most);
     *piece = (struct body_piece){.consumed = data.len, .data = data, .trailers = SLICE("")};
     if (transfer->attempt.response_read)
         piece->trailers = buf_slice(&stream->trailers);

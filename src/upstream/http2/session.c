@@ -7,8 +7,6 @@
 #define READ_SIZE (64 * KIB)
 #define READS_PER_TURN 8
 #define WRITE_BATCH (64 * KIB)
-/* Far more than the streams' own windows come to, so that none ever holds up another. */
-#define CONNECTION_WINDOW NGHTTP2_MAX_WINDOW_SIZE
 
 static void end_session(struct h2_session *h2, enum error_type type, const char *cause)
 {
@@ -33,9 +31,10 @@ static void end_session(struct h2_session *h2, enum error_type type, const char 
 static void read_frames(struct h2_session *h2)
 {
     struct stream *stream = &h2->conn->stream;
-    struct buf input = loop_buf(h2->conn->task.loop);
+    char input[READ_SIZE];
     for (unsigned reads = 0; reads < READS_PER_TURN; reads++) {
-        ssize_t len = stream_fill(stream, &input, READ_SIZE);
+        ssize_t len =
+            stream_may_have_input(stream) ? stream_read(stream, input, sizeof(input)) : IO_AGAIN;
         if (len == IO_AGAIN)
             return;
         if (len <= 0) {
@@ -43,9 +42,8 @@ static void read_frames(struct h2_session *h2)
                         len == IO_EOF ? "closed by the upstream" : stream_error(stream));
             return;
         }
-        ssize_t used = nghttp2_session_mem_recv(h2->session, (const uint8_t *)buf_slice(&input).ptr,
-                                                (size_t)len);
-        buf_clear(&input);
+        liveness_note_input(&h2->liveness, h2->conn);
+        ssize_t used = nghttp2_session_mem_recv(h2->session, (const uint8_t *)input, (size_t)len);
         if (used < 0) {
             end_session(h2, ERROR_HTTP_PROTOCOL_ERROR, nghttp2_strerror((int)used));
             return;
@@ -67,7 +65,10 @@ static bool submit_next(struct h2_session *h2)
     if (!stream)
         return false;
     leave_unsent(h2, stream);
-    if (!stream->failure.type && !h2_stream_submit(stream)) {
+    if (stream->failure.type)
+        return true;
+    window_open(&stream->window, &h2->windows);
+    if (!h2_stream_submit(stream)) {
         h2_stream_fail(stream, LOSS_GOING_AWAY, ERROR_CONNECTION_TERMINATED,
                        "the request was not sent", "its HTTP/2 connection has no stream left");
         connection_retire(h2->conn, CLOSE_GOAWAY);
@@ -97,19 +98,17 @@ static void write_frames(struct h2_session *h2)
 static void ping(struct connection *conn)
 {
     struct h2_session *h2 = conn->session;
-    if (h2->ping_expires)
-        return;
-    nghttp2_submit_ping(h2->session, NGHTTP2_FLAG_NONE, NULL);
-    h2->ping_expires = task_now(&conn->task) + route_settings(conn->route)->validate_timeout;
-    task_wake(&conn->task);
+    liveness_ping(&h2->liveness, conn, h2->session);
 }
 
-static void check_ping(struct h2_session *h2)
+static void reset_if_called_for(struct h2_session *h2)
 {
-    if (!h2->ping_expires || !task_due(&h2->conn->task, h2->ping_expires))
+    struct connection *conn = h2->conn;
+    if (conn->dead || !liveness_calls_for_reset(&h2->liveness, conn))
         return;
-    h2->ping_expires = 0;
-    pool_conn_unresponsive(connection_pool(h2->conn), &h2->conn->pool);
+    connection_retire(conn, CLOSE_CLIENT_ABORTED);
+    stream_abort(&conn->stream);
+    end_session(h2, ERROR_CONNECTION_TERMINATED, "it had stopped answering (validate_timeout)");
 }
 
 static void run(struct connection *conn)
@@ -127,20 +126,28 @@ static void run(struct connection *conn)
     if (h2->mid_response && conn->stream.written == written)
         stream_acknowledge(&conn->stream);
     h2->mid_response = false;
-    check_ping(h2);
     if (!nghttp2_session_want_read(h2->session) && !nghttp2_session_want_write(h2->session))
-        end_session(h2, ERROR_HTTP_PROTOCOL_ERROR, "the upstream broke the protocol");
+        end_session(
+            h2, ERROR_HTTP_PROTOCOL_ERROR,
+            h2->own_error == NGHTTP2_COMPRESSION_ERROR
+                ? "a header can't be decoded, or is over HTTP/2's limit of 64 KiB (http_version)"
+                : "the upstream broke the protocol");
+    else if (liveness_check(&h2->liveness, conn))
+        ping(conn);
+    reset_if_called_for(h2);
 }
 
 static bool begin(struct transfer *transfer)
 {
     struct connection *conn = transfer->attempt.conn;
     struct h2_session *h2 = conn->session;
-    if (!nghttp2_session_check_request_allowed(h2->session)) {
+    if (!nghttp2_session_check_request_allowed(h2->session) || conn->route->requires_http1) {
         connection_retire(conn, CLOSE_GOAWAY);
         return false;
     }
-    if (transfer->needs_http1)
+    if (liveness_is_in_doubt(&h2->liveness, conn))
+        ping(conn);
+    if (transfer->needs_http1 || h2->liveness.pinged_at || h2->liveness.unresponsive)
         return false;
     struct h2_stream *stream = recycler_take(&h2->streams, sizeof(*stream));
     memset(stream, 0, offsetof(struct h2_stream, failure.cause));
@@ -179,11 +186,10 @@ static enum close_reason end(struct transfer *transfer)
         nghttp2_submit_rst_stream(h2->session, NGHTTP2_FLAG_NONE, stream->id, NGHTTP2_CANCEL);
         task_wake(&conn->task);
     }
-    /* The silence may be the whole connection's. */
-    if (transfer->attempt.spoiled == CLOSE_TIMEOUT) {
-        pool_conn_suspect(connection_pool(conn), &conn->pool);
+    if (liveness_note_end(&h2->liveness, transfer))
         ping(conn);
-    }
+    reset_if_called_for(h2);
+    window_close(&stream->window);
     buf_clear(&stream->heads);
     buf_clear(&stream->data);
     buf_clear(&stream->trailers);
@@ -198,6 +204,7 @@ static void free_session(struct connection *conn)
         nghttp2_submit_goaway(h2->session, NGHTTP2_FLAG_NONE, 0, NGHTTP2_NO_ERROR, NULL, 0);
         write_frames(h2);
     }
+    windows_destroy(&h2->windows);
     nghttp2_session_del(h2->session);
     buf_clear(&h2->output);
     recycler_clear(&h2->streams);
@@ -223,12 +230,7 @@ static struct h2_session *session_new(struct connection *conn)
     *h2 = (struct h2_session){.conn = conn, .output = loop_buf(conn->task.loop)};
     TAILQ_INIT(&h2->unsent);
     h2->session = h2_frames_new(h2);
-    const nghttp2_settings_entry settings[] = {
-        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
-        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, H2_STREAM_WINDOW},
-    };
-    nghttp2_submit_settings(h2->session, NGHTTP2_FLAG_NONE, settings, COUNT_OF(settings));
-    nghttp2_session_set_local_window_size(h2->session, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);
+    windows_init(&h2->windows, h2->session, &conn->task.loop->buffers.budget, clock_now());
     return h2;
 }
 

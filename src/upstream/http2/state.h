@@ -1,6 +1,7 @@
 /* A connection's HTTP/2 state, and what the peer's frames do to it. */
 #pragma once
 
+#include "upstream/http2/liveness.h"
 #include "upstream/http2/stream.h"
 
 struct h2_session {
@@ -9,12 +10,14 @@ struct h2_session {
     struct buf output;
     TAILQ_HEAD(, h2_stream) unsent;
     struct recycler streams;
+    struct windows windows;
+    struct liveness liveness;
+    uint32_t own_error; /* in the GOAWAY that nghttp2 has sent */
     bool has_settings;
-    bool has_served;     /* the peer has taken at least one request */
-    bool mid_response;   /* the last frame read left one unfinished */
-    int32_t receiving;   /* the stream of the last frame that began to arrive */
-    duration_t idled;    /* before the requests now on it; 0 once the peer has taken any */
-    mono_t ping_expires; /* 0 while no PING is out */
+    bool has_served;   /* the peer has taken at least one request */
+    bool mid_response; /* the last frame read left one unfinished */
+    int32_t receiving; /* the stream of the last frame that began to arrive */
+    duration_t idled;  /* before the requests now on it; 0 once the peer has taken any */
 };
 
 /* A client session that reports to `h2`. */

@@ -1,12 +1,8 @@
 /* One HTTP/2 stream: a transfer's request as frames, and frames as its response. */
 #pragma once
 
-#include <nghttp2/nghttp2.h>
-
 #include "upstream/connection.h"
-
-/* With the buffers on the way to the client, a stalled stream holds under 1 MiB. */
-#define H2_STREAM_WINDOW (512 * KIB)
+#include "upstream/http2/window.h"
 
 enum h2_phase {
     H2_AWAITING_HEAD, /* or the next one, after an interim head */
@@ -29,6 +25,7 @@ struct h2_stream {
     unsigned fields;    /* in that head */
     int64_t length;     /* its Content-Length, or -1 */
     uint64_t received;  /* of the body */
+    struct window window;
     struct buf data, trailers;
     struct buf *lender; /* the caller has the first `lent` bytes of this, until its next call */
     size_t lent;

@@ -1,0 +1,132 @@
+"""HTTP/2 connections that go dark, origins that want HTTP/1.1, and windows on a long link."""
+
+import pytest
+from h2.errors import ErrorCodes
+
+from support import Gate, echo, respond, stall, wait_until
+from support.flow import MIB
+
+QUICK = {"validate_after_inactivity": "300ms", "validate_timeout": "1s"}
+
+
+@pytest.fixture
+def protocol():
+    return "2"
+
+
+def test_dark_connection_is_found_although_every_app_has_left(origin, relay, keepwarm):
+    path = relay(origin.port)
+    proxy = keepwarm({"upstreams": [{"match": "*", "connect_to": path.authority, **QUICK}]})
+    proxy.get(origin)
+    path.forget_flows()
+    client = proxy.start_request("GET", origin)
+    wait_until(lambda: proxy.route(origin)["requests"] == 2)
+    client.close()
+    wait_until(lambda: proxy.closed(origin))
+    assert proxy.post(origin).status == 200
+
+
+def test_get_on_a_dark_connection_is_sent_again_and_a_post_is_not(origin, keepwarm):
+    proxy = keepwarm({"defaults": QUICK})
+    proxy.get(origin)
+    origin.script(stall(), stall())
+    clients = {method: proxy.start_request(method, origin, body=b"") for method in ("POST", "GET")}
+    wait_until(lambda: len(origin.requests) == 3)
+    origin.connections[0].http2.deaf = True
+    assert proxy.get(origin).status == 200
+    assert clients["GET"].response().status == 200
+    assert not clients["POST"].has_input()
+    assert [request.method for request in origin.requests].count("POST") == 1
+
+
+def test_slow_answer_on_a_live_connection_is_left_alone(origin, keepwarm):
+    gate = Gate()
+    origin.script(gate.then(respond()))
+    proxy = keepwarm({"defaults": {**QUICK, "validate_timeout": "30s"}})
+    client = proxy.start_request("GET", origin)
+    gate.wait_for()
+    wait_until(lambda: origin.connections[0].http2.pings == 1)
+    gate.open()
+    assert client.response().text == "ok"
+    assert (len(origin.requests), proxy.closed(origin)) == (1, {})
+
+
+def require_http1(exchange):
+    if exchange.request.version == "2":
+        exchange.reset_stream(ErrorCodes.HTTP_1_1_REQUIRED)
+    else:
+        echo()(exchange)
+
+
+@pytest.fixture
+def either(make_origin, ca):
+    return make_origin(protocol="auto", tls=ca.server_context())
+
+
+def speaking(version, ca, **limits):
+    return {"defaults": {"http_version": version, "tls": {"ca_file": ca.file}}, "limits": limits}
+
+
+def test_http_1_1_required_falls_back_under_auto(either, keepwarm, ca):
+    either.default = require_http1
+    proxy = keepwarm(speaking("auto", ca))
+    assert [proxy.post(either, "paid").text for _ in range(3)] == ["paid"] * 3
+    assert [request.version for request in either.requests] == ["2", "1.1", "1.1", "1.1"]
+    assert either.opened == 2
+
+
+def test_http_1_1_required_names_the_setting_where_http_2_is_required(either, keepwarm, ca):
+    either.default = require_http1
+    response = keepwarm(speaking("2", ca)).post(either)
+    assert (response.status, len(either.requests)) == (502, 1)
+    assert "http_version" in response.text
+
+
+def test_field_too_long_for_http_2_goes_by_http_1_1(either, keepwarm, ca):
+    proxy = keepwarm(speaking("auto", ca, max_header_size="1MiB"))
+    proxy.get(either)
+    assert proxy.get(either, headers={"X-Long": "x" * (70 << 10)}).status == 200
+    proxy.get(either)
+    assert [request.version for request in either.requests] == ["2", "1.1", "2"]
+
+
+def test_response_field_too_long_names_the_limit_and_neighbours_are_replayed(origin, keepwarm):
+    proxy = keepwarm({"limits": {"max_header_size": "1MiB"}})
+    proxy.get(origin)
+    origin.script(stall(), respond(headers={"X-Long": "\x80" * (70 << 10)}))
+    neighbour = proxy.start_request("GET", origin)
+    wait_until(lambda: len(origin.requests) == 2)
+    response = proxy.get(origin)
+    assert (response.status, "64 KiB" in response.text) == (502, True)
+    assert neighbour.response().status == 200
+
+
+def test_window_grows_on_a_long_link(origin, relay, keepwarm):
+    widest = []
+
+    def download(exchange):
+        exchange.send_head(200)
+        for _ in range(24):
+            exchange.send_body(bytes(MIB // 4))
+            widest.append(exchange.session.h2.local_flow_control_window(exchange.stream_id))
+        exchange.end()
+
+    origin.script(download)
+    path = relay(origin.port, delay=0.15)
+    proxy = keepwarm({"upstreams": [{"match": "*", "connect_to": path.authority}]})
+    assert len(proxy.get(origin).body) == 6 * MIB
+    assert max(widest) > 2 * MIB
+
+
+def test_origin_that_pauses_reading_an_upload_is_waited_for(origin, keepwarm):
+    """The kernel would end the connection 4 s into the pause, if it were given a limit."""
+    def pause(exchange):
+        with exchange.session.sending() as machine:
+            machine.increment_flow_control_window(64 * MIB, exchange.stream_id)
+        with exchange.session.changed:
+            exchange.origin.ending.wait(6)
+        respond()(exchange)
+
+    origin.script(pause)
+    proxy = keepwarm({"defaults": {"tcp_keepalive": "1s"}})
+    assert proxy.post(origin, bytes(12 * MIB)).status == 200
