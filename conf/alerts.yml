@@ -110,6 +110,22 @@ groups:
         annotations:
           summary: "An app rejects keepwarm's certificate for {{ $labels.route }}"
 
+      - alert: KeepwarmBackendEjected
+        expr: max_over_time(keepwarm_backend_ejected[1m]) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.address }} keeps failing, and is left out of {{ $labels.route }}"
+
+      - alert: KeepwarmNearMaxBuffered
+        expr: keepwarm_buffered_bytes / keepwarm_max_buffered_bytes > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "keepwarm on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of max_buffered"
+
       - alert: KeepwarmCaExpiring
         expr: keepwarm_ca_expiry_timestamp_seconds - time() < 30 * 86400
         labels:

@@ -4,6 +4,7 @@ sources += files(
   'doctor.c',
   'events.c',
   'findings/advice.c',
+  'findings/backends.c',
   'findings/failures.c',
   'findings/findings.c',
   'findings/holders.c',

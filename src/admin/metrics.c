@@ -9,12 +9,19 @@
 #define INFINITE UINT64_MAX
 #define USUAL_ROW_SIZE (12 * KIB)
 
+struct backend_row {
+    char address[ENDPOINT_TEXT_SIZE];
+    uint64_t leased, available, ejected;
+};
+
 /* One value of the route label: a route, or the sum of those past the cap. */
 struct row {
     struct buf labels;
     struct counters counters;
     uint64_t leased, available, pending, max, streams, tunnels_open;
     duration_t learned_idle_timeout;
+    struct backend_row *backends;
+    size_t backend_count;
 };
 
 struct table {
@@ -37,6 +44,14 @@ static const struct family gauges[] = {
     {"pool_max", "The route's max_per_route.", IN_ROW(max)},
     {"pool_streams", "HTTP/2 streams open.", IN_ROW(streams)},
     {"tunnels_open", "Tunnels open.", IN_ROW(tunnels_open)},
+};
+
+#define IN_BACKEND(member) offsetof(struct backend_row, member)
+
+static const struct family backend_gauges[] = {
+    {"backend_leased", "Connections to one address that are in use.", IN_BACKEND(leased)},
+    {"backend_available", "Idle connections to one address.", IN_BACKEND(available)},
+    {"backend_ejected", "1 while the address is left out for failing.", IN_BACKEND(ejected)},
 };
 
 static const struct family counts[] = {
@@ -137,6 +152,23 @@ static void add_gauges(struct row *row, const struct route *route, uint64_t sign
     row->tunnels_open += sign * route->tunnels_open;
 }
 
+/* Two names in connect_to may have one address, but two series may not have the same labels. */
+static void add_backend(const struct backend_view *view, void *context)
+{
+    struct row *row = context;
+    size_t index = 0;
+    while (index < row->backend_count && strcmp(row->backends[index].address, view->address) != 0)
+        index++;
+    if (index == row->backend_count) {
+        row->backends = xrealloc(row->backends, ++row->backend_count * sizeof(*row->backends));
+        row->backends[index] = (struct backend_row){0};
+        memcpy(row->backends[index].address, view->address, sizeof(view->address));
+    }
+    row->backends[index].leased += view->leased;
+    row->backends[index].available += view->available;
+    row->backends[index].ejected |= view->ejected;
+}
+
 static void fill_row(struct row *row, const struct route *route)
 {
     append_label(&row->labels, "route", route->name);
@@ -145,6 +177,7 @@ static void fill_row(struct row *row, const struct route *route)
     row->max = limit_value(route_settings(route)->pool.max_per_route);
     row->learned_idle_timeout = route_snapshot(route).learned_idle_timeout;
     add_gauges(row, route, 1);
+    route_each_backend(route, add_backend, row);
 }
 
 static void fill_other_row(struct row *row, const struct labels *labels,
@@ -174,12 +207,14 @@ static struct table make_table(const struct labels *labels, const struct overvie
 
 static void free_table(struct table table)
 {
-    for (size_t i = 0; i < table.count; i++)
+    for (size_t i = 0; i < table.count; i++) {
         buf_clear(&table.rows[i].labels);
+        free(table.rows[i].backends);
+    }
     free(table.rows);
 }
 
-static const void *member_of(const struct row *row, const struct family *family)
+static const void *member_of(const void *row, const struct family *family)
 {
     return (const char *)row + family->offset;
 }
@@ -192,6 +227,16 @@ static void write_numbers(struct buf *out, struct table table, const char *type,
     declare(out, type, family->name, family->help);
     for (const struct row *row = table.rows; row < table.rows + table.count; row++)
         sample(out, family->name, row, NULL, NULL, *(const uint64_t *)member_of(row, family));
+}
+
+static void write_backends(struct buf *out, struct table table, const struct family *family)
+{
+    declare(out, "gauge", family->name, family->help);
+    for (const struct row *row = table.rows; row < table.rows + table.count; row++) {
+        for (size_t i = 0; i < row->backend_count; i++)
+            sample(out, family->name, row, "address", row->backends[i].address,
+                   *(const uint64_t *)member_of(&row->backends[i], family));
+    }
 }
 
 static void write_histograms(struct buf *out, struct table table, const struct family *family)
@@ -273,6 +318,8 @@ static void write_routes(struct buf *out, struct table table)
         write_numbers(out, table, "gauge", &gauges[i]);
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         write_numbers(out, table, "counter", &counts[i]);
+    for (size_t i = 0; i < COUNT_OF(backend_gauges); i++)
+        write_backends(out, table, &backend_gauges[i]);
     write_responses(out, table);
     write_closes(out, table);
     write_errors(out, table);
@@ -303,6 +350,10 @@ static void write_state(struct buf *out, const struct overview *overview,
     write_gauge(out, "max_clients", "limits.max_clients, or what descriptors allow.",
                 limit_value(overview->max_clients));
     write_gauge(out, "max_connections", "limits.max_total.", limit_value(limits->max_total));
+    write_gauge(out, "buffered_bytes", "What counts against limits.max_buffered.",
+                overview_buffered(overview));
+    write_gauge(out, "max_buffered_bytes", "limits.max_buffered.",
+                limits->max_buffered == SIZE_MAX ? INFINITE : limits->max_buffered);
     write_gauge(out, "routes", "Routes known.", labels->count + labels->unlabelled);
     write_gauge(out, "routes_unlabelled", "Routes summed under route=\"other\".",
                 labels->unlabelled);

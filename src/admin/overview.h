@@ -26,3 +26,8 @@ static inline bool route_selected(const struct route *route, const char *name)
 {
     return !name || strcmp(route->name, name) == 0;
 }
+
+static inline size_t overview_buffered(const struct overview *overview)
+{
+    return overview->upstreams->io->loop->buffers.budget.used;
+}

@@ -55,6 +55,16 @@ static void put_counters(struct buf *out, const struct counters *counters)
     put_timing(out, "response", &counters->response);
 }
 
+static void put_backend(const struct backend_view *backend, void *out)
+{
+    put_open(out, NULL, '{');
+    put_string(out, "address", backend->address);
+    put_number(out, "leased", backend->leased);
+    put_number(out, "available", backend->available);
+    put_bool(out, "ejected", backend->ejected);
+    put_close(out, '}');
+}
+
 static void put_route(struct buf *out, const struct route *route)
 {
     put_open(out, NULL, '{');
@@ -65,6 +75,9 @@ static void put_route(struct buf *out, const struct route *route)
     put_number(out, "tunnels_open", route->tunnels_open);
     put_seconds(out, "learned_idle_timeout_seconds", route_snapshot(route).learned_idle_timeout);
     put_counters(out, &route->counters);
+    put_open(out, "backends", '[');
+    route_each_backend(route, put_backend, out);
+    put_close(out, ']');
     put_close(out, '}');
 }
 
@@ -96,6 +109,7 @@ static void put_daemon(struct buf *out, const struct overview *overview)
     put_bool(out, "last_reload_refused", overview->last_reload_refused);
     put_number(out, "clients", overview->proxy->clients);
     put_number(out, "clients_accepted", overview->proxy->accepted);
+    put_number(out, "buffered_bytes", overview_buffered(overview));
     put_errors(out, "refused", overview->proxy->errors);
     put_open(out, "log_lines_dropped", '{');
     put_number(out, "access", overview->upstreams->io->log->access.dropped);

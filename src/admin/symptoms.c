@@ -88,7 +88,7 @@ static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t n
 static bool is_waste(enum close_reason reason)
 {
     return reason != CLOSE_DRAINED && reason != CLOSE_UPGRADED && reason != CLOSE_DNS_CHANGED &&
-           reason != CLOSE_TIMEOUT;
+           reason != CLOSE_TIMEOUT && reason != CLOSE_EJECTED;
 }
 
 static void count_waste(struct symptoms *symptoms, mono_t now)

@@ -31,6 +31,7 @@ struct tally tally_of_counters(const struct counters *counters)
         .tunnel_connect_time = counters->tunnel_connect_time,
         .hosts_replaced = counters->hosts_replaced,
         .irregular = counters->irregular,
+        .ejections = counters->ejections,
         .leases = counters->leases,
         .lease_time = counters->lease_time,
         .waits = histogram_count(&counters->lease_wait),

@@ -18,7 +18,7 @@ struct tally {
     uint64_t failures; /* the errors that the upstream, or the way to it, caused */
     uint64_t timeouts; /* the failures in which it did not answer in time */
     uint64_t rejected; /* by a full queue or lease_timeout */
-    uint64_t failed_dials;
+    uint64_t failed_dials, ejections;
     uint64_t abandoned, rejected_certificates;
     uint64_t hosts_replaced, irregular;
     uint64_t queued_at_route_max, queued_at_total_max;

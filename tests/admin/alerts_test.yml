@@ -238,3 +238,39 @@ tests:
           - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: warning}
             exp_annotations:
               summary: An app rejects keepwarm's certificate for https://api:443
+
+  - name: a backend that stays out, not one that comes back
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_backend_ejected{instance="web1", route="https://api:443", rule="api", address="192.0.2.1:443"}'
+        values: 1x30
+      - series: 'keepwarm_backend_ejected{instance="web1", route="https://api:443", rule="api", address="192.0.2.2:443"}'
+        values: 0x17 1 1 0x10
+    alert_rule_test:
+      - {alertname: KeepwarmBackendEjected, eval_time: 4m}
+      - alertname: KeepwarmBackendEjected
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, route: "https://api:443", rule: api, address: "192.0.2.1:443", severity: warning}
+            exp_annotations:
+              summary: 192.0.2.1:443 keeps failing, and is left out of https://api:443
+
+  - name: buffers near their limit, not buffers with none
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_buffered_bytes{instance="web1"}'
+        values: 950x30
+      - series: 'keepwarm_max_buffered_bytes{instance="web1"}'
+        values: 1000x30
+      - series: 'keepwarm_buffered_bytes{instance="web2"}'
+        values: 5000x30
+      - series: 'keepwarm_max_buffered_bytes{instance="web2"}'
+        values: Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf Inf
+    alert_rule_test:
+      - {alertname: KeepwarmNearMaxBuffered, eval_time: 4m}
+      - alertname: KeepwarmNearMaxBuffered
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, severity: warning}
+            exp_annotations:
+              summary: keepwarm on web1 is at 95% of max_buffered

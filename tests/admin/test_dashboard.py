@@ -104,6 +104,7 @@ def check_hang(browser, proxy, origin):
 
     activate(browser, ".opener")
     shows(browser, ".holders b", "2")
+    mentions(browser, ".backends", origin.authority)
     mentions(browser, ".settings .own", "max_per_route")
     check_sense(browser)
     gate.open()

@@ -348,3 +348,19 @@ def test_advice_names_the_drop_in_that_has_the_rule(origin, keepwarm, tmp_path):
     repeat(proxy, origin, 3)
     advice = only_finding(proxy, "upstream_5xx", origin)["advice"]
     assert f"# a new rule, above the one at line 2 in {drop_in}\n" in advice
+
+
+def test_backend_ejected(make_origin, keepwarm):
+    well, sick = make_origin(), make_origin()
+    well.default = respond(headers={"Connection": "close"})
+    sick.default = respond(503, headers={"Connection": "close"})
+    proxy = keepwarm({"upstreams": [
+        {"match": "api.test", "connect_to": [well.authority, sick.authority]}]})
+    repeat(proxy, "http://api.test/", 20)
+    [finding] = [each for each in findings(proxy) if each["code"] == "backend_ejected"]
+    assert finding["evidence"].startswith(f"{sick.authority} failed 5 times in a row")
+    assert proxy.route("http://api.test:80")["backends"] == [
+        {"address": origin.authority, "leased": 0, "available": 0, "ejected": origin is sick}
+        for origin in (well, sick)]
+    assert {labels["address"]: n for labels, n in Metrics(proxy).series("backend_ejected")} == {
+        well.authority: 0, sick.authority: 1}

@@ -78,6 +78,25 @@ def test_forgetting_routes_makes_no_counter_jump_or_fall(keepwarm, free_port):
     assert metrics.value("requests_total", route="other") == 10 * 2 + 2100 - 200
 
 
+def test_two_names_of_one_address_make_one_series(origin, dns, keepwarm):
+    names = ["a.test", "b.test"]
+    for name in names:
+        dns.set(name, "127.0.0.1")
+    proxy = keepwarm({"defaults": {"ttl": 0}, "upstreams": [
+        {"match": "api.test", "connect_to": [f"{name}:{origin.port}" for name in names]}]})
+    assert {proxy.get("http://api.test/").status for _ in range(4)} == {200}
+    assert Metrics(proxy).value("backend_ejected", address=origin.authority) == 0
+
+
+def test_buffered_bytes_follow_a_request_that_waits(black_hole, keepwarm):
+    proxy = keepwarm({"limits": {"max_buffered": "64MiB"}})
+    proxy.start_request("POST", f"http://127.0.0.1:{black_hole.port}/", body=bytes(20000))
+    wait_until(lambda: proxy.stats()["buffered_bytes"] >= 20000)
+    metrics = Metrics(proxy)
+    assert metrics.value("buffered_bytes") >= 20000
+    assert metrics.value("max_buffered_bytes") == 64 << 20
+
+
 def test_reloads_are_counted(proxy):
     proxy.reload()
     proxy.reload({"no_such_key": 1})

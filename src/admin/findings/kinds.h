@@ -15,6 +15,7 @@ enum finding_code {
     FINDING_CERTIFICATE_REJECTED,
     FINDING_TOTAL_SATURATED,
     FINDING_ROUTE_SATURATED,
+    FINDING_BACKEND_EJECTED,
     FINDING_HOST_REPLACED,
     FINDING_LONG_LEASES,
     FINDING_STALE_CONNECTIONS,
@@ -61,6 +62,8 @@ static inline struct signs signs_of_state(bool present)
     return (struct signs){present, 1};
 }
 
+/* backends.c */
+extern const struct finding_kind backend_ejected;
 /* failures.c */
 extern const struct finding_kind upstream_failing, upstream_5xx, writes_dropped;
 /* saturation.c */
