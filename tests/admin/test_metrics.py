@@ -90,11 +90,14 @@ def test_two_names_of_one_address_make_one_series(origin, dns, keepwarm):
 
 def test_buffered_bytes_follow_a_request_that_waits(black_hole, keepwarm):
     proxy = keepwarm({"limits": {"max_buffered": "64MiB"}})
-    proxy.start_request("POST", f"http://127.0.0.1:{black_hole.port}/", body=bytes(20000))
+    target = f"http://127.0.0.1:{black_hole.port}/"
+    client = proxy.start_request("GET", target, headers={"X-Large": "x" * 20000})
     wait_until(lambda: proxy.stats()["buffered_bytes"] >= 20000)
     metrics = Metrics(proxy)
     assert metrics.value("buffered_bytes") >= 20000
     assert metrics.value("max_buffered_bytes") == 64 << 20
+    client.reset()
+    wait_until(lambda: proxy.stats()["buffered_bytes"] == 0)
 
 
 def test_reloads_are_counted(proxy):
