@@ -8,6 +8,7 @@ project('keepwarm', 'c',
 cc = meson.get_compiler('c')
 systemd = dependency('libsystemd', required: get_option('systemd'))
 # From Debian 12's versions to those that scripts/test-new-libraries has passed with.
+nftables = dependency('libnftables', required: get_option('capture'))
 libraries = [
   dependency('libevent_core', version: '>= 2.1.12'),
   dependency('libevent_extra'),
@@ -19,6 +20,8 @@ libraries = [
   dependency('threads'),
   cc.find_library('m'),
   systemd,
+  # Its headers alone: `keepwarm capture` loads it, so that the daemon never does.
+  nftables.partial_dependency(compile_args: true, includes: true),
 ]
 cc.has_header('uthash.h', required: true)
 
@@ -28,6 +31,7 @@ add_project_arguments(
   '-DKEEPWARM_VERSION="@0@"'.format(meson.project_version()),
   '-DKEEPWARM_SYSTEM_CONFIG="@0@"'.format(system_config),
   '-DHAVE_SYSTEMD=@0@'.format(systemd.found().to_int()),
+  '-DHAVE_NFTABLES=@0@'.format(nftables.found().to_int()),
   cc.get_supported_arguments('-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wvla',
                              '-Wmissing-prototypes', '-fstack-protector-strong',
                              '-fstack-clash-protection', '-fcf-protection'),

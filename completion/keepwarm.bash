@@ -35,6 +35,7 @@ _keepwarm() {
         -c | --config) _filedir 'y?(a)ml' ;;
         --ca-file) _filedir ;;
         --dir | --root) _filedir -d ;;
+        --user) mapfile -t COMPREPLY < <(compgen -u -- "$cur") ;;
         --log-level) _keepwarm_offer 'error warn info debug' ;;
         --format) _keepwarm_offer 'shell systemd' ;;
         --admin | --listen | --days | --max-wait) ;;

@@ -28,6 +28,13 @@ limits:
   # client_stall_timeout: 10m     # for a transfer that the client holds up
   # tls_threads: auto             # for TLS handshakes: auto, a number, or 0 for none
 
+# capture:                        # with keepwarm-capture.service, pools apps that know of no proxy
+#   users: []                     # such as [www-data]; or all
+#   groups: []
+#   ports: [80, 443]
+#   except: []                    # networks to leave alone
+#   port: 3182
+
 # Every host gets a pool with these settings, whether or not a rule names it.
 defaults:
   # max_per_route: 128

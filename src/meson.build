@@ -1,6 +1,6 @@
 # Each folder includes only those before it.
 sources = []
-foreach layer : ['base', 'http', 'pool', 'net', 'config', 'upstream', 'proxy', 'admin', 'daemon']
+foreach layer : ['base', 'http', 'pool', 'net', 'config', 'capture', 'upstream', 'proxy', 'admin', 'daemon']
   subdir(layer)
 endforeach
 

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import calls, chart, cost, https, latency, memory, race, scaling, tunnels, upgrade
+from . import calls, captured, chart, cost, https, latency, memory, race, scaling, tunnels, upgrade
 from .figures import Row, markdown
 from .lab import BenchError, Lab, Options, program, progress
 from .origin import Origin
@@ -32,6 +32,7 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "large-tls": https.large_bodies,
     "burst": https.handshake_burst,
     "tunnel": tunnels.bulk,
+    "captured": captured.short_tunnels,
     "idle": memory.idle_clients,
     "download": memory.slow_download,
     "latency": latency.fixed_rate,

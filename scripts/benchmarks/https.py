@@ -99,7 +99,7 @@ def _compare(lab: Lab, origin: Origin, setup: Setup, calls: Calls) -> dict[str, 
 
 def _steady_state(lab: Lab, origin: Origin, proxy: Process, calls: Calls,
                   by_connect: bool) -> Sample:
-    with on_threads(functools.partial(_call, proxy.port, calls, by_connect),
+    with on_threads(functools.partial(call, ("127.0.0.1", proxy.port), calls, by_connect),
                     calls.clients) as outcome:
         time.sleep(SETTLE_SECONDS)
         start = Meter.read(proxy, origin)
@@ -143,10 +143,10 @@ def _connect_request(host: str) -> bytes:
     return f"CONNECT {host}:443 HTTP/1.1\r\nHost: {host}:443\r\n\r\n".encode()
 
 
-def _call(port: int, calls: Calls, by_connect: bool, stop: threading.Event) -> None:
+def call(address: tuple[str, int], calls: Calls, by_connect: bool, stop: threading.Event) -> None:
     closing = "Connection: close\r\n" if calls.one_shot else ""
     request = f"GET {calls.path} HTTP/1.1\r\nHost: {HOST}\r\n{closing}\r\n".encode()
-    with socket.create_connection(("127.0.0.1", port), 10) as plain:
+    with socket.create_connection(address, 10) as plain:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if by_connect:
             plain.sendall(_connect_request(HOST))

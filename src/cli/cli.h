@@ -17,3 +17,4 @@ int cli_probe(int argc, char **argv);
 int cli_exec(int argc, char **argv);
 int cli_env(int argc, char **argv);
 int cli_ca(int argc, char **argv);
+int cli_capture(int argc, char **argv);

@@ -23,6 +23,7 @@ static const struct command commands[] = {
     {"exec", cli_exec, "Run a command through the proxy"},
     {"env", cli_env, "Print the same settings for a shell or a systemd unit"},
     {"ca", cli_ca, "Make the local CA for intercept (ca init), or trust it (ca trust)"},
+    {"capture", cli_capture, "Redirect apps' connections to the daemon, in the kernel"},
     {0},
 };
 

@@ -4,6 +4,7 @@ cli_sources = files(
   'ca_folder.c',
   'ca_init.c',
   'ca_trust.c',
+  'capture.c',
   'check.c',
   'doctor.c',
   'env.c',

@@ -4,6 +4,7 @@
 #include "config/rule_index.h"
 
 #define MAX_LISTENERS 1024
+#define MAX_CAPTURE_ITEMS 256
 
 struct checker {
     struct config *config;
@@ -161,6 +162,57 @@ static void warn_of_closed_listeners(struct checker *checker)
     }
 }
 
+static struct position capture_position(const struct config *config)
+{
+    const struct capture_settings *capture = &config->capture;
+    struct position port = origin_of(config, &capture->port);
+    const struct account_list *named = capture->users.count ? &capture->users : &capture->groups;
+    return port.line ? port : origin_of(config, &named->items);
+}
+
+bool capture_checks_pass(struct config *config, const struct report *report)
+{
+    static const char *const ips[CAPTURE_LISTENERS] = {"127.0.0.1", "::1"};
+    struct capture_settings *capture = &config->capture;
+    size_t accounts = capture->users.count + capture->groups.count;
+    if (accounts == 0)
+        return true;
+    if (capture->port_count == 0)
+        return fail_at(report, origin_of(config, &capture->ports),
+                       "capture.ports is empty, so nothing would be captured");
+    if (MAX(MAX(accounts, capture->except_count), capture->port_count) > MAX_CAPTURE_ITEMS)
+        return fail_at(report, capture_position(config), "a list in capture has more than %d items",
+                       MAX_CAPTURE_ITEMS);
+    struct listen_list *listen = &capture->listen;
+    listen->addresses = arena_alloc(&config->arena, CAPTURE_LISTENERS * sizeof(*listen->addresses));
+    for (; listen->count < CAPTURE_LISTENERS; listen->count++)
+        address_parse(&listen->addresses[listen->count].ip, ips[listen->count], capture->port);
+    return true;
+}
+
+static bool check_capture_port(const struct checker *checker)
+{
+    const struct listen_list *own = &checker->config->capture.listen;
+    for (size_t i = 0; i < own->count * checker->listener_count; i++) {
+        const struct listen_address *address = &own->addresses[i % own->count];
+        const struct listen_address *other = checker->listeners[i / own->count];
+        if (listen_address_equal(address, other) || listen_address_overlaps(address, other))
+            return fail_at(checker->report, capture_position(checker->config),
+                           "capture.port clashes with %s; it needs a port of its own",
+                           listen_address_format(other, (char[LISTEN_TEXT_SIZE]){0}));
+    }
+    return true;
+}
+
+static void warn_of_capture(struct checker *checker, const struct rule *rule)
+{
+    if (checker->config->capture.listen.count > 0 && rule->settings.scheme == SCHEME_HTTPS &&
+        is_set_here(checker, &rule->settings.scheme))
+        warn_at(checker->config, &rule->settings.scheme,
+                "scheme: https does not apply while capture is paused, so a captured app's "
+                "requests would then leave unencrypted; have it call https://, and use intercept");
+}
+
 /* The setting by which a rule keeps somebody out, or NULL. */
 static const char *restriction_of(const struct rule *rule)
 {
@@ -190,6 +242,7 @@ static bool check_overlap(const struct overlap *overlap, const void *context)
 static bool check_rule(struct checker *checker, const struct rule *rule)
 {
     const struct tls_settings *tls = &rule->settings.tls;
+    warn_of_capture(checker, rule);
     checker->config->limits_users |= rule_limits_users(rule);
     return check_min_idle(checker, rule) && check_users(checker, rule) &&
            check_key_pair(checker, &tls->cert_file, &tls->key_file) &&
@@ -199,7 +252,8 @@ static bool check_rule(struct checker *checker, const struct rule *rule)
 bool checks_pass(struct config *config, const struct report *report)
 {
     struct checker checker = {.config = config, .report = report};
-    if (!check_key_pair(&checker, &config->ca_cert_file, &config->ca_key_file) ||
+    if (!capture_checks_pass(config, report) ||
+        !check_key_pair(&checker, &config->ca_cert_file, &config->ca_key_file) ||
         !add_listeners(&checker, &config->listen) || !check_rule(&checker, &config->defaults))
         return false;
     for (size_t i = 0; i < config->rule_count; i++) {
@@ -214,5 +268,6 @@ bool checks_pass(struct config *config, const struct report *report)
         return fail_at(report, origin_of(config, &config->listen.addresses),
                        "listen is empty, and no rule has a listener of its own");
     warn_of_closed_listeners(&checker);
-    return !config->admin || add_listener(&checker, config->admin);
+    return (!config->admin || add_listener(&checker, config->admin)) &&
+           check_capture_port(&checker);
 }

@@ -6,3 +6,6 @@
 
 /* False for a contradiction. A setting that merely has no effect adds a warning. */
 bool checks_pass(struct config *, const struct report *);
+
+/* The part of that which needs only `capture`. It also fills in `capture.listen`. */
+bool capture_checks_pass(struct config *, const struct report *);

@@ -105,6 +105,18 @@ struct port_range {
     uint16_t first, last;
 };
 
+#define CAPTURE_LISTENERS 2
+
+struct capture_settings {
+    struct account_list users, groups;
+    struct port_range *ports;
+    size_t port_count;
+    struct network *except;
+    size_t except_count;
+    uint16_t port;
+    struct listen_list listen; /* that port on 127.0.0.1 and then ::1; empty if capture is off */
+};
+
 /* Something in the file that is allowed, but can't be what its author meant. */
 struct config_warning {
     struct config_warning *next;
@@ -124,6 +136,7 @@ struct config {
     char *access_log; /* "stderr", or an absolute path */
     struct dns_settings dns;
     struct limits limits;
+    struct capture_settings capture;
     struct ca *ca; /* not NULL if any rule intercepts */
 
     struct rule defaults;
@@ -168,6 +181,9 @@ bool config_load_admin(const char *path, struct listen_address *, struct problem
 
 /* False for a pipe, which would block or read as an empty file. `path` may be NULL. */
 bool config_can_be_read_again(const char *path, struct problem *);
+
+/* The same for `capture`. The rest of the snapshot has the defaults, and matches nothing. */
+struct config *config_load_capture(const char *path, struct problem *);
 
 /* The system's file if it exists, else NULL. */
 const char *config_default_path(void);

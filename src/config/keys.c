@@ -123,6 +123,17 @@ static const struct key ca_keys[] = {
     {0},
 };
 
+#define IN_CAPTURE(member) IN_CONFIG(capture.member)
+
+static const struct key capture_keys[] = {
+    LIST("users", captured_user_type, IN_CAPTURE(users.items), IN_CAPTURE(users.count), NULL),
+    LIST("groups", captured_group_type, IN_CAPTURE(groups.items), IN_CAPTURE(groups.count), NULL),
+    LIST("ports", port_range_type, IN_CAPTURE(ports), IN_CAPTURE(port_count), "[80, 443]"),
+    LIST("except", network_type, IN_CAPTURE(except), IN_CAPTURE(except_count), NULL),
+    VALUE("port", port_type, IN_CAPTURE(port), "3182"),
+    {0},
+};
+
 const struct key config_keys[] = {
     LIST("listen", listener_type, IN_CONFIG(listen.addresses), IN_CONFIG(listen.count),
          "127.0.0.1:3180"),
@@ -138,6 +149,7 @@ const struct key config_keys[] = {
     SECTION("dns", dns_keys),
     SECTION("limits", limit_keys),
     SECTION("ca", ca_keys),
+    SECTION("capture", capture_keys),
     LIST("include", path_type, IN_CONFIG(includes), IN_CONFIG(include_count), NULL),
     {.name = "defaults",
      .shape = KEY_SECTION,

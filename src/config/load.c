@@ -226,6 +226,15 @@ bool config_keeps_schemes(const char *path, struct problem *problem)
     return keeps;
 }
 
+struct config *config_load_capture(const char *path, struct problem *problem)
+{
+    struct config *config = config_new(path);
+    struct loading loading = {.config = config, .problem = problem};
+    return kept_if(read_files(&loading, key_find(config_keys, "capture")) &&
+                       capture_checks_pass(config, &(struct report){path, problem}),
+                   config);
+}
+
 const char *config_default_path(void)
 {
     /* A file that can't be looked at must be reported, not passed over for the defaults. */

@@ -62,6 +62,23 @@ static json_t *print_network(const struct value_type *type, const void *value)
 const struct value_type network_type = {
     .parse = parse_network, .print = print_network, .size = sizeof(struct network)};
 
+static bool parse_port(const struct input *in, void *value)
+{
+    uint64_t port;
+    if (!slice_to_number(slice_of(in->text), &port) || port == 0 || port > UINT16_MAX)
+        return fail(in->problem, "%s is not a port from 1 to 65535", quote(in->text).text);
+    *(uint16_t *)value = (uint16_t)port;
+    return true;
+}
+
+static json_t *print_port(const struct value_type *type, const void *value)
+{
+    (void)type;
+    return json_integer(*(const uint16_t *)value);
+}
+
+const struct value_type port_type = {.parse = parse_port, .print = print_port};
+
 static bool parse_port_range(const struct input *in, void *value)
 {
     struct slice text = slice_of(strcasecmp(in->text, "any") == 0 ? "1-65535" : in->text);

@@ -286,7 +286,7 @@ static void run(struct task *task)
     if (daemon->successor)
         follow_upgrade(daemon);
     if (daemon->draining && task_due(task, daemon->earliest_exit) &&
-        (clients_left(daemon) == 0 || task_due(task, daemon->drain_deadline)))
+        (proxy_is_drained(daemon->proxy) || task_due(task, daemon->drain_deadline)))
         end_drain(daemon, "shutdown_timeout has passed");
 }
 

@@ -5,9 +5,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum listener_kind {
+    LISTENER_PROXY,
+    LISTENER_CAPTURE,
+    LISTENER_ADMIN,
+};
+
 struct listener {
     struct listen_address address;
-    bool is_admin;
+    enum listener_kind kind;
     const struct rule *rule; /* whose own port this is; only while it is part of a plan */
 
     int fd; /* -1 if closed. Once it serves, the proxy or the admin endpoint owns it */
@@ -47,29 +53,33 @@ static void remove_file(const struct listener *listener)
 static bool is_unchanged(const struct listener *listener)
 {
     const struct listener *other = listener->counterpart;
-    return other && other->is_admin == listener->is_admin && !other->dormant && !listener->dormant;
+    return other && other->kind == listener->kind && !other->dormant && !listener->dormant;
 }
 
 static void want(struct listener_set *plan, const struct listen_list *list, const struct rule *rule,
-                 bool is_admin)
+                 enum listener_kind kind)
 {
     for (size_t i = 0; i < list->count; i++)
-        plan->items[plan->count++] = (struct listener){
-            .address = list->addresses[i], .is_admin = is_admin, .rule = rule, .fd = -1};
+        plan->items[plan->count++] =
+            (struct listener){.address = list->addresses[i], .kind = kind, .rule = rule, .fd = -1};
 }
 
 static struct listener_set list_wanted(const struct config *config)
 {
     struct listen_list admin = {config->admin, config->admin ? 1 : 0};
-    size_t count = config->listen.count + admin.count;
+    struct listen_list capture = config->capture.listen;
+    if (capture.count > 0 && !listen_address_exists(&capture.addresses[capture.count - 1]))
+        capture.count--; /* this host has no IPv6 */
+    size_t count = config->listen.count + capture.count + admin.count;
     for (size_t i = 0; i < config->rule_count; i++)
         count += config->rules[i].listen.count;
 
     struct listener_set plan = {.items = xcalloc(MAX(count, 1), sizeof(struct listener))};
-    want(&plan, &config->listen, NULL, false);
+    want(&plan, &config->listen, NULL, LISTENER_PROXY);
     for (size_t i = 0; i < config->rule_count; i++)
-        want(&plan, &config->rules[i].listen, &config->rules[i], false);
-    want(&plan, &admin, NULL, true);
+        want(&plan, &config->rules[i].listen, &config->rules[i], LISTENER_PROXY);
+    want(&plan, &capture, NULL, LISTENER_CAPTURE);
+    want(&plan, &admin, NULL, LISTENER_ADMIN);
     return plan;
 }
 
@@ -211,7 +221,7 @@ static void close_socket(struct listeners *listeners, struct listener *listener,
         remove_file(listener);
     if (listener->dormant)
         close(listener->fd);
-    else if (listener->is_admin)
+    else if (listener->kind == LISTENER_ADMIN)
         admin_listen(listeners->admin, -1);
     else
         proxy_listener_close(listener->accepting, !socket_lives_on);
@@ -225,17 +235,22 @@ static void stop_serving(struct listeners *listeners, struct listener *listener)
 
 static void announce(struct listeners *listeners, const struct listener *listener, const char *verb)
 {
+    static const char *const kinds[] = {[LISTENER_PROXY] = "",
+                                        [LISTENER_CAPTURE] = "capture port ",
+                                        [LISTENER_ADMIN] = "admin endpoint "};
     char text[LISTEN_TEXT_SIZE];
-    log_info(listeners->io->log, "%s%s on %s%s%s%s", listener->is_admin ? "admin endpoint " : "",
-             verb, listen_address_format(&listener->address, text), listener->rule ? " for " : "",
+    log_info(listeners->io->log, "%s%s on %s%s%s%s", kinds[listener->kind], verb,
+             listen_address_format(&listener->address, text), listener->rule ? " for " : "",
              listener->rule ? listener->rule->name : "",
              listener->inherited ? " (from systemd)" : "");
 }
 
 static void start_serving(struct listeners *listeners, struct listener *listener)
 {
-    if (listener->is_admin)
+    if (listener->kind == LISTENER_ADMIN)
         admin_listen(listeners->admin, listener->fd);
+    else if (listener->kind == LISTENER_CAPTURE)
+        listener->accepting = proxy_listen_for_capture(listeners->proxy, listener->fd);
     else
         listener->accepting = proxy_listen(listeners->proxy, listener->fd, listener->rule);
     announce(listeners, listener, "listening");
@@ -333,7 +348,7 @@ void listeners_hand_over(struct listeners *listeners)
     FOR_EACH_LISTENER (open, &listeners->open)
         close_socket(listeners, open, true);
     FOR_EACH_LISTENER (open, &listeners->open) {
-        if (open->is_admin && !listen_address_is_unix(&open->address))
+        if (open->kind == LISTENER_ADMIN && !listen_address_is_unix(&open->address))
             stop_dialling(listeners->io, &open->address.ip);
     }
     listeners->open.count = 0;
@@ -357,7 +372,7 @@ static void add_dormant(struct listener_set *open, int fd)
 void listeners_stop_accepting(struct listeners *listeners)
 {
     FOR_EACH_LISTENER (open, &listeners->open) {
-        if (!open->is_admin)
+        if (open->kind != LISTENER_ADMIN)
             stop_serving(listeners, open);
     }
 }

@@ -65,12 +65,13 @@ static bool read_protocols(struct slice data, bool *offers_http1)
 static bool read_body(struct slice body, struct client_hello *hello)
 {
     *hello = (struct client_hello){.offers_http1 = true};
-    struct slice skipped, extensions = SLICE("");
+    struct slice start, skipped, extensions = SLICE("");
     /* The session id, the ciphers and the compression methods. */
-    if (!take_bytes(&body, VERSION_AND_RANDOM_SIZE, &skipped) || !take_vector(&body, 1, &skipped) ||
+    if (!take_bytes(&body, VERSION_AND_RANDOM_SIZE, &start) || !take_vector(&body, 1, &skipped) ||
         !take_vector(&body, 2, &skipped) || !take_vector(&body, 1, &skipped) ||
         (body.len > 0 && !take_vector(&body, 2, &extensions)))
         return false;
+    memcpy(&hello->random, start.ptr + start.len - sizeof(hello->random), sizeof(hello->random));
     bool named = false;
     while (extensions.len > 0) {
         size_t type;

@@ -17,6 +17,7 @@ enum hello_result {
 struct client_hello {
     struct endpoint server; /* from SNI, with port 0. The host is empty if there is no valid one */
     bool offers_http1;      /* by ALPN, or by offering nothing */
+    uint64_t random;        /* some of the bytes that set it apart from every other hello */
 };
 
 /* The hello may span several records. It is filled in only with HELLO_DONE. */

@@ -102,6 +102,18 @@ static int new_socket(sa_family_t family)
     return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
+bool listen_address_exists(const struct listen_address *address)
+{
+    union address ip = address->ip;
+    address_set_port(&ip, 0);
+    int fd = new_socket(ip.any.sa_family);
+    bool exists = (fd >= 0 && bind(fd, &ip.any, address_size(&ip)) == 0) ||
+                  (errno != EAFNOSUPPORT && errno != EADDRNOTAVAIL);
+    if (fd >= 0)
+        close(fd);
+    return exists;
+}
+
 static void set_option(int fd, int level, int name, int value)
 {
     (void)setsockopt(fd, level, name, &value, sizeof(value));

@@ -34,6 +34,9 @@ bool listen_address_of_path(struct listen_address *, const char *path, struct pr
 const char *listen_address_format(const struct listen_address *, char text[LISTEN_TEXT_SIZE]);
 bool listen_address_equal(const struct listen_address *, const struct listen_address *);
 
+/* Whether this host has the IP of a TCP address. */
+bool listen_address_exists(const struct listen_address *);
+
 /* A non-blocking listening socket, or -1. A stale socket file is replaced; a live one is not. */
 int listener_open(const struct listen_address *, const struct socket_access *, struct problem *);
 

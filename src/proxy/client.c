@@ -24,7 +24,8 @@ bool client_may_stay(const struct client *client)
 
 bool client_is_local(const struct client *client)
 {
-    return client->address.any.sa_family == AF_UNIX || address_is_loopback(&client->address);
+    return client->captured || client->address.any.sa_family == AF_UNIX ||
+           address_is_loopback(&client->address);
 }
 
 void client_describe(struct client *client, struct peer_description *description)

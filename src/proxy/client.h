@@ -33,6 +33,7 @@ struct client {
     struct tunnel *tunnel; /* while sniffing, a held one or NULL */
     struct pin *pin;
     struct endpoint *authority; /* what its CONNECT named, if we look inside; or else NULL */
+    struct captured *captured;  /* or NULL. Its `authority` is its SNI, or else its address */
     mono_t since;               /* the start of the state, or the last progress in it */
     mono_t last_input;          /* how early the last bytes that were read may have come */
     union address address;

@@ -1,6 +1,7 @@
 #include "proxy/guard.h"
 
 #include "net/dialer.h"
+#include "proxy/captured.h"
 
 static bool denied(struct failure *failure, const char *cause)
 {
@@ -10,7 +11,8 @@ static bool denied(struct failure *failure, const char *cause)
 
 void guard_reconsider(struct client *client)
 {
-    client->allowed = config_allows_client(client_config(client), &client->address);
+    client->allowed =
+        client->captured || config_allows_client(client_config(client), &client->address);
 }
 
 bool guard_connection(struct client *client, struct failure *failure)
@@ -19,6 +21,8 @@ bool guard_connection(struct client *client, struct failure *failure)
     /* At once, since the kernel forgets whose a socket was when the app closes it. */
     if (listener->rule_name ? listener->limits_users : client_config(client)->limits_users)
         peer_identify(&client->peer);
+    if (listener->capture && !client->captured)
+        return denied(failure, "this port takes only captured connections (capture.port)");
     guard_reconsider(client);
     if (!guard_client(client, NULL, failure))
         return false;
@@ -62,11 +66,21 @@ static bool admits(const struct rule *rule, struct client *client, struct failur
     return false;
 }
 
+/* A catch-all rule for the address counts only if the name, which has a rule too, is not its. */
+static bool admits_address(struct client *client, const struct target *target,
+                           struct failure *failure)
+{
+    bool by_name;
+    const struct rule *rule = captured_address_rule(client, &by_name);
+    return !(by_name || target->is_foreign) || admits(rule, client, failure);
+}
+
 bool guard_target(struct client *client, const struct head *head, struct target *target,
                   struct failure *failure)
 {
     const struct rule *rule = target->rule;
-    if (!admits(rule, client, failure))
+    if (!admits(rule, client, failure) ||
+        (client->captured && !admits_address(client, target, failure)))
         return false;
     if (head && head_has(head, FIELD_VIA) && has_been_here(client_proxy(client), head)) {
         failure_set(failure, ERROR_PROXY_LOOP_DETECTED,

@@ -73,6 +73,9 @@ void intercept_note_departure(struct client *client, ssize_t how)
     OSSL_HANDSHAKE_STATE reached = SSL_get_state(stream_ssl(stream));
     bool saw_certificate = reached != TLS_ST_BEFORE && reached != TLS_ST_SR_CLNT_HELLO;
     const char *cause = how == IO_EOF ? "it hung up" : stream_error(stream);
+    /* It left while its hello waited for us, which says nothing about interception. */
+    if (reached == TLS_ST_BEFORE && (how == IO_EOF || stream->error))
+        return;
 
     struct target target;
     target_of_endpoint(&target, client, client_destination(client));

@@ -22,6 +22,8 @@ struct proxy {
     int socket_table;
     struct peer_names *names;
     struct failed_client *rejections; /* a uthash table, oldest first */
+    uint64_t hellos[64];              /* the latest captured ones that went to a parent */
+    unsigned hello_count;
 
     struct recycler spare_clients, spare_exchanges;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */
@@ -38,8 +40,9 @@ struct proxy_listener {
     bool dual_stack;
     char *rule_name; /* NULL for a general listener */
     struct destination destination;
-    bool accepts_tls;  /* its rule intercepts */
-    bool limits_users; /* its rule does */
+    bool accepts_tls;             /* its rule intercepts */
+    bool limits_users;            /* its rule does */
+    struct capture_port *capture; /* NULL unless it is open, and takes captured connections */
 
     struct task task;
     struct event *event;

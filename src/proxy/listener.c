@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "net/tcp.h"
+#include "proxy/capture_port.h"
 #include "proxy/session.h"
 
 #define ACCEPTS_PER_TURN 64
@@ -37,6 +38,8 @@ static void admit(struct proxy_listener *listener, int fd, union address *peer)
         *peer = (union address){.local = {AF_UNIX, credentials.pid}};
     }
     address_unmap(peer);
+    if (listener->capture && capture_port_take_monitor(listener->capture, fd, peer))
+        return;
     listener->proxy->counters.accepted++;
     session_start(listener, fd, peer);
 }
@@ -111,9 +114,41 @@ static unsigned accepts_due(const struct proxy_listener *listener)
     return MIN(MAX(waiting, 1), ACCEPTS_PER_TURN);
 }
 
+static void close_now(struct proxy_listener *listener, bool serve_backlog)
+{
+    struct proxy *proxy = listener->proxy;
+    if (!listener->has_backlog)
+        listener->queued_since = proxy->io->loop->events_since;
+    for (unsigned accepted = 0;
+         serve_backlog && accepted < SOMAXCONN && accept_one(listener) == ACCEPTED;)
+        accepted++;
+    capture_port_free(listener->capture);
+    listener->capture = NULL;
+    set_paused(listener, false);
+    event_free(listener->event);
+    task_cancel(&listener->task);
+    close(listener->fd);
+    listener->fd = -1;
+    LIST_REMOVE(listener, link);
+    publish_own_addresses(proxy);
+
+    struct client *client;
+    LIST_FOREACH (client, &proxy->clients, link) {
+        if (client->listener == listener)
+            task_wake(&client->task);
+    }
+    proxy_listener_free_if_unused(listener);
+    if (proxy->drained)
+        task_wake(proxy->drained);
+}
+
 static void run(struct task *task)
 {
     struct proxy_listener *listener = CONTAINER_OF(task, struct proxy_listener, task);
+    if (listener->capture && capture_port_may_close(listener->capture)) {
+        close_now(listener, true);
+        return;
+    }
     enum acceptance result = ACCEPTED;
     if (!listener->has_backlog)
         listener->queued_since = task->loop->events_since;
@@ -159,6 +194,15 @@ struct proxy_listener *proxy_listen(struct proxy *proxy, int fd, const struct ru
     return listener;
 }
 
+struct proxy_listener *proxy_listen_for_capture(struct proxy *proxy, int fd)
+{
+    struct proxy_listener *listener = proxy_listen(proxy, fd, NULL);
+    listener->capture = capture_port_new(listener);
+    /* The app may be waiting for the server to speak first. */
+    setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){0}, sizeof(int));
+    return listener;
+}
+
 void proxy_listener_set_rule(struct proxy_listener *listener, const struct rule *rule)
 {
     free(listener->rule_name);
@@ -171,24 +215,8 @@ void proxy_listener_set_rule(struct proxy_listener *listener, const struct rule 
 
 void proxy_listener_close(struct proxy_listener *listener, bool serve_backlog)
 {
-    struct proxy *proxy = listener->proxy;
-    if (!listener->has_backlog)
-        listener->queued_since = proxy->io->loop->events_since;
-    for (unsigned accepted = 0;
-         serve_backlog && accepted < SOMAXCONN && accept_one(listener) == ACCEPTED;)
-        accepted++;
-    set_paused(listener, false);
-    event_free(listener->event);
-    task_cancel(&listener->task);
-    close(listener->fd);
-    listener->fd = -1;
-    LIST_REMOVE(listener, link);
-    publish_own_addresses(proxy);
-
-    struct client *client;
-    LIST_FOREACH (client, &proxy->clients, link) {
-        if (client->listener == listener)
-            task_wake(&client->task);
-    }
-    proxy_listener_free_if_unused(listener);
+    if (listener->capture && serve_backlog)
+        capture_port_withdraw(listener->capture);
+    else
+        close_now(listener, serve_backlog);
 }

@@ -1,5 +1,7 @@
 sources += files(
   'access_log.c',
+  'capture_port.c',
+  'captured.c',
   'client.c',
   'departure.c',
   'exchange.c',

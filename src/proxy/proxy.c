@@ -69,6 +69,11 @@ void proxy_drain(struct proxy *proxy, struct task *done)
     task_wake(done);
 }
 
+bool proxy_is_drained(const struct proxy *proxy)
+{
+    return proxy->counters.clients == 0 && LIST_EMPTY(&proxy->listeners);
+}
+
 const struct proxy_counters *proxy_counters(const struct proxy *proxy)
 {
     return &proxy->counters;

@@ -1,5 +1,6 @@
 #include "proxy/request.h"
 
+#include "proxy/captured.h"
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
 #include "proxy/rejections.h"
@@ -11,20 +12,20 @@
 static bool has_outlived_its_rule(const struct client *client, const struct rule *rule)
 {
     return client->stream.tls ? !rule->settings.intercept
-                              : client->authority && !sniff_is_needed(rule);
+                              : client->authority && !client->captured && !sniff_is_needed(rule);
 }
 
 static bool keeps_its_protection(const struct client *client, const struct target *target,
                                  struct failure *failure)
 {
-    if (!client->authority || target->https || target->asked.port != default_port(true) ||
-        target->rule->settings.scheme == SCHEME_HTTPS)
+    if (!client->authority || client->captured || target->https ||
+        target->asked.port != default_port(true) || target->rule->settings.scheme == SCHEME_HTTPS)
         return true;
     failure_set_bad_request(failure, "it is plain HTTP, in a CONNECT to port 443 (intercept)");
     return false;
 }
 
-void request_serve(struct client *client, const struct head *head)
+bool request_serve(struct client *client, const struct head *head)
 {
     assert(client->state == CLIENT_READING);
     struct failure failure;
@@ -33,8 +34,10 @@ void request_serve(struct client *client, const struct head *head)
         !guard_client(client, is_connect(head) ? &target.asked : client->authority, &failure) ||
         !keeps_its_protection(client, &target, &failure)) {
         reply_refuse(client, head, NULL, &failure);
-        return;
+        return true;
     }
+    if (!captured_locate(client, &target, true))
+        return false;
     client->last_request = has_outlived_its_rule(client, target.rule);
     if (client->stream.tls && !client->served)
         rejections_end_run(client, &target);
@@ -52,4 +55,5 @@ void request_serve(struct client *client, const struct head *head)
 
     buf_consume(&client->input, head->text.len);
     target_release(&target);
+    return true;
 }

@@ -4,5 +4,8 @@
 #include "http/message.h"
 #include "proxy/client.h"
 
-/* Consumes the head from the client's input, and moves the client to its next state. */
-void request_serve(struct client *, const struct head *);
+/*
+ * Consumes the head from the client's input, and moves the client to its next state. False to
+ * wait, with nothing changed.
+ */
+bool request_serve(struct client *, const struct head *);

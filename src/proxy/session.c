@@ -1,5 +1,6 @@
 #include "proxy/session.h"
 
+#include "proxy/captured.h"
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
 #include "proxy/intercept.h"
@@ -58,8 +59,8 @@ static bool await_rest_of_head(struct client *client)
     return true;
 }
 
-/* False if the head is not yet whole. */
-static bool take_head(struct client *client)
+/* False if the head is not yet whole. Otherwise `moved` says whether it was dealt with. */
+static bool take_head(struct client *client, bool *moved)
 {
     struct head head;
     struct failure failure;
@@ -70,7 +71,8 @@ static bool take_head(struct client *client)
     if (result != PARSE_FAILED && !budget_admits(client_budget(client), size))
         return refuse_for_want_of_memory(client, result == PARSE_DONE ? &head : NULL);
     if (result == PARSE_DONE) {
-        request_serve(client, &head);
+        *moved = request_serve(client, &head);
+        client->scanned = 0;
     } else if (result == PARSE_FAILED) {
         if (input.bytes.ptr[0] == TLS_HANDSHAKE_RECORD)
             failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
@@ -88,8 +90,9 @@ static bool read_request(struct client *client)
     if (buf_len(input) > 0) {
         size_t stray = leading_line_breaks(buf_slice(input));
         buf_consume(input, stray <= MOST_STRAY_BREAKS ? stray : 0);
-        if (buf_len(input) == 0 || take_head(client))
-            return true;
+        bool moved = true;
+        if (buf_len(input) == 0 || take_head(client, &moved))
+            return moved;
     }
     bool begun = buf_len(input) > 0;
     ssize_t len = begun ? client_read_more(client, HEAD_READ) : client_read(client, HEAD_READ);
@@ -188,7 +191,8 @@ void session_start(struct proxy_listener *listener, int fd, const union address 
     stream_open(&client->stream, fd, &client->task);
     LIST_INSERT_HEAD(&proxy->clients, client, link);
     listener->clients++;
-    client_enter(client, listener->accepts_tls ? CLIENT_SNIFFING : CLIENT_READING);
+    bool is_captured = listener->capture && captured_start(client);
+    client_enter(client, is_captured || listener->accepts_tls ? CLIENT_SNIFFING : CLIENT_READING);
     task_wake(&client->task);
 
     struct failure refusal;
@@ -226,6 +230,7 @@ void session_end(struct client *client)
     task_cancel(&client->task);
     buf_clear(&client->input);
     buf_clear(&client->output);
+    captured_free(client->captured);
     free(client->authority);
     LIST_REMOVE(client, link);
     *(client->turned_away ? &proxy->turned_away : &proxy->counters.clients) -= 1;

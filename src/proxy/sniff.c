@@ -2,6 +2,7 @@
 
 #include "http/parser.h"
 #include "net/tcp.h"
+#include "proxy/captured.h"
 #include "proxy/guard.h"
 #include "proxy/intercept.h"
 #include "proxy/reply.h"
@@ -15,7 +16,8 @@
 enum protocol {
     PROTOCOL_UNDECIDED,
     PROTOCOL_HTTP1,
-    PROTOCOL_HTTP2, /* without TLS */
+    PROTOCOL_HTTP1_TO_PROXY, /* CONNECT, or a whole URL */
+    PROTOCOL_HTTP2,          /* without TLS */
     PROTOCOL_TLS,
     PROTOCOL_OTHER,
 };
@@ -44,6 +46,16 @@ static bool may_become_request_line(struct slice start)
                                  may_become(slice_first(target, strlen("http")), "http"));
 }
 
+static enum protocol recognise_line(struct slice line)
+{
+    if (slice_equal(line, SLICE("PRI * HTTP/2.0\r")))
+        return PROTOCOL_HTTP2;
+    if (!memmem(line.ptr, line.len, " HTTP/", strlen(" HTTP/")))
+        return PROTOCOL_OTHER;
+    slice_split(&line, ' ');
+    return line.ptr[0] == '/' || line.ptr[0] == '*' ? PROTOCOL_HTTP1 : PROTOCOL_HTTP1_TO_PROXY;
+}
+
 static enum protocol recognise(struct slice bytes, size_t longest_line, struct client_hello *hello)
 {
     enum hello_result tls = client_hello_read(bytes, hello);
@@ -58,9 +70,7 @@ static enum protocol recognise(struct slice bytes, size_t longest_line, struct c
             return PROTOCOL_OTHER;
     }
     if (line.len < text.len)
-        return slice_equal(line, SLICE("PRI * HTTP/2.0\r"))             ? PROTOCOL_HTTP2
-               : memmem(line.ptr, line.len, " HTTP/", strlen(" HTTP/")) ? PROTOCOL_HTTP1
-                                                                        : PROTOCOL_OTHER;
+        return recognise_line(line);
     /* A lone CR may be the start of a stray line break. */
     if (!may_become(line, "\r") && !may_become_request_line(line))
         return PROTOCOL_OTHER;
@@ -73,6 +83,8 @@ static enum protocol recognise(struct slice bytes, size_t longest_line, struct c
 static bool start_tunnel(struct client *client, struct target *target, unsigned options)
 {
     struct failure failure;
+    if (!captured_locate(client, target, false))
+        return false;
     if (guard_client(client, client->authority, &failure) &&
         guard_target(client, NULL, target, &failure))
         tunnel_start(client, target_with_route(target, client), options);
@@ -85,6 +97,9 @@ static bool start_tunnel(struct client *client, struct target *target, unsigned 
 static bool is_served_as_http(const struct client *client, const struct rule *rule,
                               enum protocol protocol)
 {
+    /* A captured app may be talking to a proxy of its own. */
+    if (protocol == PROTOCOL_HTTP1_TO_PROXY)
+        return !client->captured;
     return protocol == PROTOCOL_HTTP1 || (!client->authority && protocol != PROTOCOL_TLS) ||
            (protocol == PROTOCOL_HTTP2 && rule->settings.scheme == SCHEME_HTTPS);
 }
@@ -94,12 +109,23 @@ static bool has_turn(struct client *client)
     return stream_kit_admit(client_proxy(client)->io->streams, &client->task);
 }
 
+static bool refuse_loop(struct client *client, struct target *target)
+{
+    struct failure failure;
+    failure_set(&failure, ERROR_PROXY_LOOP_DETECTED,
+                "the parent proxy's own connections are captured (parent, capture.users)");
+    reply_refuse(client, NULL, target_with_route(target, client), &failure);
+    return true;
+}
+
 static bool decide(struct client *client, struct target *target, enum protocol protocol,
                    const struct client_hello *hello)
 {
     bool ends_tls = protocol == PROTOCOL_TLS && intercept_suits(client, target, hello);
     if (ends_tls && !has_turn(client))
         return false;
+    if (!ends_tls && protocol == PROTOCOL_TLS && captured_has_looped(client, target, hello))
+        return refuse_loop(client, target);
     if (!ends_tls && !is_served_as_http(client, target->rule, protocol)) {
         if (!client->tunnel)
             return start_tunnel(client, target, 0);
@@ -124,6 +150,10 @@ static bool endure_silence(struct client *client, struct target *target)
     if (client->authority && !client->tried_upstream && buf_len(&client->input) == 0 &&
         task_due(&client->task, client->since + delay)) {
         client->tried_upstream = true;
+        /* A captured app has yet to give its name, which may be allowed where its address is not.
+         */
+        if (client->captured && is_web && !guard_target(client, NULL, target, &(struct failure){0}))
+            return true;
         return start_tunnel(client, target, TUNNEL_HELD);
     }
     /* An app that was promised a tunnel has a tunnel's time. */
@@ -157,6 +187,15 @@ static bool read_more(struct client *client, struct target *target)
     return true;
 }
 
+/* From here on a captured connection goes by its SNI. What was dialled for its address is void. */
+static void adopt_name(struct client *client, struct endpoint name)
+{
+    if (client->tunnel)
+        tunnel_discard(client->tunnel);
+    name.port = client->authority->port;
+    *client->authority = name;
+}
+
 bool sniff_step(struct client *client)
 {
     assert(client->state == CLIENT_SNIFFING);
@@ -165,11 +204,13 @@ bool sniff_step(struct client *client)
     if (client->tunnel && tunnel_owes_answer(client->tunnel))
         return false;
 
-    struct target target;
-    target_of_endpoint(&target, client, client_destination(client));
     struct client_hello hello;
     enum protocol protocol =
         recognise(buf_slice(&client->input), client_limits(client)->max_header_size, &hello);
+    if (client->captured && hello.server.host[0])
+        adopt_name(client, hello.server);
+    struct target target;
+    target_of_endpoint(&target, client, client_destination(client));
     bool moved = !client_flush(client)            ? endure_silence(client, &target)
                  : protocol == PROTOCOL_UNDECIDED ? read_more(client, &target)
                                                   : decide(client, &target, protocol, &hello);

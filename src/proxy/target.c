@@ -134,13 +134,24 @@ static bool read_inside_connect(const struct client *client, const struct head *
         (strcmp(target->asked.host, authority->host) != 0 ||
          (target->asked.port && target->asked.port != authority->port)) &&
         (has_url(head) || !find_rule(client, authority)->settings.keep_host)) {
-        failure_set(
-            failure, ERROR_HTTP_REQUEST_ERROR,
-            "the request names another host than its CONNECT did (intercept, scheme, keep_host)");
+        failure_set(failure, ERROR_HTTP_REQUEST_ERROR,
+                    "the request names another host than its CONNECT or SNI did (intercept, "
+                    "scheme, keep_host)");
         failure->status = 421;
         return false;
     }
     target->asked = *authority;
+    target->host = target->authority;
+    return true;
+}
+
+/* Without TLS, each request names its own host. The port is the one that the app dialled. */
+static bool read_captured(const struct client *client, const struct head *head,
+                          struct target *target, struct failure *failure)
+{
+    target->asked.port = client->authority->port;
+    if (client->stream.tls || target->authority.len == 0)
+        return read_inside_connect(client, head, target, failure);
     target->host = target->authority;
     return true;
 }
@@ -152,6 +163,8 @@ static bool read_request(const struct client *client, const struct head *head,
         return false;
     target->asked_for_tls = target->https || client->stream.tls;
     target->https = target->asked_for_tls;
+    if (client->captured)
+        return read_captured(client, head, target, failure);
     if (client->authority)
         return read_inside_connect(client, head, target, failure);
     if (client->listener->rule_name)
@@ -194,9 +207,12 @@ void target_of_endpoint(struct target *target, const struct client *client,
 
 struct target *target_with_route(struct target *target, const struct client *client)
 {
-    if (!target->route)
-        target->route = route_acquire(client_proxy(client)->upstreams, target->rule, target->https,
-                                      &target->asked);
+    struct upstreams *upstreams = client_proxy(client)->upstreams;
+    if (!target->route && target->address && target->is_pooled)
+        target->route = route_acquire_at(upstreams, target->rule, target->https, &target->asked,
+                                         target->address);
+    else if (!target->route)
+        target->route = route_acquire(upstreams, target->rule, target->https, &target->asked);
     return target;
 }
 

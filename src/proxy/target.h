@@ -10,13 +10,16 @@ struct target {
     bool https;
     struct endpoint asked;
     struct slice path;
-    struct slice host;       /* for the upstream; empty for the route's own name */
-    struct slice authority;  /* as the app wrote it */
-    struct slice host_field; /* the app's own Host, or empty */
-    bool host_differs;       /* that names another host than the URL does */
-    bool asked_for_tls;      /* by its URL, or by speaking TLS to us */
-    bool public_only;        /* see struct call_plan */
-    struct route *route;     /* NULL until target_with_route() */
+    struct slice host;            /* for the upstream; empty for the route's own name */
+    struct slice authority;       /* as the app wrote it */
+    struct slice host_field;      /* the app's own Host, or empty */
+    bool host_differs;            /* that names another host than the URL does */
+    bool asked_for_tls;           /* by its URL, or by speaking TLS to us */
+    bool public_only;             /* see struct call_plan */
+    const union address *address; /* to dial in place of the name, as a captured app chose it */
+    bool is_foreign;              /* that is known not to be one of the name's own */
+    bool is_pooled;               /* that needs a pool of its own */
+    struct route *route;          /* NULL until target_with_route() */
 };
 
 static inline bool is_connect(const struct head *head)

@@ -101,8 +101,10 @@ void tunnel_release(struct tunnel *tunnel)
 void tunnel_start(struct client *client, const struct target *target, unsigned options)
 {
     struct tunnel *tunnel = tunnel_new(client, target->route);
-    struct open_plan plan = {
-        .through_parent = true, .skips_keep_alive = true, .public_only = target->public_only};
+    struct open_plan plan = {.through_parent = true,
+                             .skips_keep_alive = true,
+                             .public_only = target->public_only,
+                             .address = target->address};
     tunnel->opener = opener_new(target->route, plan, &tunnel->upstream, &client->task);
     tunnel->owes_answer = options & TUNNEL_ANSWERS_CONNECT;
     access_begin(&tunnel->access, client, NULL, target);

@@ -109,7 +109,8 @@ def test_unix_socket_knows_an_app_that_has_closed(keepwarm, origin, cleanup):
 
 def test_access_log_and_connections_name_the_user(keepwarm, origin, tmp_path):
     def holders():
-        return [(row["user"], row["unit"]) for row in proxy.admin_json("/connections")["connections"]]
+        rows = proxy.admin_json("/connections")["connections"]
+        return [(row["user"], row["unit"]) for row in rows]
 
     log, gate = tmp_path / "access.log", Gate()
     proxy = keepwarm({"log": {"access": log}})

@@ -1,0 +1,1 @@
+sources += files('heartbeat.c', 'monitor.c', 'nftables.c', 'redirect.c')

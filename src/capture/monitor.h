@@ -1,0 +1,35 @@
+/* Listens to the daemon's heartbeat, and keeps connections redirected for as long as it goes on. */
+#pragma once
+
+#include "capture/redirect.h"
+#include "net/stream.h"
+
+struct monitor {
+    struct task *owner;
+    struct log *log;
+    struct nftables *nftables;
+    int socket_table;
+    struct config *config;
+    const char *user_name; /* of the daemon, or NULL */
+    uid_t daemon_user;     /* NO_ACCOUNT until it is known */
+
+    struct stream daemon;
+    bool has_heard; /* a beat on this connection */
+    mono_t silent_at, retry_at, repair_at;
+    bool redirecting;
+    char status[256]; /* empty until it first redirects, or knows why it cannot */
+};
+
+/*
+ * The daemon's user is `user_name`, which may be a number. With NULL it is the user of the first
+ * daemon that answers. Call monitor_stop() whether or not this succeeds.
+ */
+bool monitor_start(struct monitor *, struct task *owner, struct log *, const char *user_name,
+                   struct config *, struct problem *);
+void monitor_stop(struct monitor *);
+
+/* All or nothing. Takes a reference to the config, of which it reads only `capture`. */
+bool monitor_configure(struct monitor *, struct config *, struct problem *);
+
+/* Call it whenever the owner is woken. False if capture cannot go on. */
+bool monitor_step(struct monitor *, struct problem *);

@@ -1,0 +1,97 @@
+"""`keepwarm capture`: whom it captures, and what it refuses."""
+
+import pathlib
+
+import pytest
+
+from support import wait_until
+from support.capture import CAPTURED, FAR, SECOND, get, nft
+from support.network import TwoHosts
+from support.users import NAMELESS, NOBODY
+
+
+def test_only_the_named_users_groups_and_ports(capturing, is_captured):
+    capturing(capture={"users": ["www-data"], "groups": [NAMELESS], "ports": [443, "8000-8010"]})
+    assert is_captured() and is_captured(8005) and is_captured(user=NOBODY, group=NAMELESS)
+    assert not any([is_captured(80), is_captured(user=NOBODY), is_captured(user=NAMELESS, group=1),
+                    is_captured(user=0, group=NAMELESS)])
+
+
+def test_all_is_everybody_but_the_daemon(capturing, is_captured, far_origin, dial):
+    capturing(capture={"users": "all"})
+    assert is_captured(user=NOBODY) and not is_captured(user=0)
+    origin = far_origin()
+    assert get(dial()).text == "ok" and origin.opened == 1
+
+
+def test_own_local_and_excepted_addresses_are_left_alone(capturing, is_captured):
+    capturing(capture={"except": [SECOND, "2001:db8::/32"]})
+    assert is_captured(host=FAR)
+    for host in (SECOND, "2001:db8::2", "127.0.0.1", "::1", TwoHosts.THIS, "169.254.7.2"):
+        assert not is_captured(host=host), host
+
+
+def test_sighup_rereads_the_file_or_changes_nothing(capturing, config, is_captured):
+    proxy = capturing()
+    for settings in ({"ports": ["eighty"]}, {"users": ["root"]}):
+        proxy.configure(config(capture=settings))
+        assert not proxy.capture.reload() and is_captured()
+    proxy.configure(config(capture={"users": [NOBODY]}))
+    assert proxy.capture.reload()
+    assert is_captured(user=NOBODY) and not is_captured(user=CAPTURED)
+
+
+def test_it_reads_nothing_but_its_own_section(keepwarm, config, start_capture):
+    proxy = keepwarm(config())
+    proxy.configure(config({"match": "a.test", "parent": "${UNSET}", "tls": {"ca_file": "gone"}}))
+    start_capture(proxy).wait_for("capturing")
+
+
+def test_it_may_start_before_the_daemon(keepwarm, config, start_capture, is_captured):
+    proxy = keepwarm()
+    proxy.configure(config())
+    start_capture(proxy).wait_for("no daemon")
+    assert not is_captured()
+    assert proxy.reload(config()).status == 200
+    wait_until(is_captured)
+
+
+def test_other_tables_are_untouched(capturing):
+    nft("add table inet mine; add chain inet mine out { type filter hook output priority 0; }")
+    before = nft("list", "table", "inet", "mine")
+    assert capturing().capture.stop() == 0
+    assert nft("list", "table", "inet", "mine") == before
+    assert nft("list", "tables").split()[2::3] == ["mine", "keepwarm_anchor"]
+
+
+def test_daemon_does_not_load_the_library(capturing):
+    proxy = capturing()
+    maps = [pathlib.Path(f"/proc/{each.process.pid}/maps").read_text()
+            for each in (proxy, proxy.capture)]
+    assert ["libnftables" in text for text in maps] == [False, True]
+
+
+@pytest.mark.parametrize("args", [("--user", "root"), ()], ids=["named", "first-seen"])
+def test_daemons_own_user_is_refused(keepwarm, config, start_capture, args):
+    proxy = keepwarm(config(capture={"users": ["root"]}))
+    assert "root, the daemon's own user" in start_capture(proxy, args).refusal()
+
+
+def test_missing_privilege_is_named(keepwarm, config, start_capture):
+    prefix = ["setpriv", "--bounding-set=-net_admin"]
+    assert "needs CAP_NET_ADMIN" in start_capture(keepwarm(config()), prefix=prefix).refusal()
+
+
+def test_file_that_names_nobody_is_refused(keepwarm, start_capture):
+    assert "set capture.users" in start_capture(keepwarm()).refusal()
+
+
+def test_second_capture_is_refused(capturing, start_capture, is_captured):
+    assert "another keepwarm capture" in start_capture(capturing()).refusal()
+    assert is_captured()
+
+
+def test_host_without_ipv6(capturing, is_captured):
+    pathlib.Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6").write_text("1")
+    capturing()
+    assert is_captured()

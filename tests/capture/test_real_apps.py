@@ -1,0 +1,131 @@
+"""The recipe in docs/capture.md, with the package's units under a real systemd, and real apps."""
+
+import json
+import pathlib
+import re
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from support import Client, respond, wait_until
+from support.capture import FAR, HOST
+from support.package import edit
+from support.ports import accepts
+
+pytestmark = pytest.mark.timeout(400)
+
+URL = f"https://{HOST}/"
+UNIT = "keepwarm-capture.service"
+AS_APP = "cd /var/www/apps; setpriv --reuid=www-data --regid=www-data --clear-groups"
+JARS = "httpclient httpcore httpclient5 httpcore5 httpcore5-h2 commons-logging commons-codec " \
+       "slf4j-api slf4j-nop"
+SOAP = """<e:Envelope xmlns:e="http://schemas.xmlsoap.org/soap/envelope/"><e:Body>
+<payResponse><result>ok</result></payResponse></e:Body></e:Envelope>"""
+
+
+def answer(exchange):
+    # Without the hint, a POST that follows a pause opens a connection, to be safe.
+    respond(body=SOAP if exchange.request.target == "/soap" else "ok",
+            headers={"Keep-Alive": "timeout=60"})(exchange)
+    if exchange.request.header("Connection") == "close":
+        exchange.hang_up()
+
+
+def call_through_php():
+    with Client(8080) as client:
+        response = client.get(f"/call.php?url={URL}", headers={"Host": "shop.test"})
+    assert response.text == "ok ok ok ok"
+
+
+def start_web_server(machine, ca):
+    shutil.copytree(pathlib.Path(__file__).with_name("apps"), machine.folder / "apps")
+    shutil.copy(ca.file, machine.folder / "origin.crt")
+    machine.run(f"""
+        echo {FAR} {HOST} >>/etc/hosts
+        cp /run/test/origin.crt /usr/local/share/ca-certificates/
+        update-ca-certificates
+        mkdir -p /var/www /run/php; cp -r /run/test/apps /var/www/; chmod -R a+rX /var/www
+        sed -i 's|^listen = .*|listen = /run/php/fpm.sock|' /etc/php/*/fpm/pool.d/www.conf
+        systemd-run --unit=php-fpm --service-type=notify /usr/sbin/php-fpm?.* --nodaemonize
+        systemd-run --unit=nginx nginx -c /var/www/apps/nginx.conf""")
+    wait_until(lambda: accepts(8080))
+
+
+def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_origin, ca, dns):
+    def reload(config):
+        edit(machine, config)
+        machine.run("systemctl reload keepwarm")
+
+    def wait_for_status(status):
+        wait_until(lambda: status in machine.run(f"systemctl show -p StatusText {UNIT}").stdout)
+
+    def handshakes(action):
+        before = origin.opened
+        action()
+        return origin.opened - before
+
+    def run_app(command):
+        return machine.run(f"{AS_APP} {command}").stdout.split()
+
+    origin = far_origin(443)
+    origin.default = answer
+    start_web_server(machine, ca)
+    assert handshakes(call_through_php) == 4
+    assert machine.run(f"systemctl is-enabled {UNIT}", check=False).stdout == "disabled\n"
+    assert machine.run(f"systemctl is-active {UNIT}", check=False).stdout == "inactive\n"
+
+    config = {"capture": {"users": ["www-data"]}, "dns": {"servers": [dns.address]},
+              "log": {"access": "/var/log/keepwarm/access.log"}}
+    reload(config)
+    machine.run(f"systemctl start {UNIT}")
+    assert handshakes(call_through_php) == 4
+    assert HOST in machine.run("keepwarm doctor", check=False).stdout
+    pid = machine.run(f"systemctl show --value -p MainPID {UNIT}").stdout.strip()
+    status = machine.run(f"cat /proc/{pid}/status").stdout
+    assert re.search(r"CapBnd:\s+0+1000\n", status) and not re.search(r"Uid:\s+0\s", status)
+
+    machine.run(f"""cd /etc/keepwarm; keepwarm ca init --root root --dir ca {HOST}
+                    chgrp -R keepwarm ca; chmod g+rX -R ca; keepwarm ca trust root/root.pem""")
+    reload({**config, "ca": {"cert_file": "ca/ca.pem", "key_file": "ca/ca.key"},
+            "upstreams": [{"match": HOST, "intercept": True}]})
+    subprocess.run(["gcc", "-static", "-o", "static", "apps/static.c", "-lssl", "-lcrypto"],
+                   cwd=machine.folder, check=True, capture_output=True)
+    machine.run("install /run/test/static /var/www/apps/")
+    classes = ":".join(f"/usr/share/java/{name}.jar" for name in JARS.split())
+
+    def call_with_every_app():
+        call_through_php()
+        assert run_app(f"java -XX:TieredStopAtLevel=1 -cp {classes} Call.java {URL}") == ["ok"] * 4
+        assert run_app(f"/usr/bin/python3 call.py {URL}") == ["ok"] * 4
+        assert [run_app(f"./static {HOST}")[-1] for _ in range(2)] == ["ok"] * 2
+        call_through_php()
+
+    assert handshakes(call_with_every_app) == 1
+    last = json.loads(machine.run("tail -n 1 /var/log/keepwarm/access.log").stdout)
+    assert (last["user"], last["unit"]) == ("www-data", "php-fpm.service")
+
+    machine.run("systemctl kill -s STOP keepwarm")
+    time.sleep(2)
+    assert handshakes(call_through_php) == 4
+    machine.run("systemctl kill -s CONT keepwarm")
+    wait_for_status("capturing")
+
+    for action in ("kill -s KILL", "restart"):
+        before = machine.show("MainPID")
+        machine.run(f"systemctl {action} keepwarm")
+        call_through_php()
+        wait_until(lambda: machine.show("MainPID") not in ("0", before))
+        wait_until(lambda: handshakes(call_through_php) == 0)
+
+    reload({"dns": config["dns"]})
+    wait_for_status("nobody to capture")
+    assert handshakes(call_through_php) == 4
+
+
+def test_unit_is_hardened(unpacked):
+    [unit] = unpacked.glob(f"**/{UNIT}")
+    report = subprocess.check_output(["systemd-analyze", "security", "--offline=true", unit],
+                                     text=True)
+    assert float(re.search(r"Overall exposure level.*: (\d+\.\d)", report)[1]) < 2
