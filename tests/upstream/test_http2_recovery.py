@@ -91,7 +91,8 @@ def test_field_too_long_for_http_2_goes_by_http_1_1(either, keepwarm, ca):
 
 
 def test_response_field_too_long_names_the_limit_and_neighbours_are_replayed(origin, keepwarm):
-    proxy = keepwarm({"limits": {"max_header_size": "1MiB"}})
+    proxy = keepwarm({"limits": {"max_header_size": "1MiB"},
+                      "defaults": {"validate_after_inactivity": "off"}})
     proxy.get(origin)
     origin.script(stall(), respond(headers={"X-Long": "\x80" * (70 << 10)}))
     neighbour = proxy.start_request("GET", origin)

@@ -198,3 +198,13 @@ def test_reload_to_another_parent_retires_connections_to_the_first(keepwarm, mak
     assert proxy.reload({"defaults": {"parent": second.route}}).status == 200
     assert proxy.get(f"http://{HOST}/").status == 200
     assert (len(first.requests), len(second.requests)) == (1, 1)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_407_without_basic_names_the_schemes(keepwarm, origin, scheme):
+    origin.default = lambda exchange: exchange.connection.send(
+        "HTTP/1.1 407 Who\r\nProxy-Authenticate: NTLM\r\nProxy-Authenticate: Negotiate, "
+        'Digest realm="a", qop="auth"\r\nContent-Length: 0\r\n\r\n')
+    proxy = keepwarm({"defaults": {"parent": f"http://app:right@{origin.authority}"}})
+    text = proxy.get(f"{scheme}://{HOST}/").text
+    assert "NTLM, Negotiate, Digest;" in text and "password" not in text
