@@ -12,7 +12,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import calls, captured, chart, cost, https, latency, memory, race, scaling, tunnels, upgrade
+from . import (budget, calls, captured, chart, cost, https, latency, long_link, memory, race,
+               scaling, tunnels, upgrade)
 from .figures import Row, markdown
 from .lab import BenchError, Lab, Options, program, progress
 from .origin import Origin
@@ -35,6 +36,8 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "captured": captured.short_tunnels,
     "idle": memory.idle_clients,
     "download": memory.slow_download,
+    "budget": budget.stalls,
+    "long-link": long_link.download,
     "latency": latency.fixed_rate,
     "scrape": latency.scrape,
     "upgrade": upgrade.under_load,

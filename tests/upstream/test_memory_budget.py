@@ -1,7 +1,5 @@
 """limits.max_buffered: apps that stall hold no more than it allows, and shut out nobody else."""
 
-import socket
-
 import pytest
 
 from support import Gate, both_protocols, echo, respond, wait_until
@@ -92,7 +90,6 @@ def test_heads_for_a_frozen_http_2_origin_go_with_their_apps(make_origin, keepwa
     proxy = keepwarm({"defaults": {"http_version": 2, "validate_after_inactivity": "off"}})
     proxy.get(origin)
     session = origin.connections[0].http2
-    session.connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     with session.changed:  # which keeps the origin from reading
         for number in range(150):
             client = proxy.start_request("GET", origin, headers={"X-Long": "\x80" * 60_000})
