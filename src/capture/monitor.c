@@ -69,32 +69,46 @@ static uid_t expected_user(const struct monitor *monitor, uid_t listening)
     return monitor->daemon_user == NO_ACCOUNT ? listening : monitor->daemon_user;
 }
 
-static bool on_beat(struct monitor *monitor, struct problem *problem)
+struct listeners {
+    const union address *addresses[CAPTURE_LISTENERS];
+    size_t count;
+    uid_t user;
+};
+
+/* False, with the cause, unless there are some, and all are the daemon's. */
+static bool find_listeners(const struct monitor *monitor, struct listeners *found,
+                           struct problem *cause)
 {
     const struct listen_list *wanted = &settings(monitor)->listen;
-    const union address *listeners[CAPTURE_LISTENERS];
-    size_t count = 0;
+    *found = (struct listeners){0};
     for (size_t i = 0; i < wanted->count; i++) {
         struct socket_entry entry;
         if (!socket_table_find_listener(monitor->socket_table, &wanted->addresses[i].ip, &entry))
             continue;
-        if (entry.uid != expected_user(monitor, entry.uid)) {
-            struct problem cause;
-            fail(&cause, "port %u belongs to user %u, who is not the daemon's user (--user)",
-                 settings(monitor)->port, entry.uid);
-            return disconnect(monitor, cause.text, problem);
-        }
-        if (entry.uid != monitor->daemon_user &&
-            !apply(monitor, settings(monitor), entry.uid, problem))
-            return false;
-        listeners[count++] = &wanted->addresses[i].ip;
+        if (found->count == 0)
+            found->user = expected_user(monitor, entry.uid);
+        if (entry.uid != found->user)
+            return fail(cause, "port %u belongs to user %u, who is not the daemon's user (--user)",
+                        settings(monitor)->port, entry.uid);
+        found->addresses[found->count++] = &wanted->addresses[i].ip;
     }
-    if (count == 0)
-        return disconnect(monitor, "the kernel shows no listener (CONFIG_INET_TCP_DIAG)", problem);
+    return found->count > 0 ||
+           fail(cause, "no daemon is on capture.port, or the kernel lacks CONFIG_INET_TCP_DIAG");
+}
+
+static bool on_beat(struct monitor *monitor, struct problem *problem)
+{
+    struct listeners listeners;
+    struct problem cause;
+    if (!find_listeners(monitor, &listeners, &cause))
+        return disconnect(monitor, cause.text, problem);
+    if (listeners.user != monitor->daemon_user &&
+        !apply(monitor, settings(monitor), listeners.user, problem))
+        return false;
 
     bool renewed = false;
-    for (size_t i = 0; i < count; i++)
-        renewed |= redirect_renew(listeners[i]);
+    for (size_t i = 0; i < listeners.count; i++)
+        renewed |= redirect_renew(listeners.addresses[i]);
     if (!renewed)
         return pause_because(monitor, "a firewall rule hides loopback traffic from NAT", problem);
     monitor->redirecting = true;
@@ -164,6 +178,11 @@ bool monitor_step(struct monitor *monitor, struct problem *problem)
         if (!task_due(monitor->owner, monitor->retry_at))
             return true;
         dial(monitor);
+        /* The daemon may have died, and a stranger have taken its port, since the last beat. */
+        struct problem cause;
+        if (monitor->redirecting && monitor->daemon.fd >= 0 &&
+            !find_listeners(monitor, &(struct listeners){0}, &cause))
+            return disconnect(monitor, cause.text, problem);
     }
     return listen_to_daemon(monitor, problem);
 }

@@ -61,8 +61,12 @@ static void start_lookup(struct client *client, const struct target *target)
 bool captured_locate(struct client *client, struct target *target, bool pooled)
 {
     struct captured *captured = client->captured;
-    if (!captured || target->rule->connect_to || target->rule->settings.parent)
+    if (!captured)
         return true;
+    if (target->rule->connect_to || target->rule->settings.parent) {
+        host_watch_stop(&captured->lookup); /* a reload may have come while it waited */
+        return true;
+    }
     bool is_guarded = must_be_own(client, target);
     if (pooled || is_guarded) {
         if (!captured->lookup.host)

@@ -79,7 +79,7 @@ const struct proxy_counters *proxy_counters(const struct proxy *proxy)
     return &proxy->counters;
 }
 
-void proxy_describe_client(const union address *address, struct peer_description *description)
+void proxy_describe_client(const union address *client, struct peer_description *description)
 {
-    client_describe(CONTAINER_OF(address, struct client, address), description);
+    client_describe(CONTAINER_OF(client, struct client, address), description);
 }

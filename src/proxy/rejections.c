@@ -70,9 +70,10 @@ bool rejections_add(struct client *client, const struct target *target, bool cer
         if (HASH_COUNT(proxy->rejections) == MOST_REJECTIONS)
             forget(proxy, proxy->rejections);
         rejection = xmalloc(sizeof(*rejection));
-        *rejection = (struct failed_client){.key = key_of(client, target),
-                                        .rule_name = xstrdup(target->rule->name),
-                                        .settings = settings_of(proxy_config(proxy), target->rule)};
+        *rejection =
+            (struct failed_client){.key = key_of(client, target),
+                                   .rule_name = xstrdup(target->rule->name),
+                                   .settings = settings_of(proxy_config(proxy), target->rule)};
         HASH_ADD_KEYPTR(hh, proxy->rejections, rejection->key, strlen(rejection->key), rejection);
     }
     if (!certain && ++rejection->run < FAILURES_IN_A_ROW)

@@ -93,13 +93,26 @@ static bool start_tunnel(struct client *client, struct target *target, unsigned 
     return true;
 }
 
+/*
+ * A captured app that sends a whole URL is most likely talking to a proxy of its own, and is left
+ * alone. But if the URL has the port that it dialled, a rule for that URL must not be passed by.
+ */
+static bool has_rule_for_url(const struct client *client)
+{
+    struct slice line = buf_slice(&client->input);
+    slice_split(&line, ' ');
+    struct url url;
+    return !url_parse(&url, slice_split(&line, ' ')) && !url.https &&
+           url.endpoint.port == client->authority->port &&
+           config_match(client_config(client), &url.endpoint) != &client_config(client)->defaults;
+}
+
 /* HTTP/2 can't be given TLS on its way, so under `scheme: https` it is read, and so refused. */
 static bool is_served_as_http(const struct client *client, const struct rule *rule,
                               enum protocol protocol)
 {
-    /* A captured app may be talking to a proxy of its own. */
     if (protocol == PROTOCOL_HTTP1_TO_PROXY)
-        return !client->captured;
+        return !client->captured || has_rule_for_url(client);
     return protocol == PROTOCOL_HTTP1 || (!client->authority && protocol != PROTOCOL_TLS) ||
            (protocol == PROTOCOL_HTTP2 && rule->settings.scheme == SCHEME_HTTPS);
 }

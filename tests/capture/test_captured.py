@@ -183,8 +183,9 @@ def test_deny_goes_by_name_and_by_address(capturing, far_origin, dial, ca, denie
     assert get(dial()).status == 403
     with pytest.raises(REFUSED):
         dial(443).start_tls(ca.client_context(), HOST)
+    assert dial().get(f"http://{HOST}/").status == 403
     assert [origin.opened for origin in origins] == [0, 0]
-    assert proxy.total()["errors"]["http_request_denied"] == 2
+    assert proxy.total()["errors"]["http_request_denied"] == 3
 
 
 def test_name_on_an_allow_list_opens_only_its_own_addresses(capturing, far_origin, dial, ca):

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from support import PATIENCE, in_background, stays, wait_until
-from support.capture import CAPTURE_PORT, FAR6, get, nft
+from support.capture import CAPTURE_PORT, FAR6, HOST, get, nft
 from support.users import NOBODY, as_user
 
 
@@ -84,6 +84,15 @@ def test_hung_daemon_is_bypassed_within_two_seconds(capturing, origin, dial, is_
     wait_until(is_captured)
 
 
+def test_write_that_gave_up_on_a_hung_daemon_is_never_sent(capturing, origin, dial):
+    proxy = capturing()
+    with proxy.paused(), dial() as client:
+        client.send_request("POST", "/", {"Host": HOST}, b"pay")
+        time.sleep(0.3)
+    proxy.wait_for(abandoned=1)
+    assert not origin.requests
+
+
 def test_hung_capture_lets_the_daemon_stop(capturing, origin, dial, is_captured):
     proxy = capturing()
     proxy.capture.process.send_signal(signal.SIGSTOP)
@@ -143,3 +152,15 @@ def test_another_users_listener_gets_nothing(keepwarm, config, start_capture, or
     cleanup.enter_context(beating.accept()[0]).send(b"y")
     capture.wait_for(f"belongs to user {NOBODY}")
     assert not is_captured() and not is_captured(host=FAR6) and goes_direct(dial)
+
+
+def test_listener_that_takes_a_dead_daemons_place_gets_nothing(capturing, is_captured):
+    proxy = capturing()
+    proxy.capture.process.send_signal(signal.SIGSTOP)
+    proxy.stop(signal.SIGKILL)
+    with as_user(NOBODY):
+        stranger = socket.create_server(("127.0.0.1", CAPTURE_PORT))
+    with stranger:
+        proxy.capture.process.send_signal(signal.SIGCONT)
+        proxy.capture.wait_for("paused")
+        assert f"belongs to user {NOBODY}" in proxy.capture.log() and not is_captured()

@@ -1,6 +1,7 @@
 """The recipe in docs/capture.md, with the package's units under a real systemd, and real apps."""
 
 import json
+import os
 import pathlib
 import re
 import shutil
@@ -21,6 +22,7 @@ UNIT = "keepwarm-capture.service"
 AS_APP = "cd /var/www/apps; setpriv --reuid=www-data --regid=www-data --clear-groups"
 JARS = "httpclient httpcore httpclient5 httpcore5 httpcore5-h2 commons-logging commons-codec " \
        "slf4j-api slf4j-nop"
+HAS_PIDFD_INFO = [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [6, 13]
 SOAP = """<e:Envelope xmlns:e="http://schemas.xmlsoap.org/soap/envelope/"><e:Body>
 <payResponse><result>ok</result></payResponse></e:Body></e:Envelope>"""
 
@@ -77,6 +79,7 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
     assert machine.run(f"systemctl is-active {UNIT}", check=False).stdout == "inactive\n"
 
     config = {"capture": {"users": ["www-data"]}, "dns": {"servers": [dns.address]},
+              "listen": [3180, "unix:/run/keepwarm/proxy.sock"],
               "log": {"access": "/var/log/keepwarm/access.log"}}
     reload(config)
     machine.run(f"systemctl start {UNIT}")
@@ -105,6 +108,10 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
     assert handshakes(call_with_every_app) == 1
     last = json.loads(machine.run("tail -n 1 /var/log/keepwarm/access.log").stdout)
     assert (last["user"], last["unit"]) == ("www-data", "php-fpm.service")
+    machine.run("systemd-run --unit=job --service-type=oneshot "
+                f"curl --unix-socket /run/keepwarm/proxy.sock http://{HOST}:1/ http://{HOST}:1/")
+    last = json.loads(machine.run("tail -n 1 /var/log/keepwarm/access.log").stdout)
+    assert last["unit"] == "job.service" or not HAS_PIDFD_INFO
 
     machine.run("systemctl kill -s STOP keepwarm")
     time.sleep(2)
