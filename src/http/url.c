@@ -100,7 +100,7 @@ const char *endpoint_parse_setting(struct endpoint *endpoint, struct slice text)
                                    : fault;
 }
 
-const char *url_parse(struct url *url, struct slice text)
+const char *url_split(struct url *url, struct slice text)
 {
     url->https = slice_starts_nocase(text, SLICE("https://"));
     if (!url->https && !slice_starts_nocase(text, SLICE("http://")))
@@ -116,8 +116,14 @@ const char *url_parse(struct url *url, struct slice text)
     }
     url->authority = slice_from(slice_first(text, end), start);
     url->path = slice_from(text, end);
+    return NULL;
+}
 
-    const char *fault = endpoint_parse(&url->endpoint, url->authority);
+const char *url_parse(struct url *url, struct slice text)
+{
+    const char *fault = url_split(url, text);
+    if (!fault)
+        fault = endpoint_parse(&url->endpoint, url->authority);
     if (!fault && url->endpoint.port == 0)
         url->endpoint.port = default_port(url->https);
     return fault;

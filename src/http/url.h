@@ -32,6 +32,8 @@ const char *endpoint_parse(struct endpoint *, struct slice text);
 const char *endpoint_parse_setting(struct endpoint *, struct slice text);
 /* An absolute http:// or https:// URL. The slices point into `text`. */
 const char *url_parse(struct url *, struct slice text);
+/* The same, but it leaves the authority unread, and `endpoint` unset. */
+const char *url_split(struct url *, struct slice text);
 
 /* A trailing dot makes no difference here. */
 bool endpoint_equal(const struct endpoint *, const struct endpoint *);

@@ -18,9 +18,11 @@ static void end_line(struct buf *out)
 
 void write_field(struct buf *out, struct slice name, struct slice value)
 {
-    write_name(out, name);
-    buf_append(out, value);
-    end_line(out);
+    size_t len = name.len + value.len + strlen(": \r\n");
+    char *line = mempcpy(buf_reserve(out, len), name.ptr, name.len);
+    line = mempcpy(mempcpy(line, ": ", 2), value.ptr, value.len);
+    mempcpy(line, "\r\n", 2);
+    buf_commit(out, len);
 }
 
 static void write_number_field(struct buf *out, struct slice name, uint64_t number)
@@ -32,6 +34,10 @@ static void write_number_field(struct buf *out, struct slice name, uint64_t numb
 
 void write_parsed_field(struct buf *out, const struct field *field)
 {
+    if (!field->folded) {
+        write_field(out, field->name, field->value);
+        return;
+    }
     write_name(out, field->name);
     write_field_value(out, field);
     end_line(out);

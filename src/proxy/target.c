@@ -49,19 +49,24 @@ static bool read_url(const struct head *head, struct target *target, struct fail
         return true;
     }
     struct url url;
-    const char *fault = url_parse(&url, head->target);
+    const char *fault = url_split(&url, head->target);
     if (fault)
         return malformed(failure, fault);
-    /* A Host that means the same is kept as written, since a signature may cover it. */
+    target->https = url.https;
+    target->path = url.path;
     if (target->asked.port == 0)
         target->asked.port = default_port(url.https);
+    /* Nearly always Host repeats the URL, and has been read already. */
+    if (url.authority.len > 0 && slice_equal(url.authority, target->host_field))
+        return true;
+    if ((fault = url_parse(&url, head->target)))
+        return malformed(failure, fault);
+    /* A Host that means the same is kept as written, since a signature may cover it. */
     if (target->authority.len == 0 || !endpoint_equal(&target->asked, &url.endpoint))
         target->authority = url.authority;
     target->host_differs =
         target->host_field.len > 0 && strcmp(target->asked.host, url.endpoint.host) != 0;
-    target->https = url.https;
     target->asked = url.endpoint;
-    target->path = url.path;
     return true;
 }
 

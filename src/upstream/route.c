@@ -9,10 +9,9 @@
 
 struct route_key {
     const struct rule *rule;
-    struct in6_addr chosen;
     uint16_t port;
     bool https, absolute;
-    char host[MAX_HOST_LEN + 1];
+    char host[MAX_HOST_LEN + 1 + ADDRESS_TEXT_SIZE]; /* then the chosen address, if any */
 };
 
 /* Returns how much of the key counts. */
@@ -21,13 +20,12 @@ static size_t make_key(struct route_key *key, const struct rule *rule,
 {
     size_t len = strlen(destination->endpoint.host);
     key->rule = rule;
-    key->chosen = chosen->any.sa_family == AF_INET6 ? chosen->v6.sin6_addr : in6addr_any;
-    if (chosen->any.sa_family == AF_INET)
-        key->chosen.s6_addr32[0] = chosen->v4.sin_addr.s_addr;
     key->port = destination->endpoint.port;
     key->https = destination->https;
     key->absolute = destination->endpoint.absolute;
     memcpy(key->host, destination->endpoint.host, len + 1);
+    if (chosen->any.sa_family)
+        len += 1 + strlen(address_format(chosen, key->host + len + 1));
     return offsetof(struct route_key, host) + len;
 }
 
@@ -100,7 +98,6 @@ static struct route *route_new(struct upstreams *upstreams, const struct rule *r
                                        (char[ENDPOINT_TEXT_SIZE]){0});
     route->chosen = *chosen;
     if (chosen->any.sa_family) {
-        address_set_port(&route->chosen, 0);
         route->name = xasprintf("%s at %s", name,
                                 address_format(&route->chosen, (char[ADDRESS_TEXT_SIZE]){0}));
     } else {
@@ -156,9 +153,12 @@ struct route *route_acquire_at(struct upstreams *upstreams, const struct rule *r
     if (destination.endpoint.absolute && !rule->settings.parent)
         destination.endpoint.absolute =
             resolver_would_search(upstreams->resolver, destination.endpoint.host);
-    struct route *route = route_find(upstreams, rule, &destination, chosen);
+    union address ip = *chosen;
+    if (ip.any.sa_family)
+        address_set_port(&ip, 0);
+    struct route *route = route_find(upstreams, rule, &destination, &ip);
     if (!route)
-        route = route_new(upstreams, rule, &destination, chosen);
+        route = route_new(upstreams, rule, &destination, &ip);
     route->abandoned = false;
     route->asked_https = https;
     route->asked_port = asked->port;
