@@ -68,6 +68,10 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
         action()
         return origin.opened - before
 
+    def last_client():
+        line = json.loads(machine.run("tail -n 1 /var/log/keepwarm/access.log").stdout)
+        return line["user"], line["unit"]
+
     def run_app(command):
         return machine.run(f"{AS_APP} {command}").stdout.split()
 
@@ -106,12 +110,11 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
         call_through_php()
 
     assert handshakes(call_with_every_app) == 1
-    last = json.loads(machine.run("tail -n 1 /var/log/keepwarm/access.log").stdout)
-    assert (last["user"], last["unit"]) == ("www-data", "php-fpm.service")
-    machine.run("systemd-run --unit=job --service-type=oneshot "
-                f"curl --unix-socket /run/keepwarm/proxy.sock http://{HOST}:1/ http://{HOST}:1/")
-    last = json.loads(machine.run("tail -n 1 /var/log/keepwarm/access.log").stdout)
-    assert last["unit"] == "job.service" or not HAS_PIDFD_INFO
+    assert last_client() == ("www-data", "php-fpm.service")
+    machine.run("systemd-run --unit=job curl --rate 10/s --unix-socket /run/keepwarm/proxy.sock "
+                f"'http://{HOST}:1/[1-200]'")
+    wait_until(lambda: last_client() == ("root", "job.service" if HAS_PIDFD_INFO else None))
+    machine.run("systemctl stop job")
 
     machine.run("systemctl kill -s STOP keepwarm")
     time.sleep(2)
