@@ -130,10 +130,13 @@ void exchange_start(struct client *client, const struct head *head, const struct
     if (target->host_differs && !target->rule->settings.keep_host)
         target->route->counters.hosts_replaced++;
     char host[ENDPOINT_TEXT_SIZE];
+    /* If the parent is captured too, Via shows that the request has come back. */
+    bool may_loop =
+        client->captured && target->rule->settings.parent && !target->route->destination.https;
     const struct request_changes changes = {
         .path = target->path,
         .host = upstream_host(target, host),
-        .via = proxy_via(proxy, head->http10),
+        .via = proxy_via(proxy, head->http10, may_loop),
         .upgrade = request_upgrades(head),
         .hide_tls_of = exchange->authority ? &target->route->destination.endpoint : NULL,
         .way_in = target->authority};
@@ -315,7 +318,7 @@ static void pass_head(struct exchange *exchange, const struct head *head)
         .framing = exchange->framing,
         .keep_alive = exchange->keep_alive,
         .idle_timeout = client_limits(client)->client_idle_timeout,
-        .via = proxy_via(proxy, head->http10),
+        .via = proxy_via(proxy, head->http10, false),
         .date = reply_date(proxy),
         .hide_tls_of = exchange->authority ? &exchange->route->destination.endpoint : NULL,
         .way_in = slice_of(exchange->authority ? exchange->authority : ""),

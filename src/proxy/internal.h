@@ -57,10 +57,11 @@ static inline const struct config *proxy_config(const struct proxy *proxy)
     return proxy->upstreams->config;
 }
 
-/* Our entry for Via, or an empty slice if that is off. */
-static inline struct slice proxy_via(const struct proxy *proxy, bool http10)
+/* Our entry for Via, or an empty slice if that is off and not `needed`. */
+static inline struct slice proxy_via(const struct proxy *proxy, bool http10, bool needed)
 {
-    return (struct slice){proxy->via[http10], proxy_config(proxy)->via ? VIA_SIZE - 1 : 0};
+    return (struct slice){proxy->via[http10],
+                          proxy_config(proxy)->via || needed ? VIA_SIZE - 1 : 0};
 }
 
 static inline void proxy_wake_listeners(struct proxy *proxy)

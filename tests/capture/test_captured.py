@@ -228,6 +228,18 @@ def test_parent_that_is_captured_does_not_loop(capturing, dial, cleanup, ca):
     assert (proxy.total()["tunnels"], proxy.total()["errors"]["proxy_loop_detected"]) == (1, 1)
 
 
+def test_plain_request_through_a_captured_parent_does_not_loop(capturing, dial, cleanup):
+    def be_parent(sock):
+        with sock, contextlib.suppress(OSError), dial() as upstream:
+            wire = Wire(sock)
+            head = wire.read_until(b"\r\n\r\n").replace(f"http://{HOST}".encode(), b"", 1)
+            wire.send(upstream.send(head).read_some())
+
+    parent = cleanup.enter_context(contextlib.closing(Server(be_parent)))
+    proxy = capturing(defaults={"parent": f"http://127.0.0.1:{parent.port}"})
+    assert get(dial()).error == "proxy_loop_detected" and proxy.total()["opened"] == 1
+
+
 def test_users_applies(capturing, far_origin, dial, local_ca):
     far_origin(), far_origin(443)
     capturing({**INTERCEPT, "users": ["www-data"]}, capture={"users": "all"})
