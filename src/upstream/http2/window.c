@@ -3,7 +3,8 @@
 #define SMALLEST (4 * KIB)
 #define WIDEST_AT_FIRST (512 * KIB)
 #define WIDEST (16 * MIB)
-#define GROWTH 8
+/* More than TCP's slow start needs to double in each round trip. */
+#define ROUND_TRIPS_AHEAD 4
 /* Far more than the streams' own windows come to, so that none ever holds up another. */
 #define CONNECTION_WINDOW NGHTTP2_MAX_WINDOW_SIZE
 
@@ -126,14 +127,15 @@ void window_note_data(struct window *window, size_t len, mono_t now)
         window->round_began = now;
 }
 
-/* A window that is read through within a few round trips is what limits the stream. */
+/* Makes room for what the reader, at the pace that it has just shown, takes in a few round trips.
+ */
 static void grow(struct window *window, mono_t now)
 {
     const struct windows *windows = window->windows;
-    if (now - window->round_began <= 4 * windows->round_trip) {
-        size_t most = MIN(window->size + budget_spare(windows->budget, 0) / 4, WIDEST);
-        set(window, MAX(MIN(GROWTH * window->size, most), window->size), window->held);
-    }
+    size_t wanted = window->read * (size_t)(ROUND_TRIPS_AHEAD * windows->round_trip) /
+                    (size_t)MAX(now - window->round_began, MILLISECOND);
+    size_t most = MIN(window->size + budget_spare(windows->budget, 0) / 4, WIDEST);
+    set(window, MAX(MIN(wanted, most), window->size), window->held);
     window->read = 0;
     window->round_began = now;
 }
