@@ -29,12 +29,22 @@ static const struct {
     [19] = {{"proxy-authorization", FIELD_PROXY_AUTHORIZATION}},
 };
 
+/* `known` has only lower-case letters, digits and dashes, which all have the bit 0x20. */
+static bool is_named(struct slice name, const char *known)
+{
+    for (size_t i = 0; i < name.len; i++) {
+        if ((name.ptr[i] | 0x20) != known[i])
+            return false;
+    }
+    return true;
+}
+
 enum field_id field_identify(struct slice name)
 {
     if (name.len > LONGEST_KNOWN_NAME)
         return FIELD_OTHER;
     for (size_t i = 0; known_fields[name.len][i].name; i++) {
-        if (slice_equal_nocase(name, (struct slice){known_fields[name.len][i].name, name.len}))
+        if (is_named(name, known_fields[name.len][i].name))
             return known_fields[name.len][i].id;
     }
     return FIELD_OTHER;

@@ -70,6 +70,7 @@ struct keep_alive_hint {
     int64_t requests_left;
 };
 
+/* A control character in `name` may pass for a dash or a digit. */
 enum field_id field_identify(struct slice name);
 bool field_is_hop_by_hop(enum field_id);
 

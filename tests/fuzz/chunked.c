@@ -6,7 +6,7 @@ struct decoded {
     struct buf data, trailers;
     size_t consumed;
     const char *fault;
-    bool done;
+    bool done, irregular;
 };
 
 static void read_pieces(struct body *body, struct slice bytes, struct decoded *out)
@@ -22,14 +22,16 @@ static void read_pieces(struct body *body, struct slice bytes, struct decoded *o
         bytes = slice_from(bytes, piece.consumed);
     }
     out->done = body_is_done(body);
+    out->irregular = body->irregular;
     /* What a reader has to hold on to is bounded. */
     REQUIRE(out->fault || out->done || bytes.len < MAX(MAX_CHUNK_LINE, MAX_TRAILERS));
 }
 
-static struct decoded decode(struct slice input, size_t largest_step)
+static struct decoded decode(struct slice input, size_t largest_step, bool lenient)
 {
     struct body body;
     body_start(&body, FRAMING_CHUNKED, 0);
+    body.lenient = lenient;
     struct decoded out = {0};
     struct feed feed = feed_start(input, largest_step);
     for (struct slice bytes; !out.fault && !out.done && feed_next(&feed, out.consumed, &bytes);)
@@ -52,7 +54,7 @@ static void check_same_trailers(struct slice sent, struct slice seen)
         REQUIRE(field.id != FIELD_CONTENT_LENGTH && field.id != FIELD_TRANSFER_ENCODING);
         REQUIRE(trailer_next(&seen, &seen_field));
         REQUIRE(slice_equal(field.name, seen_field.name));
-        REQUIRE(slice_equal(field.value, seen_field.value));
+        REQUIRE(field.folded || slice_equal(field.value, seen_field.value));
     }
     REQUIRE(seen.len == 0);
 }
@@ -62,10 +64,10 @@ static void check_framed_again(const struct decoded *first)
     struct buf written = {0};
     body_write(&written, FRAMING_CHUNKED, buf_slice(&first->data));
     body_write_end(&written, FRAMING_CHUNKED, buf_slice(&first->trailers));
-    struct decoded again = decode(buf_slice(&written), 0);
+    struct decoded again = decode(buf_slice(&written), 0, false);
     /* The space that we write after each colon can take trailers past the limit. */
     if (again.fault != trailers_too_large) {
-        REQUIRE(again.done && again.consumed == buf_len(&written));
+        REQUIRE(again.done && !again.irregular && again.consumed == buf_len(&written));
         REQUIRE(slice_equal(buf_slice(&again.data), buf_slice(&first->data)));
         check_same_trailers(buf_slice(&first->trailers), buf_slice(&again.trailers));
     }
@@ -73,16 +75,22 @@ static void check_framed_again(const struct decoded *first)
     buf_clear(&written);
 }
 
-void check_input(struct slice input)
+static void check_body(struct slice input, bool lenient)
 {
-    struct decoded whole = decode(input, 0);
-    struct decoded split = decode(input, small_step(input));
+    struct decoded whole = decode(input, 0, lenient);
+    struct decoded split = decode(input, small_step(input), lenient);
     REQUIRE(whole.fault == split.fault && whole.done == split.done);
-    REQUIRE(whole.consumed == split.consumed);
+    REQUIRE(whole.consumed == split.consumed && whole.irregular == split.irregular);
     REQUIRE(slice_equal(buf_slice(&whole.data), buf_slice(&split.data)));
     REQUIRE(slice_equal(buf_slice(&whole.trailers), buf_slice(&split.trailers)));
     if (whole.done)
         check_framed_again(&whole);
     decoded_clear(&whole);
     decoded_clear(&split);
+}
+
+void check_input(struct slice input)
+{
+    check_body(input, false);
+    check_body(input, true);
 }
