@@ -60,8 +60,11 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
         edit(machine, config)
         machine.run("systemctl reload keepwarm")
 
-    def wait_for_status(status):
-        wait_until(lambda: status in machine.run(f"systemctl show -p StatusText {UNIT}").stdout)
+    def says(status):
+        return status in machine.run(f"systemctl show -p StatusText {UNIT}").stdout
+
+    def replaced(pid):
+        return machine.show("MainPID") not in ("0", pid)
 
     def handshakes(action):
         before = origin.opened
@@ -120,17 +123,19 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
     time.sleep(2)
     assert handshakes(call_through_php) == 4
     machine.run("systemctl kill -s CONT keepwarm")
-    wait_for_status("capturing")
+    wait_until(lambda: says("capturing"))
 
     for action in ("kill -s KILL", "restart"):
         before = machine.show("MainPID")
         machine.run(f"systemctl {action} keepwarm")
+        # A call in the instant of a kill may fail. test_fail_open.py bounds that instant.
+        wait_until(lambda: says("paused") or replaced(before))
         call_through_php()
-        wait_until(lambda: machine.show("MainPID") not in ("0", before))
+        wait_until(lambda: replaced(before))
         wait_until(lambda: handshakes(call_through_php) == 0)
 
     reload({"dns": config["dns"]})
-    wait_for_status("nobody to capture")
+    wait_until(lambda: says("nobody to capture"))
     assert handshakes(call_through_php) == 4
 
 

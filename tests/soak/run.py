@@ -29,7 +29,7 @@ CLIENTS_PER_PROCESS = 16
 HOSTILE_TIMEOUTS = {"response_timeout": "250ms", "connect_timeout": "1s", "lease_timeout": "2s",
                     "validate_timeout": "100ms"}
 TURNS_BETWEEN_DISRUPTIONS = 8
-LISTENERS = 2
+OWN_SOCKETS = 3  # two listeners, and one to ask the kernel who clients are
 MIB = 1 << 20
 
 
@@ -80,7 +80,7 @@ class Soak:
 
     def _exercise(self, daemon, ca):
         self.sanitized = "libasan" in pathlib.Path(f"/proc/{daemon.process.pid}/maps").read_text()
-        wait_until(lambda: daemon.sockets() == LISTENERS)  # it has let go of the health check
+        wait_until(lambda: daemon.sockets() == OWN_SOCKETS)  # it has let go of the health check
         descriptors = daemon.descriptors()
         cores = sorted(os.sched_getaffinity(0))[:2]
         files = (ca.issue(*(route.host for route in ROUTES + payments.ROUTES)),
