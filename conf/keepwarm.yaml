@@ -4,10 +4,10 @@
 listen: 127.0.0.1:3180            # one or a list: HOST:PORT, "[::1]:PORT", PORT, unix:PATH
 admin: 127.0.0.1:3181             # statistics, metrics and the dashboard; or off
 # allow: [127.0.0.0/8, "::1"]     # networks that may use the TCP listeners
-# socket_mode: "0660"             # of unix sockets
+# socket_mode: "0660"             # the permissions of unix sockets
 # socket_group:
 # connect_ports: [443]            # where CONNECT from another host may go; or any
-# via: false                      # add Via; it makes a stock nginx origin stop compressing
+# via: false                      # add a Via header; nginx then does not compress by default
 # shutdown_timeout: 30s
 
 log:
@@ -23,52 +23,53 @@ limits:
   # max_clients: 16384            # open client connections, tunnels included
   # max_header_size: 64KiB
   # max_buffered: 128MiB          # memory for the heads and bodies of all requests together
-  # client_head_timeout: 60s      # for a whole request head
-  # client_idle_timeout: 5m       # between requests
-  # client_stall_timeout: 10m     # for a transfer that the client holds up
-  # tls_threads: auto             # for TLS handshakes: auto, a number, or 0 for none
+  # client_head_timeout: 60s      # to send a request's first line and headers
+  # client_idle_timeout: 5m       # a client's idle time between requests
+  # client_stall_timeout: 10m     # a client's pause while it sends or reads a body
+  # tls_threads: auto             # threads for TLS handshakes: auto, a number, or 0 for none
 
-# capture:                        # with keepwarm-capture.service, pools apps that know of no proxy
+# Pools apps that have no proxy setting. It also needs keepwarm-capture.service.
+# capture:
 #   users: []                     # such as [www-data]; or all
 #   groups: []
 #   ports: [80, 443]
-#   except: []                    # networks to leave alone
+#   except: []                    # destination networks that are not captured
 #   port: 3182
 
 # Every host gets a pool with these settings, whether or not a rule names it.
 defaults:
   # max_per_route: 128
-  # max_pending: 1024             # requests waiting for a connection; beyond it, 503
+  # max_pending: 1024             # requests that may wait for a connection; the rest get 503
   # max_connecting: 32            # connections being opened at once
   # min_idle: 0                   # connections kept ready
   # reuse_order: lifo             # or fifo
 
   # lease_timeout: 30s            # waiting for a connection
   # connect_timeout: 10s          # DNS, TCP and TLS together
-  # response_timeout: 5m          # silence from the upstream while it owes bytes
+  # response_timeout: 5m          # silence from the upstream before or during its response
   # tunnel_timeout: 1h            # silence in both directions
 
-  # ttl: 10m                      # a connection's age limit; 0 never reuses
+  # ttl: 10m                      # a connection's age limit; with 0, none is reused
   # idle_timeout: 55s
-  # learn_idle_timeout: true      # retire connections before the upstream is seen to close them
+  # learn_idle_timeout: true      # learn when the upstream closes idle connections, and close first
   # max_requests: off             # per connection
-  # validate_after_inactivity: 2s # check a connection idle this long before using it
-  # validate_request: off         # check by a round trip, such as HEAD /health
+  # validate_after_inactivity: 2s # check a connection before use if it was idle for this long
+  # validate_request: off         # a request to send as that check, such as HEAD /health
   # validate_timeout: 1s
   # tcp_keepalive: 30s
   # retry: idempotent             # never, idempotent, keyed (also with Idempotency-Key) or always
   # eject_after: 5                # failures in a row that take an address out of use
-  # abandoned_writes: auto        # drop a write whose app gave up; or always send, or always drop
+  # abandoned_writes: auto        # auto drops a write if its app gave up waiting; or send, or drop
 
-  # scheme: keep                  # https: an http:// request leaves over TLS
-  # rewrite_to_http: false        # map such a route's redirects and cookies back to http://
-  # keep_host: false              # route by the URL, but send the app's own Host
+  # scheme: keep                  # with https, an http:// request leaves over TLS
+  # rewrite_to_http: false        # change redirects and cookies to suit an app that uses http://
+  # keep_host: false              # send the app's own Host, even if it differs from the URL
   # http_version: "1.1"           # auto or 2 for HTTP/2
   # parent: off                   # http://[USER:PASSWORD@]HOST:PORT
-  # intercept: false              # pool the requests inside CONNECT; needs ca
-  # deny: false                   # true here and false on rules makes an allow list
+  # intercept: false              # pool the app's https:// calls; this needs ca
+  # deny: false                   # for an allow list, set true here and false in the rules
   # users: any                    # or a list of the local users who may use the rule
-  # wire_log: false               # log heads, with credentials masked
+  # wire_log: false               # log headers, with credentials masked
 
   tls:
     # verify: true
@@ -77,7 +78,7 @@ defaults:
     # key_file:
     # server_name:                # in place of the route's host
     # min_version: "1.2"
-    # legacy: false               # for small keys, old ciphers, no secure renegotiation
+    # legacy: false               # allow small keys, old ciphers and no secure renegotiation
 
 # For intercept. Make the files with: keepwarm ca init --root ROOT --dir DIR HOST...
 ca:
@@ -87,9 +88,9 @@ ca:
 # Files that hold more rules, under their own upstreams key. Their rules come first.
 # include: []                     # a pattern or a list, as in conf.d/*.yaml
 
-# Rules. The first that matches wins, and takes what it doesn't set from defaults. Examples:
+# Rules. The first one that matches is used, and its other settings come from defaults. Examples:
 upstreams:
-  # The app calls http://api.example.com, and keepwarm carries that over warm TLS connections.
+  # The app calls http://api.example.com, and keepwarm sends that over pooled TLS connections.
   # - match: api.example.com
   #   name: payments
   #   scheme: https

@@ -74,11 +74,11 @@ int cli_ca(int argc, char **argv)
         {.name = "dir",
          .argument = "DIR",
          .value = &given.dir,
-         .help = "Where ca.pem and ca.key go"},
+         .help = "The folder to write ca.pem and ca.key to"},
         {.name = "root",
          .argument = "ROOT",
          .value = &given.root,
-         .help = "Where root.pem and root.key are, or go"},
+         .help = "The folder of root.pem and root.key; made if missing"},
         {.name = "days",
          .argument = "N",
          .value = &given.days,
@@ -90,13 +90,14 @@ int cli_ca(int argc, char **argv)
         .command = "ca",
         .synopsis = "init [--root ROOT] --dir DIR [--days N] HOST...\n"
                     "       keepwarm ca trust [--remove] FILE",
-        .about = "init makes a CA for `intercept` that can vouch only for these hosts and their\n"
-                 "subdomains, and prints the YAML to use it. A HOST is a name, an address or\n"
-                 "\"*.example.com\". Without --root, it overwrites nothing.\n\n"
-                 "With --root, a root signs the CA, and apps trust that root once. To add a host\n"
-                 "or to renew, run it again with every host, and reload. The root's key can pose\n"
-                 "as any site to those apps, so keep it away from the daemon.\n\n"
-                 "trust adds a root to the system's trust store, Java's included.",
+        .about =
+            "init makes a CA for `intercept` that is valid only for these hosts and their\n"
+            "subdomains, and prints the YAML to use it. A HOST is a name, an address or\n"
+            "\"*.example.com\". Without --root, it overwrites nothing.\n\n"
+            "With --root, a root signs the CA, and apps trust that root once. To add a host\n"
+            "or to renew, run it again with every host, and reload. Whoever has the root's\n"
+            "key can pretend to be any site to those apps, so keep it away from the daemon.\n\n"
+            "trust adds a root to the trust stores of the system and of its Java.",
         .options = options,
         .min_operands = 1,
         .max_operands = INT_MAX,

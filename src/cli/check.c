@@ -108,9 +108,9 @@ int cli_check(int argc, char **argv)
     const struct usage usage = {
         .command = "check",
         .synopsis = "[OPTION]... [URL]",
-        .about =
-            "Validates the configuration file, and the files that it names.\n"
-            "With a URL, shows the route and settings that it would get, and where each is set.",
+        .about = "Validates the configuration file, and the files that it names.\n"
+                 "With a URL, shows the route and settings that it would get, and the\n"
+                 "rule that each comes from.",
         .options = options,
         .max_operands = 1,
     };

@@ -7,6 +7,8 @@
 #include "cli/steering/steering.h"
 #include "cli/steering/workspace.h"
 
+#define DEFAULT_FORMAT "shell"
+
 /* A shell and systemd read a value in double quotes alike. */
 static void print_variable(const char *prefix, const struct variable *variable)
 {
@@ -19,14 +21,14 @@ static void print_variable(const char *prefix, const struct variable *variable)
 int cli_env(int argc, char **argv)
 {
     const char *config = NULL, *admin = NULL, *dir = NULL;
-    const char *format = "shell";
+    const char *format = DEFAULT_FORMAT;
     const struct cli_option options[] = {
         OPTION_CONFIG(&config),
         OPTION_ADMIN(&admin),
         {.name = "format",
          .argument = "FORMAT",
          .value = &format,
-         .help = "shell (the default), or systemd for an EnvironmentFile"},
+         .help = "shell, or systemd for an EnvironmentFile (default " DEFAULT_FORMAT ")"},
         OPTION_WORKSPACE(&dir),
         {0},
     };

@@ -215,7 +215,7 @@ int cli_exec(int argc, char **argv)
         OPTION_CONFIG(&config),
         OPTION_ADMIN(&admin),
         OPTION_WORKSPACE(&dir),
-        {.name = "quiet", .letter = 'q', .flag = &quiet, .help = "Leave out the closing line"},
+        {.name = "quiet", .letter = 'q', .flag = &quiet, .help = "Leave out that last line"},
         {.name = "or-direct",
          .flag = &or_direct,
          .help = "If the daemon is down, run the command without it"},
@@ -224,8 +224,8 @@ int cli_exec(int argc, char **argv)
     const struct usage usage = {
         .command = "exec",
         .synopsis = "[OPTION]... -- COMMAND [ARGUMENT]...",
-        .about = "Runs a command with its requests sent through the running daemon, and exits as\n"
-                 "it does. A closing line on standard error counts what the daemon served.",
+        .about = "Runs a command so that its requests go through the running daemon, and exits\n"
+                 "with its exit code. A last line on standard error counts the requests served.",
         .options = options,
         .min_operands = 1,
         .max_operands = INT_MAX,

@@ -16,12 +16,12 @@ static const struct command commands[] = {
     {"run", cli_run, "Run the proxy; the same as giving no command"},
     {"check", cli_check, "Validate the configuration, or show what a URL would get"},
     {"stats", cli_stats, "Show the running daemon's routes and counters"},
-    {"reload", cli_reload, "Have the daemon read its file again"},
-    {"upgrade", cli_upgrade, "Have the daemon hand over to the binary on disk"},
+    {"reload", cli_reload, "Make the daemon read its configuration again"},
+    {"upgrade", cli_upgrade, "Replace the daemon with the binary on disk, with no pause"},
     {"doctor", cli_doctor, "Say what is going wrong, and which setting to change"},
-    {"probe", cli_probe, "Test an origin directly, and suggest a rule for it"},
+    {"probe", cli_probe, "Test an upstream directly, and suggest a rule for it"},
     {"exec", cli_exec, "Run a command through the proxy"},
-    {"env", cli_env, "Print the same settings for a shell or a systemd unit"},
+    {"env", cli_env, "Print the variables that exec sets, for a shell or a systemd unit"},
     {"ca", cli_ca, "Make the local CA for intercept (ca init), or trust it (ca trust)"},
     {"capture", cli_capture, "Redirect apps' connections to the daemon, in the kernel"},
     {0},
@@ -40,7 +40,7 @@ static int print_help(void)
     for (const struct command *command = commands; command->name; command++)
         printf("  %-9s%s\n", command->name, command->summary);
     puts("\n'keepwarm COMMAND --help' lists a command's options.\n"
-         "Exit codes: 0 fine, 1 failed, 2 wrong usage.");
+         "Exit codes: 0 for success, 1 for failure, 2 for wrong usage.");
     return EXIT_FINE;
 }
 

@@ -186,7 +186,7 @@ int cli_probe(int argc, char **argv)
     const struct cli_option options[] = {
         {"max-wait", 0, "TIME",
          "How long to stay idle; 0 skips that (default " DEFAULT_MAX_WAIT ")", .value = &max_wait},
-        {"config", 'c', "FILE", "Reach the origin with this file's DNS and TLS settings",
+        {"config", 'c', "FILE", "Use this file's DNS and TLS settings",
          .value = &request.config_path},
         {"ca-file", 0, "FILE", "Trust these certificates", .value = &request.trust.ca_file},
         {"insecure", 'k', NULL, "Accept any certificate", .flag = &request.trust.insecure},
@@ -195,8 +195,8 @@ int cli_probe(int argc, char **argv)
     const struct usage usage = {
         .command = "probe",
         .synopsis = "[OPTION]... URL",
-        .about = "Sends a few HEAD requests straight to an origin, waits to see when it hangs up,\n"
-                 "and prints a rule to paste. It needs no daemon.",
+        .about = "Sends a few HEAD requests directly to an upstream, measures its idle timeout,\n"
+                 "and prints a rule for your file. It needs no daemon.",
         .options = options,
         .min_operands = 1,
         .max_operands = 1,

@@ -26,8 +26,8 @@ int cli_reload(int argc, char **argv)
     const struct usage usage = {
         .command = "reload",
         .synopsis = "[OPTION]...",
-        .about = "Has the daemon read its own file again, and waits for the result.\n"
-                 "If the file is refused, nothing changes: prints the error and exits 1.",
+        .about = "Makes the daemon read its configuration again, and waits for the result.\n"
+                 "If there is an error, nothing changes, and this command prints it and exits 1.",
         .options = options,
     };
     options_parse(&usage, argc, argv);

@@ -59,8 +59,7 @@ int cli_run(int argc, char **argv)
     const char **listen = xcalloc((size_t)argc + 1, sizeof(*listen));
     const struct cli_option options[] = {
         OPTION_CONFIG(&source.path),
-        {"listen", 0, "ADDR", "Listen here, in place of the file's; may be repeated",
-         .values = listen},
+        {"listen", 0, "ADDR", "Listen here instead; may be repeated", .values = listen},
         {"admin", 0, "ADDR", "Serve the admin endpoint here, or off", .value = &source.admin},
         {"log-level", 0, "LEVEL", "error, warn, info or debug", .value = &source.log_level},
         {0},

@@ -30,8 +30,9 @@ int cli_upgrade(int argc, char **argv)
     const struct usage usage = {
         .command = "upgrade",
         .synopsis = "[OPTION]...",
-        .about = "Has the daemon start the binary now on disk and hand it every listener.\n"
-                 "If the new process can't start, the old one carries on: prints why and exits 1.",
+        .about = "Replaces the running daemon with the binary that is now on disk, with no pause.\n"
+                 "If the new process cannot start, the old one keeps serving, and this command\n"
+                 "prints the reason and exits 1.",
         .options = options,
     };
     options_parse(&usage, argc, argv);

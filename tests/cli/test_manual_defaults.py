@@ -2,11 +2,13 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import yaml
 
-from support import ROOT, run_cli
+from support import BINARY, ROOT, run_cli
+from support.users import needs_root
 
 
 @pytest.fixture
@@ -54,12 +56,32 @@ def test_default_addresses_in_the_command_manual_are_the_programs(settings):
             f"{built_in['admin']}.") in source("keepwarm.1")
 
 
-def test_default_of_each_option_is_in_its_commands_entry():
-    found = 0
-    for command in re.findall(r"(?m)^  (\w+)  ", run_cli("--help").stdout):
-        entries = "".join(entry for entry in source("keepwarm.1").split(".TP\n")
-                          if re.match(rf'\.BR? "?{command}\b', entry))
-        for default in re.findall(r"\(default (\S+)\)", run_cli(command, "--help").stdout):
-            assert f"{default} by default" in entries, command
-            found += 1
-    assert found >= 2
+def entries(command):
+    return "".join(entry for entry in source("keepwarm.1").split(".TP\n")
+                   if re.match(rf'\.BR? "?{command}\b', entry))
+
+
+def test_defaults_of_options_are_the_same_in_the_help_and_the_manual():
+    commands = re.findall(r"(?m)^  (\w+)  ", run_cli("--help").stdout)
+    in_help = {(command, default) for command in commands
+               for default in re.findall(r"\(default (\S+)\)", run_cli(command, "--help").stdout)}
+    in_manual = {(command, default) for command in commands
+                 for default in re.findall(r"(\w+) by default", entries(command))}
+    assert len(in_help) >= 3 and in_manual == in_help
+
+
+def test_default_user_of_capture_is_the_programs():
+    [user] = re.findall(r"The default is (\S+) if", entries("capture"))
+    assert f"the daemon's user is {user} if" in run_cli("capture", "--help").stdout
+
+
+@needs_root
+@pytest.mark.parametrize("uid", [1000, 0])
+def test_default_folder_of_env_is_the_programs(proxy, uid):
+    for_user, for_root = re.findall(r"(?m)^\.IR? (~?/\S+)", entries("env"))
+    printed = subprocess.check_output(
+        ["unshare", f"--map-user={uid}", f"--map-group={uid}", "--keep-caps", "--mount",
+         "sh", "-c", 'mount -t tmpfs -o mode=755 none /var/lib && exec "$@"', "sh",
+         "env", "-u", "XDG_STATE_HOME", "HOME=/var/lib/home",
+         BINARY, "env", "--admin", proxy.admin_address], text=True)
+    assert (for_user.replace("~", "/var/lib/home") if uid else for_root) + "/" in printed

@@ -1,4 +1,4 @@
-"""The recipe for php-fpm in docs/interception.md: its master gets the output of `keepwarm env`."""
+"""The recipe for php-fpm in docs/exec.md: its master gets the output of `keepwarm env`."""
 
 import os
 import shlex

@@ -10,8 +10,8 @@
  */
 char *workspace_open(const char *chosen, bool may_be_temporary, struct problem *);
 
-#define OPTION_WORKSPACE(path)                                    \
-    {                                                             \
-        .name = "dir", .argument = "DIR", .value = (path),        \
-        .help = "Where to keep the files that the settings name", \
+#define OPTION_WORKSPACE(path)                                      \
+    {                                                               \
+        .name = "dir", .argument = "DIR", .value = (path),          \
+        .help = "Where to keep CA bundles and scripts for the app", \
     }
