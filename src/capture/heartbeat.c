@@ -7,7 +7,7 @@ void heartbeat_init(struct heartbeat *heartbeat, struct task *owner)
         heartbeat->monitors[i].fd = -1;
 }
 
-void heartbeat_destroy(struct heartbeat *heartbeat)
+void heartbeat_hang_up(struct heartbeat *heartbeat)
 {
     for (size_t i = 0; i < COUNT_OF(heartbeat->monitors); i++)
         stream_close(&heartbeat->monitors[i]);

@@ -27,7 +27,8 @@ struct heartbeat {
 };
 
 void heartbeat_init(struct heartbeat *, struct task *owner);
-void heartbeat_destroy(struct heartbeat *);
+/* Closes every connection. A monitor then looks at the file again, and reconnects. */
+void heartbeat_hang_up(struct heartbeat *);
 
 bool is_monitor_address(const union address *peer);
 /* Takes a monitor's connection. With no room left, the oldest is closed. */

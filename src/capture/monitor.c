@@ -148,7 +148,7 @@ static bool listen_to_daemon(struct monitor *monitor, struct problem *problem)
     if (latest == BEAT_PAUSE)
         return disconnect(monitor, "the daemon is stopping, or has no room for clients", problem);
     if (len != IO_AGAIN && monitor->redirecting && (monitor->has_heard || latest)) {
-        /* After an upgrade another process has the listeners, and capture need not pause. */
+        /* After a reload or an upgrade the listeners are still there, and capture goes on. */
         stream_close(&monitor->daemon);
         task_wake(monitor->owner);
         return true;
@@ -168,7 +168,7 @@ static bool listen_to_daemon(struct monitor *monitor, struct problem *problem)
 bool monitor_step(struct monitor *monitor, struct problem *problem)
 {
     if (settings(monitor)->listen.count == 0)
-        return pause_because(monitor, "the file names nobody to capture", problem);
+        return disconnect(monitor, "the file names nobody to capture", problem);
     if (monitor->redirecting && task_now(monitor->owner) >= monitor->repair_at) {
         monitor->repair_at = task_now(monitor->owner) + REPAIR_INTERVAL;
         if (!redirect_repair(monitor->nftables, problem))

@@ -31,5 +31,11 @@ void monitor_stop(struct monitor *);
 /* All or nothing. Takes a reference to the config, of which it reads only `capture`. */
 bool monitor_configure(struct monitor *, struct config *, struct problem *);
 
+/* While it is not, the owner is woken before each attempt to connect. */
+static inline bool monitor_is_connected(const struct monitor *monitor)
+{
+    return monitor->daemon.fd >= 0;
+}
+
 /* Call it whenever the owner is woken. False if capture cannot go on. */
 bool monitor_step(struct monitor *, struct problem *);

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "capture/monitor.h"
 #include "cli/options.h"
@@ -13,6 +14,7 @@
 
 struct capture {
     const char *path, *user;
+    struct stat file; /* as it was when last read */
     struct loop loop;
     struct log log;
     struct task task;
@@ -23,10 +25,27 @@ struct capture {
     bool failed;
 };
 
+static struct config *read_file(struct capture *capture, struct problem *problem)
+{
+    if (capture->path)
+        (void)stat(capture->path, &capture->file);
+    return config_load_capture(capture->path, problem);
+}
+
+static bool has_file_changed(const struct capture *capture)
+{
+    const struct stat *old = &capture->file;
+    struct stat now;
+    return stat(capture->path, &now) == 0 && S_ISREG(now.st_mode) &&
+           (now.st_ino != old->st_ino || now.st_size != old->st_size ||
+            now.st_ctim.tv_sec != old->st_ctim.tv_sec ||
+            now.st_ctim.tv_nsec != old->st_ctim.tv_nsec);
+}
+
 static void reload(struct capture *capture)
 {
     struct problem problem;
-    struct config *config = config_load_capture(capture->path, &problem);
+    struct config *config = read_file(capture, &problem);
     if (config && monitor_configure(&capture->monitor, config, &problem))
         log_info(&capture->log, "reloaded %s", capture->path);
     else
@@ -51,7 +70,11 @@ static void run(struct task *task)
     enum signal_request request = signals_next(&capture->signals);
     if (request == SIGNAL_RELOAD)
         reload(capture);
+    bool was_connected = monitor_is_connected(&capture->monitor);
     capture->failed |= !monitor_step(&capture->monitor, &capture->problem);
+    /* A daemon hangs up when it has taken a new file, and so does one that is replaced. */
+    if (!was_connected && has_file_changed(capture))
+        reload(capture);
     notify(capture);
     if (capture->failed || request == SIGNAL_STOP)
         loop_stop(&capture->loop);
@@ -105,7 +128,7 @@ int cli_capture(int argc, char **argv)
     if (!capture.user && user_id_of(PACKAGE_USER) != NO_ACCOUNT)
         capture.user = PACKAGE_USER;
 
-    struct config *config = config_load_capture(capture.path, &capture.problem);
+    struct config *config = read_file(&capture, &capture.problem);
     if (!config) {
         /* With no prefix, as editors expect FILE:LINE:COLUMN. */
         (void)fprintf(stderr, "%s\n", capture.problem.text);

@@ -56,7 +56,7 @@ void capture_port_free(struct capture_port *port)
 {
     if (!port)
         return;
-    heartbeat_destroy(&port->heartbeat);
+    heartbeat_hang_up(&port->heartbeat);
     task_cancel(&port->task);
     free(port);
 }
@@ -67,6 +67,13 @@ bool capture_port_take_monitor(struct capture_port *port, int fd, const union ad
         return false;
     heartbeat_add(&port->heartbeat, fd);
     return true;
+}
+
+void capture_port_reconfigure(struct capture_port *port)
+{
+    /* One that withdraws must first hear that the redirect has ended. */
+    if (port && !port->withdrawing)
+        heartbeat_hang_up(&port->heartbeat);
 }
 
 void capture_port_withdraw(struct capture_port *port)

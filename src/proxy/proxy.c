@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "net/socket_table.h"
+#include "proxy/capture_port.h"
 #include "proxy/rejections.h"
 #include "proxy/session.h"
 
@@ -47,6 +48,9 @@ void proxy_free(struct proxy *proxy)
 void proxy_reconfigure(struct proxy *proxy)
 {
     rejections_reconfigure(proxy);
+    struct proxy_listener *listener;
+    LIST_FOREACH (listener, &proxy->listeners, link)
+        capture_port_reconfigure(listener->capture);
     struct client *client;
     LIST_FOREACH (client, &proxy->clients, link)
         session_reconfigure(client);

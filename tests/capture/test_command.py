@@ -41,6 +41,21 @@ def test_sighup_rereads_the_file_or_changes_nothing(capturing, config, is_captur
     assert is_captured(user=NOBODY) and not is_captured(user=CAPTURED)
 
 
+def test_it_follows_the_reloads_that_the_daemon_accepts(capturing, config, is_captured):
+    proxy = capturing()
+    assert proxy.reload(config({"ttl": "soon"}, capture={"users": [NOBODY]})).status != 200
+    assert is_captured() and not is_captured(user=NOBODY)
+
+    assert proxy.reload(config(capture={"users": [NOBODY]})).status == 200
+    wait_until(lambda: is_captured(user=NOBODY) and not is_captured())
+    assert proxy.reload(config(capture={"port": 3199})).status == 200
+    wait_until(is_captured)
+    assert proxy.reload(config(capture={"users": []})).status == 200
+    proxy.capture.wait_for("nobody to capture")
+    assert proxy.reload(config()).status == 200
+    wait_until(is_captured)
+
+
 def test_it_reads_nothing_but_its_own_section(keepwarm, config, start_capture):
     proxy = keepwarm(config())
     proxy.configure(config({"match": "a.test", "parent": "${UNSET}", "tls": {"ca_file": "gone"}}))
