@@ -10,6 +10,7 @@ struct failed_client {
     char *rule_name;
     char *settings; /* of the rule and the CA, at the first failure */
     unsigned run;
+    uint64_t cgroup; /* of the latest failure */
     bool settled;
     UT_hash_handle hh;
 };
@@ -76,6 +77,7 @@ bool rejections_add(struct client *client, const struct target *target, bool cer
                                    .settings = settings_of(proxy_config(proxy), target->rule)};
         HASH_ADD_KEYPTR(hh, proxy->rejections, rejection->key, strlen(rejection->key), rejection);
     }
+    rejection->cgroup = client->peer.cgroup;
     if (!certain && ++rejection->run < FAILURES_IN_A_ROW)
         return false;
     rejection->run = 0;
@@ -86,9 +88,11 @@ bool rejections_add(struct client *client, const struct target *target, bool cer
 void rejections_end_run(struct client *client, const struct target *target)
 {
     struct failed_client *rejection = find(client, target);
-    if (rejection && rejection->settled)
+    if (!rejection || rejection->cgroup != client->peer.cgroup)
+        return;
+    if (rejection->settled)
         rejection->run = 0;
-    else if (rejection)
+    else
         forget(client_proxy(client), rejection);
 }
 

@@ -11,7 +11,10 @@
 
 /* Counts a failure. True if it settles the matter, by being `certain` or the last of a run. */
 bool rejections_add(struct client *, const struct target *, bool certain);
-/* A request came, which ends a run of failures. What is settled stays so. */
+/*
+ * A request came. That ends a run of failures only in its own unit, since a busy app that trusts
+ * the CA says nothing about the user's other apps. What is settled stays so.
+ */
 void rejections_end_run(struct client *, const struct target *);
 bool rejections_are_settled(struct client *, const struct target *);
 

@@ -9,6 +9,7 @@ import pytest
 from support import wait_until
 from support.daemon import environment
 from support.interception import LocalCa
+from support.machine import make_cgroup
 from support.users import NOBODY, as_user, needs_root
 
 HOST, OTHER_HOST = "api.example.test", "pay.example.test"
@@ -96,15 +97,29 @@ def test_silent_closes_count_only_three_in_a_row(keepwarm, config, shake_hands, 
     assert get(shake_hands(proxy, ca.client_context())) == "ok"
 
 
+def wget(proxy, ca, prefix=()):
+    code = subprocess.run(
+        [*prefix, "wget", "-q", "--tries=1", "-O-", f"--ca-certificate={ca.file}",
+         f"https://{HOST}/"], env=environment({"https_proxy": proxy.url})).returncode
+    wait_until(lambda: proxy.stats()["clients"] == 0)
+    return code
+
+
 def test_wget_works_from_its_fourth_call(keepwarm, config, ca):
     proxy = keepwarm(config())
-    codes = []
-    for _ in range(5):
-        codes.append(subprocess.run(
-            ["wget", "-q", "--tries=1", "-O-", f"--ca-certificate={ca.file}", f"https://{HOST}/"],
-            env=environment({"https_proxy": proxy.url})).returncode)
-        wait_until(lambda: proxy.stats()["clients"] == 0)
-    assert codes == [5, 5, 5, 0, 0]
+    assert [wget(proxy, ca) for _ in range(5)] == [5, 5, 5, 0, 0]
+
+
+def test_busy_app_does_not_hide_another_units_rejections(keepwarm, config, ca, local_ca, cleanup):
+    proxy, unit = keepwarm(config()), make_cgroup()
+    cleanup.callback(unit.rmdir)
+    in_unit = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', unit]
+    for _ in range(3):
+        client = proxy.connect()
+        client.tunnel(f"{HOST}:443")
+        assert get(client.start_tls(local_ca.client_context(), HOST)) == "ok"
+        assert wget(proxy, ca, in_unit) == 5
+    assert wget(proxy, ca, in_unit) == 0
 
 
 @needs_root

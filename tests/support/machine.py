@@ -20,7 +20,7 @@ class Machine:
 
     def __init__(self, folder):
         self.folder = folder
-        self._cgroup = _make_cgroup()
+        self._cgroup = make_cgroup()
         self._unshare = subprocess.Popen(
             ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self._cgroup,
              "unshare", "-mpfuiC", "--mount-proc", "--kill-child", "sh", BOOT],
@@ -65,11 +65,11 @@ class Machine:
                 and self.run("systemctl is-active default.target", check=False).returncode == 0)
 
 
-def _make_cgroup():
+def make_cgroup():
     mounts = [line.split() for line in pathlib.Path("/proc/mounts").read_text().splitlines()]
     roots = [mount[1] for mount in mounts if mount[2] == "cgroup2"]
     if not roots or not os.access(roots[0], os.W_OK):
-        pytest.skip("a private systemd needs a writable cgroup2 hierarchy")
+        pytest.skip("this needs a writable cgroup2 hierarchy")
     cgroup = pathlib.Path(roots[0], f"keepwarm-test.{os.getpid()}")
     cgroup.mkdir()
     return cgroup
