@@ -24,8 +24,8 @@ static void advise_tunnels(struct buf *out, const struct facts *facts)
 {
     buf_printf(out,
                "Have the app call http:// under a rule with `scheme: https`. If it can't be "
-               "changed, make a CA with `keepwarm ca init --dir DIR %s`, have the app trust it, "
-               "and intercept:",
+               "changed, run `keepwarm ca init --root ROOT --dir DIR %s` with every other host "
+               "that you intercept, have the app trust the root, and intercept:",
                facts->route->destination.endpoint.host);
     advise_settings(out, facts->route, "intercept: true");
 }
@@ -66,8 +66,9 @@ static void advise_rejected(struct buf *out, const struct facts *facts)
 {
     buf_printf(out, "The app does not trust the CA. Add the root, which /ca.pem serves, to the "
                     "system's store with `keepwarm ca trust FILE`, or to the app's own CA bundle. "
-                    "keepwarm tries the app again once the rule or the CA changes, or after a "
-                    "restart. If the app pins the upstream's certificate, stop intercepting:");
+                    "keepwarm tries the app again once the rule or the CA changes, or after "
+                    "`keepwarm upgrade`. If the app pins the upstream's certificate, stop "
+                    "intercepting:");
     advise_settings(out, facts->route, "intercept: false");
 }
 
