@@ -72,7 +72,9 @@ static struct format format_of(struct slice bytes, const char *key)
     bool is_ca_file = strcmp(key, "ca_file") == 0;
     if (is_der(bytes, ASN1_ITEM_rptr(PKCS12)))
         return (struct format){"PKCS#12, not PEM", "openssl pkcs12 -in",
-                               is_ca_file ? "-nokeys -out ca.pem" : "-nodes -out client.pem"};
+                               /* Windows and old Java export with RC2, which needs -legacy. */
+                               is_ca_file ? "-legacy -nokeys -out ca.pem"
+                                          : "-legacy -nodes -out client.pem"};
     if (is_der(bytes, ASN1_ITEM_rptr(X509)))
         return (struct format){"a DER certificate, not PEM", "openssl x509 -inform der -in",
                                "-out cert.pem"};

@@ -11,7 +11,7 @@ from support import run_cli
 from support.flow import MIB
 
 MAKE = {
-    "PKCS#12": "openssl pkcs12 -export -in {cert} -inkey {key} -passout pass: -out {out}",
+    "PKCS#12": "openssl pkcs12 -export -legacy -in {cert} -inkey {key} -passout pass: -out {out}",
     "DER certificate": "openssl x509 -in {cert} -outform der -out {out}",
     "DER key": "openssl pkey -in {key} -outform der -out {out}",
     "PKCS#7": "openssl crl2pkcs7 -nocrl -certfile {cert} -out {out}",
