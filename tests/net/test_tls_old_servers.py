@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 
 import pytest
+import yaml
 
 from support import both_protocols
 from support.real_server import RealServer
@@ -66,6 +67,23 @@ def test_legacy_offers_old_ciphers_until_a_reload_takes_it_away(make_origin, kee
     assert proxy.get(URL).status == 200
     assert proxy.reload(rule(origin, ca_file=ca.file)).status == 200
     assert "tls.legacy" in named_settings(proxy.get(URL))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("key, version, remedy", [
+    ("rsa:1024", TLS12, {"legacy": True}),
+    ("rsa:2048", ssl.TLSVersion.TLSv1, {"min_version": "1.0"})])
+def test_doctor_advises_the_setting_that_the_error_names(make_origin, keepwarm, tmp_path, key,
+                                                         version, remedy):
+    files = self_signed(tmp_path, key)
+    origin = make_origin(tls=old_context(files, version=version))
+    proxy = keepwarm(rule(origin, ca_file=files[0]))
+    assert {proxy.get(URL).status for _ in range(3)} == {502}
+    [finding] = proxy.admin_json("/doctor")["findings"]
+    fix = yaml.safe_load(finding["advice"].split("\n\n")[1])
+    assert fix["upstreams"][0]["tls"] == {"ca_file": files[0], **remedy}
+    assert proxy.reload(fix).status == 200
+    assert proxy.get(URL).status == 200
 
 
 def test_legacy_offers_no_cipher_that_skips_the_certificate(make_origin, keepwarm, ca):

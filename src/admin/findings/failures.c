@@ -44,8 +44,54 @@ static void describe_failing(struct buf *out, const struct facts *facts)
     }
 }
 
+/* By the first setting that the error names, so that the error and the advice agree. */
+static const struct {
+    const char *setting, *prose, *lines;
+} tls_remedies[] = {
+    {"tls.legacy",
+     "The upstream's TLS may be too old or too weak. Have it updated, or allow that for this host:",
+     "tls.legacy: true"},
+    {"tls.min_version",
+     "The upstream may speak only an older version of TLS. Have it updated, or allow that for this "
+     "host:",
+     "tls.min_version: \"1.0\""},
+    {"tls.server_name",
+     "The upstream does not know this name. If it is the right server, give the name that its "
+     "certificate has:",
+     "tls.server_name: NAME"},
+    {"tls.ca_file", "If a private CA signed the upstream's certificate, trust that CA:",
+     "tls.ca_file: /path/to/ca.pem"},
+    {"tls.cert_file", "The upstream wants a client certificate that it trusts. Give it one:",
+     "tls.cert_file: /path/to/client.pem\ntls.key_file: /path/to/client.key"},
+    {"tls.verify",
+     "Check this host's clock, and have the upstream's certificate replaced. If you can't, you can "
+     "turn the check off, but then anybody on the way can read and change the calls:",
+     "tls.verify: false"},
+    {"scheme",
+     "This port may not speak TLS. Try the other settings that the error names, or dial the port "
+     "that does:",
+     "connect_to: HOST:PORT"},
+};
+
+static bool names_first(const struct failure *failure, const char *setting)
+{
+    /* The causes of other types may quote the upstream. */
+    bool of_tls =
+        failure->type == ERROR_TLS_CERTIFICATE_ERROR || failure->type == ERROR_TLS_ALERT_RECEIVED ||
+        failure->type == ERROR_TLS_PROTOCOL_ERROR || failure->type == ERROR_CONNECTION_TERMINATED;
+    const char *bracket = strrchr(failure->cause, '(');
+    return of_tls && bracket && strncmp(bracket + 1, setting, strlen(setting)) == 0;
+}
+
 static void advise_on_error(struct buf *out, const struct route *route)
 {
+    for (size_t i = 0; i < COUNT_OF(tls_remedies); i++) {
+        if (names_first(&route->last_failure, tls_remedies[i].setting)) {
+            buf_printf(out, "%s", tls_remedies[i].prose);
+            advise_settings(out, route, "%s", tls_remedies[i].lines);
+            return;
+        }
+    }
     switch (route->last_failure.type) {
     case ERROR_DNS_ERROR:
     case ERROR_DNS_TIMEOUT:
@@ -53,18 +99,6 @@ static void advise_on_error(struct buf *out, const struct route *route)
                    "Check the name and the resolver, or give the address yourself:\n\n"
                    "dns:\n  hosts:\n    \"%s\": ADDRESS",
                    route->destination.endpoint.host);
-        break;
-    case ERROR_TLS_CERTIFICATE_ERROR:
-        buf_printf(out, "Check the upstream's certificate for its name and dates. If a private CA "
-                        "signed it, trust that CA:");
-        advise_settings(out, route, "tls.ca_file: /path/to/ca.pem");
-        break;
-    case ERROR_TLS_ALERT_RECEIVED:
-    case ERROR_TLS_PROTOCOL_ERROR:
-        buf_printf(out, "Check that this port speaks TLS. If it wants a client certificate, give "
-                        "it one:");
-        advise_settings(out, route,
-                        "tls.cert_file: /path/to/client.pem\ntls.key_file: /path/to/client.key");
         break;
     case ERROR_CONNECTION_REFUSED:
     case ERROR_DESTINATION_IP_UNROUTABLE:
