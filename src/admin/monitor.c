@@ -104,8 +104,10 @@ static void add_to_total(struct monitor *monitor, const struct symptoms *symptom
     unfinished_add(&monitor->total.recorder.waiting, symptoms->waiting);
     unfinished_add(&monitor->total.recorder.answering, symptoms->answering);
     keep_larger(&monitor->largest.of_all, symptoms);
-    if (symptoms->stalled)
+    if (symptoms->stalled) {
         keep_larger(&monitor->largest.of_stalled, symptoms);
+        monitor->largest.held_by_stalled += symptoms->pool.size;
+    }
 }
 
 /* Returns whether any route is active. */

@@ -19,7 +19,8 @@ void unfinished_add(struct unfinished *sum, struct unfinished more)
 struct census {
     duration_t patience;
     struct unfinished waiting, answering;
-    unsigned overdue; /* of those answering */
+    unsigned overdue;    /* of those answering */
+    duration_t shortest; /* of the calls that hold a connection; 0 if one is not answering */
 };
 
 static void count_call(const struct call_view *call, void *context)
@@ -28,6 +29,8 @@ static void count_call(const struct call_view *call, void *context)
     struct unfinished one = {1, call->elapsed, call->elapsed};
     if (call->phase == PHASE_WAITING)
         unfinished_add(&census->waiting, one);
+    else
+        census->shortest = call->phase == PHASE_AWAITING ? MIN(census->shortest, call->elapsed) : 0;
     if (call->phase == PHASE_AWAITING) {
         unfinished_add(&census->answering, one);
         census->overdue += call->elapsed >= census->patience;
@@ -67,7 +70,7 @@ static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t n
             MAX(mean_time(news->attempt_time, news->attempts), habits->response_time * 3 / 4);
     duration_t slow = 2 * habits->response_time;
 
-    struct census census = {.patience = MAX(HANG_TIME, slow)};
+    struct census census = {.patience = MAX(HANG_TIME, slow), .shortest = NEVER};
     route_each_call(symptoms->route, count_call, &census);
     symptoms->waiting = census.waiting;
     symptoms->answering = census.answering;
@@ -75,13 +78,30 @@ static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t n
     bool unanswered = follow_silence(symptoms, now);
     symptoms->hanging = unanswered && symptoms->silence >= census.patience &&
                         symptoms->unanswered >= MIN_HUNG_CALLS;
-    symptoms->stalled = symptoms->silence >= MAX(STALL_TIME, slow) ||
+    /* `silence` starts only at the look after the last answer. The calls' own ages are exact. */
+    duration_t all_unanswered_for = census.answering.count > 0 ? census.shortest : 0;
+    symptoms->stalled = MAX(symptoms->silence, all_unanswered_for) >= MAX(STALL_TIME, slow) ||
                         (census.overdue > 0 && 2 * census.overdue >= symptoms->pool.gauges.leased);
     news->hung_time = symptoms->hanging ? news->time : 0;
 
     bool blocked = symptoms->pool.gauges.pending > 0 && news->leases == 0;
     symptoms->none_freed_for = blocked ? symptoms->none_freed_for + (duration_t)news->time : 0;
     symptoms->stuck = symptoms->none_freed_for >= census.patience;
+}
+
+static void follow_queue(struct held_back *queue, uint64_t joined, unsigned pending)
+{
+    *queue = (struct held_back){joined, queue->pending + joined, pending};
+}
+
+static void follow_queues(struct symptoms *symptoms)
+{
+    const struct pool_gauges *gauges = &symptoms->pool.gauges;
+    bool at_route_max = gauges->leased >= route_settings(symptoms->route)->pool.max_per_route;
+    follow_queue(&symptoms->at_route_max, symptoms->news.queued_at_route_max,
+                 at_route_max ? gauges->pending : 0);
+    follow_queue(&symptoms->at_total_max, symptoms->news.queued_at_total_max,
+                 symptoms->pool.held_back ? gauges->pending : 0);
 }
 
 /* Some closes are asked for, and some belong to another finding. */
@@ -129,6 +149,7 @@ void symptoms_update(struct symptoms *symptoms, struct route *route, const struc
     symptoms->pool = route_snapshot(route);
     symptoms->peaks = pool_route_take_peaks(&route->pool);
     find_hang(symptoms, habits, now);
+    follow_queues(symptoms);
     count_waste(symptoms, now);
     count_reopened(symptoms, habits);
 }

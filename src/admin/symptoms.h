@@ -9,6 +9,13 @@ struct unfinished {
     duration_t total, longest;
 };
 
+/* The requests that one limit holds back. */
+struct held_back {
+    uint64_t joined;  /* began to wait since the last look */
+    uint64_t queued;  /* those, and the ones that were waiting then */
+    unsigned pending; /* now */
+};
+
 /* What outlasts a quiet spell. Zeroed is nothing known. */
 struct habits {
     duration_t response_time; /* of the slower of its recent answers */
@@ -23,6 +30,7 @@ struct symptoms {
     struct pool_gauges peaks;    /* since the last look */
     struct unfinished waiting;   /* for a connection */
     struct unfinished answering; /* waiting for the head of the response */
+    struct held_back at_route_max, at_total_max;
 
     /* The upstream has had calls for this long, and has answered none of them. */
     duration_t silence;

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support import Gate, both_protocols, in_background, respond, respond_chunked, stall
+from support import (Gate, both_protocols, in_background, respond, respond_chunked, stall,
+                     wait_until)
 from support.clock import Clock
 
 
@@ -78,3 +79,31 @@ def test_an_upstream_that_is_always_slow_does_not_hang(origin, proxy, findings_a
     assert "raise max_per_route" in found["route_saturated"]["advice"]
     later.open()
     assert {call.result().status for call in calls} == {200}
+
+
+def test_a_hang_is_named_one_second_after_the_last_answer(origin, proxy, clock):
+    """One look sees both that answer and the calls that hang."""
+    origin.script(respond())
+    origin.default = stall()
+    proxy.get(origin)
+    for _ in range(3):
+        proxy.start_request("GET", origin)
+    wait_until(lambda: len(origin.requests) == 3)
+    clock.skip(1)
+    [finding] = [each for each in proxy.admin_json("/doctor")["findings"]
+                 if each["code"] == "route_saturated"]
+    assert "hangs" in finding["advice"]
+
+
+def test_many_hung_routes_that_fill_max_total_together(origin, keepwarm, clock):
+    origin.default = stall()
+    proxy = keepwarm({"limits": {"max_total": 8},
+                      "upstreams": [{"match": "*", "connect_to": origin.authority}]}, env=clock.env)
+    for number in range(9):
+        proxy.start_request("GET", f"http://host{number}.test/")
+    proxy.wait_for(leased=8, pending=1)
+    wait_until(lambda: len(origin.requests) == 8)
+    clock.skip(2)
+    [finding] = [each for each in proxy.admin_json("/doctor")["findings"]
+                 if each["code"] == "total_saturated"]
+    assert "hangs" in finding["advice"] and "max_total" not in finding["advice"]

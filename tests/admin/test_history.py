@@ -82,6 +82,19 @@ def test_a_short_queue_leaves_its_peak_and_an_event(origin, keepwarm):
     assert list(events(proxy)) == [("route_saturated", origin.route)]
 
 
+def test_a_wait_that_begins_before_one_look_and_ends_before_the_next(origin, keepwarm):
+    proxy = keepwarm({"defaults": {"max_per_route": 3}})
+    gate = Gate()
+    origin.default = gate.then(respond())
+    calls = [in_background(proxy.get, origin) for _ in range(4)]
+    proxy.wait_for(leased=3, pending=1)
+    proxy.admin("/doctor")
+    assert stays(lambda: proxy.total()["pending"] == 1, seconds=0.26)
+    gate.open()
+    assert {call.result().status for call in calls} == {200}
+    assert " 1 of " in events(proxy)["route_saturated", origin.route]["evidence"]
+
+
 @both_protocols
 def test_unfinished_and_failed_calls_count_in_the_times(origin, keepwarm):
     proxy = keepwarm({"defaults": {"response_timeout": "1s"}})

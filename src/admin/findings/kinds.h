@@ -28,6 +28,7 @@ enum finding_code {
 /* The routes that hold the most connections. Either may be NULL. */
 struct largest_routes {
     const struct symptoms *of_all, *of_stalled;
+    uint64_t held_by_stalled; /* by all such routes together */
 };
 
 /* What a kind may know. */

@@ -26,26 +26,35 @@ static unsigned max_total(const struct facts *facts)
 
 /* Both limits */
 
-/* A few short waits are what a pool is for. Once they have hurt, any wait keeps the finding. */
-static bool queue_hurts(const struct facts *facts, uint64_t queued, unsigned pending)
+static bool is_long_queue(struct pool_gauges gauges, duration_t wait)
+{
+    return 2 * gauges.pending >= gauges.leased || wait >= LONG_QUEUE_WAIT;
+}
+
+/* A few short waits are what a pool is for. A queue counts even if no look falls within it. */
+static bool queue_hurts(const struct facts *facts, struct held_back queue)
 {
     const struct tally *news = facts->news;
     const struct symptoms *symptoms = facts->symptoms;
-    if (pending > 0 && (2 * pending >= symptoms->pool.gauges.leased ||
-                        symptoms->waiting.longest >= LONG_QUEUE_WAIT))
+    if (queue.pending > 0 && is_long_queue(symptoms->pool.gauges, symptoms->waiting.longest))
         return true;
-    return queued > 0 && news->wait_time >= queued * LEAST_WAIT &&
-           100 * news->wait_time >= DELAY_PERCENT * news->lease_time;
+    duration_t wait = mean_time(news->wait_time, queue.queued);
+    return queue.queued > 0 && wait >= LEAST_WAIT &&
+           (is_long_queue(symptoms->peaks, wait) ||
+            100 * news->wait_time >= DELAY_PERCENT * news->lease_time);
 }
 
-/* `queued` have begun to wait at this limit since the last look, and `pending` wait there now. */
+/* Once waits have hurt, any wait keeps the finding. */
 static struct signs observe_queue(const struct facts *facts, enum finding_code code,
-                                  uint64_t queued, unsigned pending, bool refusing)
+                                  struct held_back queue, bool refusing)
 {
+    /* A finding has already counted the waits that its last look saw. */
+    if (facts->found[code])
+        queue.queued = MAX(queue.joined, queue.pending);
     uint64_t all = MAX(facts->news->requests, 1);
-    if (refusing || queue_hurts(facts, queued, pending))
+    if (refusing || queue_hurts(facts, queue))
         return (struct signs){all, all};
-    return (struct signs){facts->found[code] ? MAX(queued, pending) : 0, all};
+    return (struct signs){facts->found[code] ? queue.queued : 0, all};
 }
 
 /* With no room to queue, requests are refused before either limit counts them. */
@@ -86,11 +95,9 @@ static bool is_hung(const struct facts *facts)
 
 static struct signs observe_total(const struct facts *facts)
 {
-    const struct pool_snapshot *pool = &facts->symptoms->pool;
     bool full = facts->news->queued_at_total_max > 0 || facts->found[FINDING_TOTAL_SATURATED] ||
                 pool_is_full(&facts->route->upstreams->pool);
-    return observe_queue(facts, FINDING_TOTAL_SATURATED, facts->news->queued_at_total_max,
-                         pool->held_back ? pool->gauges.pending : 0,
+    return observe_queue(facts, FINDING_TOTAL_SATURATED, facts->symptoms->at_total_max,
                          full && facts->news->rejected > 0 && !refuses_at_route_max(facts));
 }
 
@@ -101,13 +108,14 @@ static void describe_total(struct buf *out, const struct facts *facts)
     if (largest)
         buf_printf(out, ", of which %s holds %u", largest->route->name, largest->pool.size);
     buf_printf(out, ".");
-    describe_queue(out, facts, facts->since->queued_at_total_max);
+    describe_queue(out, facts,
+                   MAX(facts->since->queued_at_total_max, facts->symptoms->at_total_max.queued));
 }
 
 static void advise_total(struct buf *out, const struct facts *facts)
 {
     const struct symptoms *stalled = facts->largest->of_stalled;
-    if (stalled && 4 * (uint64_t)stalled->pool.size >= max_total(facts)) {
+    if (stalled && 4 * facts->largest->held_by_stalled >= max_total(facts)) {
         advise_on_hang(out, stalled);
     } else if (is_hung(facts)) {
         advise_on_hang(out, facts->symptoms);
@@ -189,9 +197,7 @@ const struct finding_kind long_leases = {
 
 static struct signs observe_route(const struct facts *facts)
 {
-    const struct pool_gauges *gauges = &facts->symptoms->pool.gauges;
-    return observe_queue(facts, FINDING_ROUTE_SATURATED, facts->news->queued_at_route_max,
-                         gauges->leased >= max_per_route(facts) ? gauges->pending : 0,
+    return observe_queue(facts, FINDING_ROUTE_SATURATED, facts->symptoms->at_route_max,
                          refuses_at_route_max(facts));
 }
 
@@ -205,7 +211,8 @@ static void describe_route(struct buf *out, const struct facts *facts)
     const struct tally *since = facts->since;
     buf_printf(out, "Held back by max_per_route (%u).", max_per_route(facts));
     describe_holders(out, facts->route);
-    describe_queue(out, facts, since->queued_at_route_max);
+    describe_queue(out, facts,
+                   MAX(since->queued_at_route_max, facts->symptoms->at_route_max.queued));
     buf_printf(out, " There were %.1f requests a second", request_rate(since));
     if (since->leases > 0 && !is_hung(facts))
         buf_printf(out, ", and each held a connection for %s",
