@@ -28,7 +28,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Requests to {{ $labels.route }} get 503 for want of a connection"
+          summary: "Requests to {{ $labels.route }} get 503 because no connection is free"
 
       - alert: KeepwarmPoolQueueing
         expr: avg_over_time(keepwarm_pool_pending[2m]) >= 1
@@ -55,7 +55,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Reused connections to {{ $labels.route }} keep dying under requests"
+          summary: "Reused connections to {{ $labels.route }} keep dying during requests"
 
       - alert: KeepwarmNearMaxClients
         expr: keepwarm_clients / keepwarm_max_clients > 0.9

@@ -174,7 +174,7 @@ static void print_trust_advice(const struct job *job)
 static void print_next_steps(const struct job *job)
 {
     char date[DATE_TEXT_SIZE];
-    printf("# %s can vouch only for these hosts, valid until %s.\n"
+    printf("# %s covers only these hosts, valid until %s.\n"
            "# Add this to keepwarm.yaml, then run: keepwarm reload\nca:\n",
            job->replaced ? "Replaced the CA with one that" : "Made a CA that",
            date_format(certificate_end(job->ca.certificate), date));

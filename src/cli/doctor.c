@@ -112,7 +112,7 @@ static void print_summary(const json_t *report)
     else
         printf("%zu finding%s.\n", shown, shown == 1 ? "" : "s");
     if (unconfirmed > 0)
-        printf("%zu unconfirmed, for want of calls.\n", unconfirmed);
+        printf("%zu unconfirmed, because there have been no calls.\n", unconfirmed);
 }
 
 static void print_event(const json_t *event)

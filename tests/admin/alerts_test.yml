@@ -61,7 +61,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: web1, route: "https://api:443", rule: api, type: connection_limit_reached, severity: critical}
             exp_annotations:
-              summary: Requests to https://api:443 get 503 for want of a connection
+              summary: Requests to https://api:443 get 503 because no connection is free
 
   - name: a standing queue, not a passing one
     interval: 1m
@@ -117,7 +117,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: web1, route: "https://api:443", rule: api, severity: warning}
             exp_annotations:
-              summary: Reused connections to https://api:443 keep dying under requests
+              summary: Reused connections to https://api:443 keep dying during requests
 
   - name: clients near the limit
     interval: 1m
