@@ -45,6 +45,8 @@ static size_t first_in_flight(const struct dialer *dialer)
 bool dialer_failure(const struct dialer *dialer, size_t index, struct failure *failure)
 {
     int error = dialer->errors[index];
+    if (!error)
+        return false;
     const char *address =
         address_format(&dialer->order.addresses[index], (char[ADDRESS_TEXT_SIZE]){0});
     enum error_type type = ERROR_DESTINATION_IP_UNROUTABLE;
@@ -55,9 +57,9 @@ bool dialer_failure(const struct dialer *dialer, size_t index, struct failure *f
     if (error == OUT_OF_TIME)
         failure_set(failure, ERROR_CONNECTION_TIMEOUT,
                     "no answer from %s in time (connect_timeout)", address);
-    else if (error)
+    else
         failure_set(failure, type, "cannot connect to %s: %s", address, strerror(error));
-    return error != 0;
+    return true;
 }
 
 static void fail_attempt(struct dialer *dialer, size_t index, int error)

@@ -82,13 +82,15 @@ void stream_abort(struct stream *stream)
 
 void stream_move(struct stream *to, struct stream *from, struct task *owner)
 {
-    unwatch(from);
     *to = *from;
-    *from = (struct stream){.fd = -1};
     to->owner = owner;
+    to->watched = false;
     if (to->tls)
         tls_moved(to);
+    /* In this order the socket is never unwatched, so the kernel need not be told anything. */
     stream_watch(to);
+    unwatch(from);
+    *from = (struct stream){.fd = -1};
 }
 
 /* Reading */
