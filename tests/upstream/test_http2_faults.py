@@ -294,3 +294,10 @@ def test_waiters_share_the_replacement_for_a_silent_connection(origin, keepwarm)
     clients = [proxy.start_request("POST", origin, body=b"data") for _ in range(5)]
     assert {client.response().status for client in clients} == {200}
     assert proxy.route(origin)["opened"] == 2
+
+
+def test_empty_response_with_the_most_fields_allowed(origin, proxy):
+    fields = [(f"x-{number}", "") for number in range(512)]
+    origin.script(lambda exchange: exchange.send_fields([(":status", 200), *fields], end=True))
+    response = proxy.get(origin)
+    assert (response.status, response.body) == (200, b"")

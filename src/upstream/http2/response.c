@@ -200,13 +200,13 @@ static void describe_body(const struct h2_stream *stream, struct head *head)
     bool ended = stream->phase == H2_ENDED;
     bool trailers = head_has(head, FIELD_TRAILER) || buf_len(&stream->trailers) > 0 ||
                     (stream->transfer->request.takes_trailers && !ended);
-    bool empty = ended && stream->received == 0;
+    bool gains_length = ended && stream->received == 0 && head->field_count < MAX_FIELDS;
     head->length = (uint64_t)MAX(stream->length, 0);
     if (is_bodiless(stream)) {
         head->has_length = stream->length >= 0 && (stream->status != 204 || head->length == 0);
         return;
     }
-    head->has_length = !trailers && (stream->length >= 0 || empty);
+    head->has_length = !trailers && (stream->length >= 0 || gains_length);
     head->framing = head->has_length ? FRAMING_LENGTH : FRAMING_CHUNKED;
     if (head->has_length && stream->length < 0)
         head->fields[head->field_count++] =
