@@ -145,7 +145,8 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
     call->record.first_byte = -1;
     call->asked_at = now_of(call);
     call->replay.repeatable = request_is_repeatable(request, route_settings(route)->retry);
-    call->body_fits = request->framing != FRAMING_CHUNKED && request->length <= TRANSFER_WINDOW;
+    call->body_fits = request->framing != FRAMING_CHUNKED &&
+                      request->length <= buf_allowance(&transfer->body, TRANSFER_WINDOW);
     route->counters.requests++;
     TAILQ_INSERT_TAIL(&route->calls, call, link);
 

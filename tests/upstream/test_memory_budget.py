@@ -1,5 +1,7 @@
 """limits.max_buffered: apps that stall hold no more than it allows, and shut out nobody else."""
 
+import time
+
 import pytest
 
 from support import Gate, both_protocols, echo, respond, wait_until
@@ -100,3 +102,37 @@ def test_heads_for_a_frozen_http_2_origin_go_with_their_apps(make_origin, keepwa
     wait_until(lambda: buffered(proxy) == 0)
     assert proxy.get(origin).status == 200
     assert len(origin.requests) < 120  # the others were never given to nghttp2
+
+
+def fill_half(proxy, origin):
+    """For a budget of 1 MiB. The copy of each head takes 64 KiB until its response comes."""
+    gate = Gate()
+    origin.script(*[gate.then(respond())] * 9)
+    for count in range(1, 10):
+        proxy.start_request("GET", origin, headers={"X-Long": "x" * 40_000})
+        gate.wait_for(count)
+        if buffered(proxy) >= MIB // 2:
+            return
+
+
+def test_a_small_window_that_the_app_keeps_shut_is_not_a_silent_upstream(make_origin, keepwarm,
+                                                                         tmp_path):
+    origin = make_origin(protocol="2")
+    origin.script(respond(body=bytes(MIB)))
+    proxy = keepwarm({
+        "listen": ["127.0.0.1:${PORT}", f"unix:{tmp_path}/s"], "limits": {"max_buffered": "1MiB"},
+        "upstreams": [{"match": origin.authority, "http_version": 2, "response_timeout": "1s"}]})
+    fill_half(proxy, make_origin())
+    client = proxy.connect(tmp_path / "s").send_request("GET", origin)
+    wait_until(client.has_input)
+    time.sleep(1.5)
+    assert len(client.response().body) == MIB
+
+
+def test_a_body_that_there_is_no_room_to_keep_avoids_the_idle_race(origin, make_origin, keepwarm):
+    proxy = keepwarm({"limits": {"max_buffered": "1MiB"}})
+    fill_half(proxy, make_origin())
+    proxy.get(origin)
+    time.sleep(0.8)
+    assert proxy.request("PUT", origin, body=bytes(20_000)).status == 200
+    assert origin.opened == 2

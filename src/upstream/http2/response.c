@@ -156,9 +156,12 @@ static void take_back(struct h2_stream *stream)
 {
     if (stream->lender == &stream->heads)
         stream->whole_heads -= stream->lent;
-    if (stream->lender == &stream->data &&
-        window_note_read(&stream->window, stream->lent, task_now(stream->transfer->owner)))
-        task_wake(&stream->transfer->attempt.conn->task);
+    if (stream->lender == &stream->data) {
+        /* The window may have been shut until now, so the upstream's silence starts here. */
+        transfer_note_progress(stream->transfer);
+        if (window_note_read(&stream->window, stream->lent, task_now(stream->transfer->owner)))
+            task_wake(&stream->transfer->attempt.conn->task);
+    }
     if (stream->lender)
         buf_consume(stream->lender, stream->lent);
     stream->lender = NULL;
@@ -249,7 +252,6 @@ enum parse_result h2_read_body(struct transfer *transfer, struct body_piece *pie
         return wait_or_fail(stream);
     size_t most = buf_allowance(&stream->data, MOST_PER_PIECE);
     transfer->attempt.response_read = ended && data.len <= most;
-    transfer_note_progress(transfer);
     data = slice_first(data, most);
     *piece = (struct body_piece){.consumed = data.len, .data = data, .trailers = SLICE("")};
     if (transfer->attempt.response_read)
