@@ -199,6 +199,8 @@ void pool_conn_spent(struct pool *, struct pool_conn *, enum close_reason);
 void pool_conn_unresponsive(struct pool *, struct pool_conn *);
 
 bool pool_is_full(const struct pool *);
+/* Whether a fresh request could dial without waiting for a lease to end. */
+bool pool_has_slot_for(const struct pool *, const struct pool_route *);
 struct pool_gauges pool_route_gauges(const struct pool_route *);
 /* The highest gauges since the last such call. */
 struct pool_gauges pool_route_take_peaks(struct pool_route *);

@@ -13,6 +13,11 @@ static bool can_dial(const struct pool *pool, const struct pool_route *route)
            route_dials(route) < route->limits.max_connecting;
 }
 
+bool pool_has_slot_for(const struct pool *pool, const struct pool_route *route)
+{
+    return route->count[CONN_IDLE] > 0 || can_dial(pool, route);
+}
+
 /* The route's connection that would be missed least, or NULL. */
 static struct pool_conn *least_needed(const struct pool_route *route)
 {

@@ -195,14 +195,6 @@ void backend_order_remove(struct backend_order *order, struct backend *backend)
 
 /* Health */
 
-bool backends_claim_trial(struct backends *set, mono_t now)
-{
-    if (now < set->next_trial)
-        return false;
-    set->next_trial = now + SECOND; /* in case the request leaves before its dial */
-    return true;
-}
-
 bool backend_has_alternative(const struct backend *backend, mono_t now)
 {
     FOR_EACH_BACKEND (other, backend->name->set) {

@@ -41,7 +41,7 @@ struct backends {
     bool has_parent;
     char *parent_authorization; /* a secret; NULL if there is none */
     unsigned turn;
-    mono_t next_trial; /* of any ejected backend */
+    mono_t next_trial; /* of any ejected backend; a request that claims it puts it off */
     size_t name_count;
     struct backend_name names[];
 };
@@ -74,8 +74,6 @@ void backends_order(struct backends *, mono_t now, const union address *avoid,
 /* Takes out a backend that has been tried. */
 void backend_order_remove(struct backend_order *, struct backend *);
 
-/* Whether a request should ask for a dial of its own, to try an ejected backend. True only once. */
-bool backends_claim_trial(struct backends *, mono_t now);
 /* Whether another backend is in use, and has not just failed a dial. */
 bool backend_has_alternative(const struct backend *, mono_t now);
 

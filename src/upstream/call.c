@@ -22,6 +22,16 @@ static const struct transport *transport_of(const struct call *call)
 
 /* Getting a connection */
 
+/* One request gets a dial of its own to try an ejected backend, but never waits for the slot. */
+static bool claims_trial(struct route *route, mono_t now)
+{
+    if (now < route->backends->next_trial ||
+        !pool_has_slot_for(&route->upstreams->pool, &route->pool))
+        return false;
+    route->backends->next_trial = now + SECOND; /* in case the request leaves before its dial */
+    return true;
+}
+
 static void ask_pool(struct call *call, bool fresh, bool again)
 {
     struct route *route = call->plan.route;
@@ -31,7 +41,7 @@ static void ask_pool(struct call *call, bool fresh, bool again)
     call->transfer.attempt = (struct attempt){0};
     struct lease_options options = {
         .fresh = fresh || (call->transfer.needs_http1 && route_may_use_http2(route)) ||
-                 (!again && backends_claim_trial(route->backends, now_of(call))),
+                 (!again && claims_trial(route, now_of(call))),
         .again = again,
         .cautious = !call->replay.repeatable || !call->body_fits,
     };

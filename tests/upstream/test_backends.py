@@ -1,10 +1,12 @@
 """A route with several backends, or one behind a balancer: a sick one must not make luck sticky."""
 
 import collections
+import time
 
 import pytest
 
 from support import Gate, both_protocols, hang_up, respond, stall, wait_until
+from support.clock import Clock
 
 URL = "http://api.example.test/"
 ROUTE = "http://api.example.test:80"
@@ -19,10 +21,10 @@ def pair(make_origin):
 
 @pytest.fixture
 def balancing(keepwarm, ca):
-    def start(origins, **settings):
+    def start(origins, env=None, **settings):
         return keepwarm({"upstreams": [{
             "match": "api.example.test", "connect_to": [each.authority for each in origins],
-            "tls": {"ca_file": ca.file}, **settings}]})
+            "tls": {"ca_file": ca.file}, **settings}]}, env=env)
     return start
 
 
@@ -117,6 +119,20 @@ def test_one_request_tries_an_ejected_backend_and_restores_it(pair, balancing):
     gate.open()
     assert trial.response().status == 200
     assert ejected(proxy) == []
+
+
+@pytest.mark.parametrize("protocol", ["2"])
+def test_no_request_waits_for_a_slot_to_try_an_ejected_backend(pair, balancing, tmp_path):
+    clock, gate = Clock(tmp_path), Gate()
+    pair[0].default = respond(503)
+    pair[1].script(gate.then(respond()))
+    proxy = balancing(pair, env=clock.env, eject_after=1, max_per_route=1, max_pending=0,
+                      validate_after_inactivity="off")
+    assert proxy.post(URL).status == 503
+    proxy.start_request("GET", URL)
+    gate.wait_for()
+    clock.skip(11)
+    assert statuses(proxy, 3) == {200: 3}
 
 
 def test_failed_handshake_moves_on_to_the_next_backend(make_origin, ca, balancing):
