@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define AVOID_FOR (10 * SECOND)
+#define AVOID_FOR_DIALS 5
 
 static void set_host(struct endpoint *endpoint, const union address *address)
 {
@@ -147,7 +148,8 @@ static enum standing standing_of(const struct backend *backend, mono_t now,
     if (backend->health.state != HEALTH_IN_USE)
         return STANDING_EJECTED;
     bool avoided =
-        now < backend->avoided_until || (avoid && address_equal(avoid, &backend->address));
+        (now < backend->avoided_until && backend->name->set->turn < backend->avoided_until_turn) ||
+        (avoid && address_equal(avoid, &backend->address));
     return avoided ? STANDING_AVOIDED : STANDING_GOOD;
 }
 
@@ -223,7 +225,11 @@ void backend_lose_connection(struct backend *backend, struct backend_use *use)
 
 bool backend_note_failed_dial(struct backend *backend, mono_t now, enum error_type type)
 {
+    /* A refusal delays nobody, so that backend is soon tried again, and soon ejected. */
+    bool may_delay = type == ERROR_CONNECTION_TIMEOUT || type == ERROR_DESTINATION_IP_UNROUTABLE;
     backend->avoided_until = now + AVOID_FOR;
+    backend->avoided_until_turn =
+        may_delay ? UINT64_MAX : backend->name->set->turn + AVOID_FOR_DIALS;
     backend->lacks_family =
         type == ERROR_DESTINATION_IP_UNROUTABLE && backend->address.any.sa_family == AF_INET6;
     return !backend->lacks_family;

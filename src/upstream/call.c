@@ -192,6 +192,23 @@ struct dial_wishes call_dial_wishes(const struct call *call)
     return (struct dial_wishes){call->transfer.needs_http1, call->record.address};
 }
 
+/* The connection can't take the request. Nothing was sent, so this is no replay. */
+static void change_connection(struct call *call, const struct connection *conn, bool reused)
+{
+    bool died_new = !reused && conn->dead;
+    if (died_new) {
+        call->record.address = conn->backend->address;
+        route_note_backend_failure(conn->route, conn->backend);
+    }
+    if (!reused && ++call->replay.refusals > MAX_REFUSALS) {
+        failure_set(&call->transfer.failure, ERROR_CONNECTION_TERMINATED,
+                    "the upstream closed the connection, or spoke, before any request");
+        return;
+    }
+    release(call);
+    ask_pool(call, died_new && conn->capacity == 1, true);
+}
+
 static void use_lease(struct call *call)
 {
     struct connection *conn = connection_of(call->lease.conn);
@@ -206,13 +223,8 @@ static void use_lease(struct call *call)
         call->record.address = conn->backend->address;
         record_wait(call, reused ? NULL : &conn->times);
         call->state = CALL_ACTIVE;
-    } else if (reused || ++call->replay.refusals <= MAX_REFUSALS) {
-        /* Nothing was sent, so this is no replay. */
-        release(call);
-        ask_pool(call, false, true);
     } else {
-        failure_set(&call->transfer.failure, ERROR_CONNECTION_TERMINATED,
-                    "the upstream closed the connection, or spoke, before any request");
+        change_connection(call, conn, reused);
     }
 }
 

@@ -4,6 +4,7 @@ import collections
 import time
 
 import pytest
+from hyperframe.frame import GoAwayFrame, SettingsFrame
 
 from support import Gate, both_protocols, hang_up, respond, stall, wait_until
 from support.clock import Clock
@@ -66,6 +67,22 @@ def test_address_that_accepts_and_hangs_up_is_ejected(make_origin, free_port, dn
     dns.set("api.example.test", sick.host, healthy.host)
     proxy = keepwarm({"defaults": {"ttl": 0}})
     assert statuses(proxy, 30, f"http://api.example.test:{port}/") == {502: 5, 200: 25}
+
+
+def test_backend_that_refuses_connections_is_ejected(pair, balancing):
+    pair[0].stop_listening()
+    proxy = balancing(pair, ttl=0)
+    assert statuses(proxy, 25) == {200: 25}
+    assert ejected(proxy) == [pair[0].authority]
+
+
+@pytest.mark.parametrize("protocol", ["2"])
+def test_backend_that_goes_away_before_any_request_is_ejected(peer, origin, balancing):
+    proxy = balancing([peer, origin], eject_after=1)
+    client = proxy.start_request("POST", URL, body=b"data")
+    peer.accept().send(SettingsFrame().serialize() + GoAwayFrame().serialize())
+    assert client.response().status == 200
+    assert ejected(proxy) == [peer.authority]
 
 
 def test_backend_that_never_answers_is_ejected(pair, balancing):
