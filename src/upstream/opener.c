@@ -51,8 +51,12 @@ static enum open_phase dial_next(struct opener *opener)
     stream_close(opener->stream);
     parent_request_clear(&opener->parent);
     opener->backend = NULL;
-    if (opener->order.count == 0 || task_now(opener->owner) >= opener->deadline)
+    if (opener->order.count == 0 || task_due(opener->owner, opener->deadline)) {
+        if (!opener->failure.type)
+            failure_set(&opener->failure, ERROR_CONNECTION_TIMEOUT,
+                        "no time was left to connect (connect_timeout)");
         return OPEN_FAILED;
+    }
     opener->connected = 0;
     /* An ejected backend never races one that is in use. */
     struct backend *const *next = opener->order.backends;
@@ -115,10 +119,9 @@ static enum open_phase resolve(struct opener *opener)
         opener->resolved = task_now(opener->owner);
         const union address *avoid = opener->plan.avoid.any.sa_family ? &opener->plan.avoid : NULL;
         backends_order(opener->backends, opener->resolved, avoid, &opener->order);
-        failure_set(&failure, ERROR_DNS_TIMEOUT, "no DNS answer in time (connect_timeout)");
-        if (dial_next(opener) == OPEN_DIALING)
-            return OPEN_DIALING;
-    } else if (!has_spare_descriptor()) {
+        return dial_next(opener);
+    }
+    if (!has_spare_descriptor()) {
         /* c-ares reports the lack of one as a server that can't be reached. */
         lookup_start(&opener->lookup, opener->backends, opener->plan.public_only, opener->owner);
         return await_descriptor(opener);

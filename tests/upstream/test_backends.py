@@ -164,6 +164,16 @@ def test_handshake_that_hangs_leaves_time_for_the_next_backend(tls_origin, relay
     assert proxy.post(SECURE_URL).status == 200
 
 
+def test_a_pause_of_the_daemon_leaves_time_for_the_next_backend(peer, tls_origin, balancing):
+    proxy = balancing([peer, tls_origin], connect_timeout="2s")
+    client = proxy.start_request("GET", SECURE_URL)
+    first = peer.accept()
+    with proxy.paused():
+        first.close()
+        time.sleep(2)
+    assert client.response().status == 200
+
+
 def test_replay_prefers_another_backend(pair, balancing):
     pair[0].script(respond(), hang_up())
     proxy = balancing([pair[0], pair[1], pair[0]])
