@@ -96,6 +96,12 @@ void pool_route_set_dial_capacity(struct pool *pool, struct pool_route *route, u
     route_touch(pool, route);
 }
 
+void pool_route_forget_upstream(struct pool_route *route)
+{
+    route->estimate = (struct idle_estimate){0};
+    route->hinted_age = NEVER;
+}
+
 void pool_route_set_round_trip(struct pool_route *route, duration_t round_trip)
 {
     route->round_trip = round_trip;

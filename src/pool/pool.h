@@ -170,6 +170,8 @@ void pool_route_set_limits(struct pool *, struct pool_route *, const struct pool
 /* Whether min_idle applies. */
 void pool_route_keep_warm(struct pool *, struct pool_route *, bool keep_warm);
 void pool_route_set_dial_capacity(struct pool *, struct pool_route *, unsigned capacity);
+/* The route leads elsewhere now, so what it has learned of idle connections no longer holds. */
+void pool_route_forget_upstream(struct pool_route *);
 void pool_route_set_round_trip(struct pool_route *, duration_t round_trip);
 
 void pool_request(struct pool *, mono_t now, struct lease *, struct pool_route *,

@@ -79,6 +79,7 @@ void route_start_afresh(struct route *route)
                                    route->chosen.any.sa_family ? &route->chosen : NULL);
     backends_unref(previous);
     route->requires_http1 = route->sends_stray_bodies = false;
+    pool_route_forget_upstream(&route->pool);
     pool_route_set_dial_capacity(&route->upstreams->pool, &route->pool,
                                  route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1);
 }

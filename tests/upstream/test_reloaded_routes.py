@@ -1,6 +1,7 @@
 """What a reload does to the routes and connections that exist already."""
 
 from support import Gate, respond, wait_until
+from support.clock import Clock
 
 URL = "http://api.example.test/"
 LOGIN = {"Authorization": "NTLM hello"}
@@ -51,3 +52,19 @@ def test_removed_rule_does_not_keep_its_config_in_memory(origin, keepwarm):
     before = use_and_remove(range(6))
     assert use_and_remove(range(6, 26)) - before < 8 << 20
     assert proxy.route("http://host0.test:80", rule="host0.test")["requests"] == 1
+
+
+def test_idle_age_that_the_old_upstream_survived_says_nothing_of_the_new(make_origin, keepwarm,
+                                                                         tmp_path):
+    def post_twice(pause):
+        proxy.post(URL)
+        proxy.settle()
+        clock.skip(pause)
+        proxy.post(URL)
+
+    old, new, clock = make_origin(), make_origin(), Clock(tmp_path)
+    proxy = keepwarm(pointing_at(old), env=clock.env)
+    post_twice(pause=30)
+    assert proxy.reload(pointing_at(new)).status == 200
+    post_twice(pause=10)
+    assert new.opened == 2
