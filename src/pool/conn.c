@@ -33,38 +33,42 @@ void conn_note_idle(struct pool *pool, const struct pool_conn *conn, enum idle_f
                        conn->requests > 0);
 }
 
-bool conn_check_age(struct pool *pool, struct pool_conn *conn)
+/* At its learned timeout, one connection at a time stays open, to see if that is still right. */
+static void expire_unleased(struct pool *pool, struct pool_conn *conn, enum close_reason reason)
 {
     struct pool_route *route = conn->route;
-    struct expiry expiry = ageing_expiry(conn, pool->now);
-    if (pool->now < expiry.at) {
-        timer_set_by(&pool->conn_timers, &conn->timer, expiry.at);
-        return true;
-    }
-    if (conn->leases > 0 && conn->capacity > 1 && route->limits.ttl > 0 && !conn->retiring) {
-        conn_set_state(pool, conn, conn->state == CONN_YIELDING ? CONN_YIELDING : CONN_EXPIRED);
-        return false;
-    }
-    if (conn->leases == 0)
-        conn_note_idle(pool, conn, IDLE_OPEN);
+    conn_note_idle(pool, conn, IDLE_OPEN);
     if (conn->state == CONN_PROBE) {
-        duration_t age = expiry.reason == CLOSE_IDLE ? NEVER : pool->now - conn->idle_since;
+        duration_t age = reason == CLOSE_IDLE ? NEVER : pool->now - conn->idle_since;
         idle_estimate_probed(&route->estimate, pool->now, age);
-    } else if (expiry.reason == CLOSE_LEARNED_IDLE && route->count[CONN_PROBE] == 0 &&
-               pool->now >= route->estimate.doubt.until) {
+    } else if (reason == CLOSE_LEARNED_IDLE && route->count[CONN_PROBE] == 0 &&
+               pool->now >= route->estimate.silent_drops.until) {
         conn_set_state(pool, conn, CONN_PROBE);
         timer_set_by(&pool->conn_timers, &conn->timer, ageing_expiry(conn, pool->now).at);
-        return false;
+        return;
     }
-    conn_retire(pool, conn, expiry.reason);
-    return false;
+    conn_retire(pool, conn, reason);
+}
+
+bool conn_check_age(struct pool *pool, struct pool_conn *conn)
+{
+    struct expiry expiry = ageing_expiry(conn, pool->now);
+    if (pool->now < expiry.at)
+        timer_set_by(&pool->conn_timers, &conn->timer, expiry.at);
+    else if (conn->leases == 0)
+        expire_unleased(pool, conn, expiry.reason);
+    else if (conn->capacity == 1 || conn->route->limits.ttl == 0 || conn->retiring)
+        conn_retire(pool, conn, expiry.reason);
+    else if (conn->state != CONN_YIELDING)
+        conn_set_state(pool, conn, CONN_EXPIRED);
+    return pool->now < expiry.at;
 }
 
 struct lease *conn_next_waiter(const struct pool *pool, const struct pool_conn *conn)
 {
     struct lease *lease = queue_first(conn->route, false);
-    if (lease && lease->cautious && !ageing_is_safe(conn, pool->now)) {
-        while (lease && (lease->cautious || lease->fresh))
+    if (lease && lease->no_replay && !ageing_is_safe(conn, pool->now)) {
+        while (lease && (lease->no_replay || lease->fresh))
             lease = TAILQ_NEXT(lease, link);
     }
     return lease;

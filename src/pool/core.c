@@ -17,13 +17,6 @@ void route_touch(struct pool *pool, struct pool_route *route)
     pool_wake(pool);
 }
 
-void route_untouch(struct pool *pool, struct pool_route *route)
-{
-    if (route->changed_link.tqe_prev)
-        TAILQ_REMOVE(&pool->changed, route, changed_link);
-    route->changed_link.tqe_prev = NULL;
-}
-
 /* Connections */
 
 /* Where the pool lists the connections in this state from every route, or NULL. */

@@ -6,7 +6,6 @@
 void pool_wake(struct pool *);
 /* Has pool_next() look at the route. */
 void route_touch(struct pool *, struct pool_route *);
-void route_untouch(struct pool *, struct pool_route *);
 
 /* Counts a new connection, in the state that it has. */
 void conn_insert(struct pool *, struct pool_conn *);
@@ -25,7 +24,7 @@ mono_t queue_time_out(struct pool *, struct pool_route *);
 struct lease *queue_first(const struct pool_route *, bool fresh);
 /* How many waiters one connection is expected to serve. */
 uint64_t queue_per_conn(const struct pool_route *);
-/* The waiters, not fresh, who are left once the validations and `dials` have served theirs. */
+/* How many waiters, apart from fresh ones, the validations and this many dials will not serve. */
 unsigned queue_uncovered(const struct pool_route *, unsigned dials);
 /* The waiters for whom no connection is on its way. */
 unsigned queue_pending(const struct pool_route *);
@@ -40,7 +39,7 @@ static inline struct pool_conn *route_last(const struct pool_route *route, enum 
     return TAILQ_LAST(&route->in_state[state], conn_list);
 }
 
-static inline unsigned route_dials(const struct pool_route *route)
+static inline unsigned route_dialing(const struct pool_route *route)
 {
     return route->count[CONN_DIALING] + route->count[CONN_DEDICATED] + route->count[CONN_SPARE];
 }

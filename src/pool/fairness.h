@@ -17,7 +17,7 @@ struct claim {
 };
 
 struct fairness {
-    TAILQ_HEAD(claim_list, claim) shut_out, others; /* routes with no connection go first */
+    TAILQ_HEAD(claim_list, claim) shut_out, others; /* the routes with no connection go first */
 };
 
 static inline void fairness_leave(struct claim *claim)

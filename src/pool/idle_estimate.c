@@ -51,9 +51,8 @@ void idle_estimate_note(struct idle_estimate *estimate, mono_t now, enum idle_fa
                         duration_t age, bool used)
 {
     if (fate == IDLE_OPEN) {
-        /* Only the time since the last close counts, or an older connection would undo its lesson.
-         */
-        age = now < estimate->doubt.until ? 0 : MIN(age, now - estimate->seen[0].at);
+        /* Only the time since the last close counts, or an older connection would outweigh it. */
+        age = now < estimate->silent_drops.until ? 0 : MIN(age, now - estimate->seen[0].at);
     } else if (fate == IDLE_CLOSED && age >= SHORTEST_CLOSED) {
         record(estimate, now, age);
         estimate->closed_at_age = estimate->survived_any = age;
@@ -61,7 +60,7 @@ void idle_estimate_note(struct idle_estimate *estimate, mono_t now, enum idle_fa
     } else if (fate == IDLE_LOST && age >= SHORTEST_LOST) {
         /* It may have been dropped at any earlier age, without a word. */
         record(estimate, now, age);
-        back_off(&estimate->doubt, now, FIRST_DOUBT, LONGEST_DOUBT);
+        back_off(&estimate->silent_drops, now, FIRST_DOUBT, LONGEST_DOUBT);
         age = estimate->survived_used = estimate->survived_any = 0;
     }
     estimate->survived_any = MAX(estimate->survived_any, age);
@@ -71,7 +70,8 @@ void idle_estimate_note(struct idle_estimate *estimate, mono_t now, enum idle_fa
 duration_t idle_estimate_known_age(const struct idle_estimate *estimate, mono_t now, bool used,
                                    duration_t hinted, duration_t round_trip)
 {
-    duration_t assumed = hinted == NEVER || now < estimate->doubt.until ? ASSUMED_SAFE_AGE : hinted;
+    duration_t assumed =
+        hinted == NEVER || now < estimate->silent_drops.until ? ASSUMED_SAFE_AGE : hinted;
     if (estimate->closed_at_age)
         assumed = MIN(assumed, idle_safe_age(estimate->closed_at_age, round_trip));
     duration_t survived = used ? estimate->survived_used : estimate->survived_any;

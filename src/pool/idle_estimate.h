@@ -21,10 +21,10 @@ struct idle_estimate {
     } seen[IDLE_OBSERVATIONS]; /* newest first; an age of 0 marks the unused */
     duration_t timeout;        /* the lowest age, once there are three; 0 until then */
     duration_t closed_at_age;  /* of the latest close that came by itself; 0 for none */
-    /* Servers time a connection that has had no request separately, so that one says less. */
+    /* The longest ages survived. Servers time unused connections separately, so those say less. */
     duration_t survived_used, survived_any;
-    /* A request found its connection gone, so one that looks open may not be. */
-    struct backoff doubt;
+    /* After a request found its connection gone. Until it ends, looking open proves nothing. */
+    struct backoff silent_drops;
 };
 
 /* What became of a connection after it had idled for some time. */

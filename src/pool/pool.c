@@ -6,7 +6,6 @@
 
 #include "pool/ageing.h"
 #include "pool/conn.h"
-#include "pool/report.h"
 
 #define DIED_YOUNG SECOND
 
@@ -39,10 +38,8 @@ void pool_set_max_total(struct pool *pool, unsigned max_total)
 
 void pool_route_init(struct pool_route *route, const struct pool_limits *limits)
 {
-    *route = (struct pool_route){.limits = *limits,
-                                 .dial_capacity = 1,
-                                 .hinted_age = NEVER,
-                                 .health.patience = DIAL_PATIENCE};
+    *route = (struct pool_route){
+        .limits = *limits, .dial_capacity = 1, .hinted_age = NEVER, .dials.late_after = LATE_AFTER};
     TAILQ_INIT(&route->conns);
     TAILQ_INIT(&route->queue);
     for (size_t state = 0; state < CONN_STATES; state++)
@@ -51,10 +48,7 @@ void pool_route_init(struct pool_route *route, const struct pool_limits *limits)
 
 void pool_route_destroy(struct pool *pool, struct pool_route *route)
 {
-    assert(route->size == 0 && route->waiting == 0);
-    route_untouch(pool, route);
-    report_route(pool, route);
-    fairness_leave(&route->claim);
+    assert(route->size == 0 && route->waiting == 0 && !pool->awake);
     timer_cancel(&pool->route_timers, &route->timer);
 }
 
@@ -117,7 +111,7 @@ void pool_request(struct pool *pool, mono_t now, struct lease *lease, struct poo
     *lease = (struct lease){.route = route,
                             .since = options.again && !options.fresh ? lease->since : now,
                             .fresh = options.fresh,
-                            .cautious = options.cautious};
+                            .no_replay = options.no_replay};
     lease_enqueue(pool, lease);
 }
 
@@ -125,7 +119,7 @@ void pool_request(struct pool *pool, mono_t now, struct lease *lease, struct poo
 static void note_success(struct pool *pool, const struct lease *lease)
 {
     struct pool_route *route = lease->route;
-    route->health.failures = 0;
+    route->dials.failures = 0;
     route->warming.pause = (struct backoff){0};
     if (lease->conn_idled > route->estimate.survived_used)
         idle_estimate_note(&route->estimate, pool->now, IDLE_ANSWERED, lease->conn_idled,
@@ -172,7 +166,7 @@ void pool_conn_add(struct pool *pool, struct pool_conn *conn, const struct pool_
 void pool_conn_ready(struct pool *pool, mono_t now, struct pool_conn *conn, unsigned capacity)
 {
     assert(pool_conn_is_dialing(conn) && capacity > 0);
-    dial_health_succeeded(&conn->route->health, now - conn->born);
+    dial_health_succeeded(&conn->route->dials, now - conn->born);
     pool->now = conn->born = conn->idle_since = now;
     conn->capacity = capacity;
     /* It goes straight to a waiter, so that it serves one however short its ttl is. */
@@ -190,17 +184,16 @@ void pool_conn_failed(struct pool *pool, mono_t now, struct pool_conn *conn)
     bool for_queue = conn->state == CONN_DIALING;
     duration_t took = now - conn->born;
     pool->now = now;
-    dial_health_failed(&route->health);
+    dial_health_failed(&route->dials);
     warming_back_off(&route->warming, now);
     if (conn->dialed_for)
         lease_answer(pool, conn->dialed_for, REJECT_DIAL_FAILED);
     conn_retire(pool, conn, CLOSE_ERROR);
 
-    /* It fails those it would have served. In an outage it fails all, or each would wait in turn.
-     */
+    /* It fails those it would have served, or all in an outage, so that they don't wait in turn. */
     const struct pool_limits *limits = &route->limits;
     unsigned at_once = MIN(MIN(limits->max_connecting, limits->max_per_route), pool->max_total);
-    bool outage = dial_health_is_outage(&route->health, took, at_once);
+    bool outage = dial_health_is_outage(&route->dials, took, at_once);
     uint64_t share = MIN(queue_uncovered(route, route->count[CONN_DIALING]), queue_per_conn(route));
     for (uint64_t left = outage ? route->waiting : for_queue ? share : 0; left > 0; left--) {
         struct lease *lease = outage ? TAILQ_FIRST(&route->queue) : queue_first(route, false);
@@ -264,7 +257,7 @@ void pool_conn_hint(struct pool_conn *conn, duration_t timeout)
 
 /* Validation */
 
-void pool_conn_suspect(struct pool *pool, struct pool_conn *conn)
+void pool_conn_validating(struct pool *pool, struct pool_conn *conn)
 {
     assert(!pool_conn_is_dialing(conn));
     if (!conn->retiring && conn->state != CONN_PROBE)
@@ -289,7 +282,7 @@ void pool_conn_validated(struct pool *pool, mono_t now, struct pool_conn *conn, 
         conn_settle(pool, conn);
 }
 
-void pool_conn_spent(struct pool *pool, struct pool_conn *conn, enum close_reason reason)
+void pool_conn_replace(struct pool *pool, struct pool_conn *conn, enum close_reason reason)
 {
     assert(!pool_conn_is_dialing(conn));
     conn_retire(pool, conn, reason);
@@ -301,7 +294,7 @@ void pool_conn_spent(struct pool *pool, struct pool_conn *conn, enum close_reaso
 
 void pool_conn_unresponsive(struct pool *pool, struct pool_conn *conn)
 {
-    pool_conn_spent(pool, conn, CLOSE_VALIDATION_FAILED);
+    pool_conn_replace(pool, conn, CLOSE_VALIDATION_FAILED);
     for (struct pool_conn *idle; (idle = route_first(conn->route, CONN_IDLE)) &&
                                  (conn->capacity > 1 || idle->idle_since <= conn->idle_since);)
         conn_retire(pool, idle, CLOSE_VALIDATION_FAILED);

@@ -18,7 +18,7 @@ enum conn_state {
     CONN_DEDICATED, /* dialling for one lease alone */
     CONN_SPARE,     /* dialling, with nobody relying on it */
     CONN_IDLE,
-    CONN_VALIDATING, /* takes no lease until it passes; may still hold some */
+    CONN_VALIDATING, /* takes no new lease until it passes; may hold some */
     CONN_SHARED,     /* leased, with room for more leases */
     CONN_BUSY,       /* leased, and full or retiring */
     CONN_YIELDING,   /* leased, and takes no more for as long as its slot is wanted */
@@ -60,17 +60,17 @@ enum rejection {
 };
 
 struct lease_options {
-    bool fresh;    /* only a connection opened for it will do */
-    bool again;    /* it has queued once already, and keeps its place */
-    bool cautious; /* it can't be replayed, so it takes an idle connection only at a safe age */
+    bool fresh; /* only a connection opened for it will do */
+    bool again; /* it has queued before. Unless fresh, it keeps its place and its lease_timeout */
+    bool no_replay; /* so it takes an idle connection only at an age that is known to be safe */
 };
 
 /* Zeroed is LEASE_NONE. A held lease is in no list, and may be moved. */
 struct lease {
     enum lease_state state;
     enum rejection rejection;
-    bool fresh, cautious; /* as in struct lease_options */
-    bool reused;          /* its connection was not opened for it */
+    bool fresh, no_replay; /* as in struct lease_options */
+    bool reused;           /* its connection was not opened for it */
     struct pool_route *route;
     struct pool_conn *conn;
     mono_t since;
@@ -90,7 +90,7 @@ struct pool_route {
     unsigned dial_capacity; /* how many waiters one dial is expected to serve */
     duration_t round_trip;
     bool validates_locally; /* its last validation made no round trip */
-    duration_t hinted_age;  /* of the last connection used; stands for those not used yet */
+    duration_t hinted_age;  /* of the last connection used; applies to those not used yet */
 
     struct conn_list conns; /* all that count against the limits */
     unsigned size;
@@ -105,7 +105,7 @@ struct pool_route {
     struct pool_gauges gauges, peaks; /* as it was last served, and their highest values */
 
     struct claim claim;
-    struct dial_health health;
+    struct dial_health dials;
     struct warming warming;
     struct idle_estimate estimate;
 
@@ -145,7 +145,7 @@ struct pool_action {
 };
 
 struct pool_snapshot {
-    struct pool_gauges gauges;
+    struct pool_gauges gauges; /* as pool_next() left them */
     unsigned size;
     unsigned failed_dials; /* in a row, up to now */
     bool held_back;        /* by max_total */
@@ -163,7 +163,7 @@ mono_t pool_deadline(const struct pool *);
 bool pool_evict_idle(struct pool *);
 
 void pool_route_init(struct pool_route *, const struct pool_limits *);
-/* For a route with no connections and no leases. */
+/* For a route with no connections and no leases, once pool_next() has nothing more to do. */
 void pool_route_destroy(struct pool *, struct pool_route *);
 /* Applies new limits to the connections and waiters that it has. */
 void pool_route_set_limits(struct pool *, struct pool_route *, const struct pool_limits *);
@@ -193,17 +193,16 @@ void pool_conn_dropped(struct pool *, mono_t now, struct pool_conn *, duration_t
 void pool_conn_retire(struct pool *, struct pool_conn *, enum close_reason);
 
 /* The caller has begun to validate it, idle or leased. It takes no new lease until that ends. */
-void pool_conn_suspect(struct pool *, struct pool_conn *);
+void pool_conn_validating(struct pool *, struct pool_conn *);
 void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *, bool by_round_trip);
-/* A round trip left it unfit for use. Its waiter gets a new one, not another round trip. */
-void pool_conn_spent(struct pool *, struct pool_conn *, enum close_reason);
+/* A validation left it unfit for use. Its waiter gets a new one, not another validation. */
+void pool_conn_replace(struct pool *, struct pool_conn *, enum close_reason);
 /* The same after no answer. Those idle for longer close too; if it is shared, all that are idle. */
 void pool_conn_unresponsive(struct pool *, struct pool_conn *);
 
 bool pool_is_full(const struct pool *);
 /* Whether a fresh request could dial without waiting for a lease to end. */
 bool pool_has_slot_for(const struct pool *, const struct pool_route *);
-struct pool_gauges pool_route_gauges(const struct pool_route *);
 /* The highest gauges since the last such call. */
 struct pool_gauges pool_route_take_peaks(struct pool_route *);
 struct pool_gauges pool_take_peaks(struct pool *);

@@ -1,30 +1,9 @@
-#include "pool/report.h"
-
-#include "pool/core.h"
+/* The pool as its operator sees it. */
+#include "pool/pool.h"
 
 bool pool_is_full(const struct pool *pool)
 {
     return pool->size >= pool->max_total;
-}
-
-struct pool_gauges pool_route_gauges(const struct pool_route *route)
-{
-    const unsigned *count = route->count;
-    return (struct pool_gauges){
-        .leased = route->size - count[CONN_IDLE] - count[CONN_SPARE] - count[CONN_PROBE],
-        .available = count[CONN_IDLE],
-        .pending = queue_pending(route),
-    };
-}
-
-void report_route(struct pool *pool, struct pool_route *route)
-{
-    struct pool_gauges gauges = pool_route_gauges(route);
-    pool->gauges.leased += gauges.leased - route->gauges.leased;
-    pool->gauges.available += gauges.available - route->gauges.available;
-    pool->gauges.pending += gauges.pending - route->gauges.pending;
-    route->gauges = gauges;
-    raise_peaks(&route->peaks, gauges);
 }
 
 struct pool_gauges pool_route_take_peaks(struct pool_route *route)
@@ -44,9 +23,9 @@ struct pool_gauges pool_take_peaks(struct pool *pool)
 struct pool_snapshot pool_route_snapshot(const struct pool_route *route, mono_t now)
 {
     return (struct pool_snapshot){
-        .gauges = pool_route_gauges(route),
+        .gauges = route->gauges,
         .size = route->size,
-        .failed_dials = route->health.failures,
+        .failed_dials = route->dials.failures,
         .held_back = route->claim.list != NULL,
         .queued_at_route_max = route->queued_at_route_max,
         .queued_at_total_max = route->queued_at_total_max,

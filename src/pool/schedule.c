@@ -1,7 +1,6 @@
 /* Actions out: what pool_next() does for each route that has changed. */
 #include "pool/ageing.h"
 #include "pool/conn.h"
-#include "pool/report.h"
 
 #define WARMING_RETRY SECOND
 
@@ -10,7 +9,7 @@
 static bool can_dial(const struct pool *pool, const struct pool_route *route)
 {
     return route->size < route->limits.max_per_route && pool->size < pool->max_total &&
-           route_dials(route) < route->limits.max_connecting;
+           route_dialing(route) < route->limits.max_connecting;
 }
 
 bool pool_has_slot_for(const struct pool *pool, const struct pool_route *route)
@@ -31,7 +30,7 @@ static bool make_room(struct pool *pool, struct pool_route *route)
 {
     while (!can_dial(pool, route)) {
         struct pool_conn *unused = TAILQ_FIRST(&pool->evictable);
-        if (route_dials(route) >= route->limits.max_connecting)
+        if (route_dialing(route) >= route->limits.max_connecting)
             unused = route_first(route, CONN_SPARE);
         else if (route->size >= route->limits.max_per_route)
             unused = least_needed(route);
@@ -55,24 +54,29 @@ bool pool_evict_idle(struct pool *pool)
 
 /* Waiters */
 
-/* The connection to offer next, or NULL. A cautious waiter gets the youngest if it must. */
-static struct pool_conn *next_ready(struct pool *pool, struct pool_route *route, bool cautious)
+/* The connection to offer next, or NULL. */
+static struct pool_conn *next_ready(const struct pool_route *route)
 {
     if (route->count[CONN_SHARED] > 0)
         return route_first(route, CONN_SHARED);
-    struct pool_conn *conn = route->limits.reuse_order == REUSE_FIFO ? route_first(route, CONN_IDLE)
-                                                                     : route_last(route, CONN_IDLE);
-    if (!conn || !cautious || ageing_is_safe(conn, pool->now))
-        return conn;
+    return route->limits.reuse_order == REUSE_FIFO ? route_first(route, CONN_IDLE)
+                                                   : route_last(route, CONN_IDLE);
+}
+
+/* Each idle connection shows that its age can be survived. Returns the youngest. */
+static struct pool_conn *learn_from_idle(struct pool *pool, struct pool_route *route)
+{
+    struct pool_conn *conn;
     TAILQ_FOREACH (conn, &route->in_state[CONN_IDLE], state_link)
         conn_note_idle(pool, conn, IDLE_OPEN);
     return route_last(route, CONN_IDLE);
 }
 
-/* `taker` is the waiter that may take it as it is. With none, a round trip would make it safe. */
+/* `taker` is the waiter that may take the idle connection at its present age, or NULL. */
 static bool needs_validation(const struct pool_conn *conn, const struct lease *taker, mono_t now)
 {
     bool due = now - conn->idle_since >= conn->route->limits.validate_after_inactivity;
+    /* With no taker, only a round trip helps. A shared connection's validation is always one. */
     return taker ? due : conn->capacity > 1 || (due && !conn->route->validates_locally);
 }
 
@@ -81,19 +85,20 @@ static struct pool_conn *grant_ready(struct pool *pool, struct pool_route *route
 {
     struct lease *lease;
     struct pool_conn *conn;
-    while ((lease = queue_first(route, false)) &&
-           (conn = next_ready(pool, route, lease->cautious))) {
+    while ((lease = queue_first(route, false)) && (conn = next_ready(route))) {
+        if (lease->no_replay && !ageing_is_safe(conn, pool->now))
+            conn = learn_from_idle(pool, route);
         if (!conn_check_age(pool, conn))
             continue;
-        lease = lease->cautious ? conn_next_waiter(pool, conn) : lease;
+        lease = lease->no_replay ? conn_next_waiter(pool, conn) : lease;
         if (conn->state == CONN_IDLE && needs_validation(conn, lease, pool->now))
             return queue_uncovered(route, 0) > 0 ? conn : NULL;
         if (lease)
             conn_grant(pool, conn, lease, true);
-        else if (pool->now < route->estimate.doubt.until)
+        else if (pool->now < route->estimate.silent_drops.until)
             conn_retire(pool, conn, CLOSE_LEARNED_IDLE); /* staying open would teach nothing */
         else
-            break;
+            break; /* the waiters get a dial, and this one stays open to prove a longer age */
     }
     return NULL;
 }
@@ -125,13 +130,13 @@ static bool assign_dials(struct pool *pool, struct pool_route *route)
         if (!spare)
             return true;
         duration_t age = pool->now - spare->born;
-        if (dial_health_trusts(&route->health, age, can_dial(pool, route))) {
+        if (dial_health_trusts(&route->dials, age, can_dial(pool, route))) {
             conn_set_state(pool, spare, CONN_DIALING);
             continue;
         }
         /* A late dial may yet be the first to finish, so it goes on unless its slot is needed. */
         if (!can_dial(pool, route)) {
-            dial_health_gave_up(&route->health, age);
+            dial_health_gave_up(&route->dials, age);
             conn_retire(pool, spare, CLOSE_EVICTED);
         }
         return true;
@@ -140,10 +145,10 @@ static bool assign_dials(struct pool *pool, struct pool_route *route)
 }
 
 /* For the waiters that must go on waiting: applies max_pending and lease_timeout. */
-static void hold_back(struct pool *pool, struct pool_route *route)
+static void limit_queue(struct pool *pool, struct pool_route *route)
 {
     bool by_route = route->size >= route->limits.max_per_route;
-    bool by_total = !by_route && route_dials(route) < route->limits.max_connecting;
+    bool by_total = !by_route && route_dialing(route) < route->limits.max_connecting;
     unsigned newly_pending = MIN(route->arrivals, queue_pending(route));
     route->queued_at_route_max += by_route ? newly_pending : 0;
     route->queued_at_total_max += by_total ? newly_pending : 0;
@@ -195,7 +200,7 @@ static bool keep_warm(struct pool *pool, struct pool_route *route)
     if (next <= pool->now) {
         /* Each of these ends with a change to the route, so it needs no timer. */
         if (route->waiting > 0 || route->size >= limits->max_per_route ||
-            route_dials(route) >= (route->health.failures ? 1 : limits->max_connecting))
+            route_dialing(route) >= (route->dials.failures ? 1 : limits->max_connecting))
             return false;
         bool leased = route->count[CONN_BUSY] + route->count[CONN_SHARED] > 0;
         next =
@@ -236,11 +241,38 @@ static bool serve(struct pool *pool, struct pool_route *route, struct pool_actio
 
     if (route->waiting > 0 || route->claim.list) {
         grant_expired(pool, route);
-        hold_back(pool, route);
+        limit_queue(pool, route);
     }
     route->arrivals = 0;
     return route->limits.min_idle > 0 && route->limits.ttl > 0 && route->warming.on &&
            keep_warm(pool, route) && dial(route, action);
+}
+
+static void raise_peaks(struct pool_gauges *peaks, struct pool_gauges now)
+{
+    peaks->leased = MAX(peaks->leased, now.leased);
+    peaks->available = MAX(peaks->available, now.available);
+    peaks->pending = MAX(peaks->pending, now.pending);
+}
+
+/* Nothing more can be done for it, so its gauges are now worth recording. */
+static void finish_route(struct pool *pool, struct pool_route *route)
+{
+    if (route->changed_link.tqe_prev)
+        TAILQ_REMOVE(&pool->changed, route, changed_link);
+    route->changed_link.tqe_prev = NULL;
+
+    const unsigned *count = route->count;
+    struct pool_gauges gauges = {
+        .leased = route->size - count[CONN_IDLE] - count[CONN_SPARE] - count[CONN_PROBE],
+        .available = count[CONN_IDLE],
+        .pending = queue_pending(route),
+    };
+    pool->gauges.leased += gauges.leased - route->gauges.leased;
+    pool->gauges.available += gauges.available - route->gauges.available;
+    pool->gauges.pending += gauges.pending - route->gauges.pending;
+    route->gauges = gauges;
+    raise_peaks(&route->peaks, gauges);
 }
 
 /*
@@ -311,8 +343,7 @@ bool pool_next(struct pool *pool, mono_t now, struct pool_action *action)
             return true;
         }
         if (route) {
-            route_untouch(pool, route);
-            report_route(pool, route);
+            finish_route(pool, route);
         } else if (!end_a_yield(pool)) {
             raise_peaks(&pool->peaks, pool->gauges);
             pool->awake = false;

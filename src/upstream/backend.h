@@ -20,7 +20,7 @@ struct backend {
     bool lacks_family;    /* it is IPv6, and this host has no route to it */
     mono_t avoided_until; /* after a failed dial */
     uint64_t avoided_until_turn;
-    unsigned holders;     /* connections and dials */
+    unsigned holders; /* connections and dials */
     LIST_HEAD(, backend_use) connections;
     TAILQ_ENTRY(backend) link;
 };
@@ -41,8 +41,8 @@ struct backends {
     struct resolver *resolver;
     bool has_parent;
     char *parent_authorization; /* a secret; NULL if there is none */
-    uint64_t turn; /* dials so far */
-    mono_t next_trial; /* of any ejected backend; a request that claims it puts it off */
+    uint64_t turn;              /* dials so far */
+    mono_t next_trial;          /* of any ejected backend; a request that claims it puts it off */
     size_t name_count;
     struct backend_name names[];
 };

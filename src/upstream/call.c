@@ -43,7 +43,7 @@ static void ask_pool(struct call *call, bool fresh, bool again)
         .fresh = fresh || (call->transfer.needs_http1 && route_may_use_http2(route)) ||
                  (!again && claims_trial(route, now_of(call))),
         .again = again,
-        .cautious = !call->replay.repeatable || !call->body_fits,
+        .no_replay = !call->replay.repeatable || !call->body_fits,
     };
     pool_request(&route->upstreams->pool, now_of(call), &call->lease, &route->pool, options);
 }

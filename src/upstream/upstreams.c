@@ -93,18 +93,6 @@ void upstreams_stop_warming(struct upstreams *upstreams)
         route_keep_warm(route, false);
 }
 
-struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)
-{
-    struct pool_gauges total = {0};
-    FOR_EACH_ROUTE (route, upstreams) {
-        struct pool_gauges gauges = pool_route_gauges(&route->pool);
-        total.leased += gauges.leased;
-        total.available += gauges.available;
-        total.pending += gauges.pending;
-    }
-    return total;
-}
-
 void upstreams_counters(const struct upstreams *upstreams, struct counters *total)
 {
     *total = upstreams->forgotten;

@@ -17,5 +17,8 @@ void upstreams_configure(struct upstreams *, struct config *);
 void upstreams_stop_warming(struct upstreams *);
 
 /* The sums over every route. */
-struct pool_gauges upstreams_gauges(const struct upstreams *);
 void upstreams_counters(const struct upstreams *, struct counters *total);
+static inline struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)
+{
+    return upstreams->pool.gauges;
+}

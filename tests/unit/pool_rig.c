@@ -1,5 +1,7 @@
 #include "pool_rig.h"
 
+#include "pool/core.h"
+
 static void ignore_wake(struct pool *pool)
 {
     (void)pool;
@@ -54,11 +56,6 @@ void rig_configure(struct rig *rig, unsigned max_total)
 
 /* Invariants */
 
-static unsigned dials_of(const struct pool_route *route)
-{
-    return route->count[CONN_DIALING] + route->count[CONN_DEDICATED] + route->count[CONN_SPARE];
-}
-
 static void check_conn(const struct rig *rig, const struct pool_conn *conn)
 {
     unsigned holders = 0;
@@ -80,10 +77,10 @@ static void check_conn(const struct rig *rig, const struct pool_conn *conn)
 /* Nobody waits while something could be done for them. */
 static void check_progress(const struct rig *rig, const struct pool_route *route)
 {
-    if (pool_route_gauges(route).pending == 0)
+    if (queue_pending(route) == 0)
         return;
     bool route_is_full = route->size >= route->limits.max_per_route;
-    bool dials_are_busy = dials_of(route) >= route->limits.max_connecting;
+    bool dials_are_busy = route_dialing(route) >= route->limits.max_connecting;
     assert_true(route_is_full || pool_is_full(&rig->pool) || dials_are_busy);
     assert_int_equal(route->count[CONN_SPARE], 0);
     assert_true(dials_are_busy || route->count[CONN_IDLE] == 0);
@@ -104,9 +101,9 @@ static void check_invariants(const struct rig *rig)
         }
         assert_memory_equal(count, route->count, sizeof(count));
         assert_true(rig->limits_were_lowered || route->size <= route->limits.max_per_route);
-        assert_true(pool_route_gauges(route).pending <= route->limits.max_pending);
+        assert_true(queue_pending(route) <= route->limits.max_pending);
         check_progress(rig, route);
-        pending += pool_route_gauges(route).pending;
+        pending += queue_pending(route);
     }
     assert_int_equal(total, rig->pool.size);
     assert_int_equal(pending, rig->pool.gauges.pending);
@@ -122,7 +119,7 @@ void rig_settle(struct rig *rig)
     for (unsigned actions = 0; pool_next(&rig->pool, rig->now, &action); actions++) {
         assert_true(actions < 10000);
         if (action.verb == POOL_DIAL) {
-            assert_true(dials_of(action.route) < action.route->limits.max_connecting);
+            assert_true(route_dialing(action.route) < action.route->limits.max_connecting);
             pool_conn_add(&rig->pool, xmalloc(sizeof(struct pool_conn)), &action);
             rig->dials++;
         } else if (action.verb == POOL_CLOSE) {

@@ -3,7 +3,7 @@
 
 static struct lease *ask_post(struct rig *rig)
 {
-    return rig_ask_with(rig, 0, (struct lease_options){.cautious = true});
+    return rig_ask_with(rig, 0, (struct lease_options){.no_replay = true});
 }
 
 /* Serves a POST after a pause. True if it reused a connection. */

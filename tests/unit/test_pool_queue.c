@@ -156,7 +156,7 @@ static void a_suspect_connection_takes_no_lease_until_it_passes(void **state)
 {
     struct rig *rig = *state;
     struct lease *stream = rig_hold(rig, 0, 10), *ending = rig_ask(rig, 0);
-    pool_conn_suspect(&rig->pool, stream->conn);
+    pool_conn_validating(&rig->pool, stream->conn);
     struct lease *lease = rig_ask(rig, 0);
     rig_release(rig, ending);
     assert_waiting(lease);
@@ -170,7 +170,7 @@ static void waiters_share_the_replacement_for_a_suspect_connection(void **state)
     struct rig *rig = *state;
     pool_route_set_dial_capacity(&rig->pool, &rig->routes[0], 10);
     struct lease *stream = rig_hold(rig, 0, 10);
-    pool_conn_suspect(&rig->pool, stream->conn);
+    pool_conn_validating(&rig->pool, stream->conn);
     struct lease *first = rig_ask(rig, 0), *second = rig_ask(rig, 0);
     pool_conn_unresponsive(&rig->pool, stream->conn);
     rig_settle(rig);

@@ -42,7 +42,7 @@ static void disturb_a_connection(struct rig *rig, unsigned *seed)
     else if (conn->state == CONN_VALIDATING)
         pool_conn_unresponsive(&rig->pool, conn);
     else if (route == 0 && roll(seed, 4) == 0)
-        pool_conn_suspect(&rig->pool, conn);
+        pool_conn_validating(&rig->pool, conn);
     else if (!goes_well)
         pool_conn_dropped(&rig->pool, rig->now, conn, rig->now - conn->idle_since,
                           CLOSE_UPSTREAM_CLOSED);
@@ -60,7 +60,7 @@ static void random_operation(struct rig *rig, unsigned *seed, size_t leases)
     } else if (kind < 900) {
         pool_request(
             &rig->pool, rig->now, lease, route,
-            (struct lease_options){.fresh = roll(seed, 10) == 0, .cautious = roll(seed, 2)});
+            (struct lease_options){.fresh = roll(seed, 10) == 0, .no_replay = roll(seed, 2)});
     } else if (kind < 999) {
         rig_settle(rig);
         rig_wait(rig, roll(seed, 900) * MILLISECOND);

@@ -62,7 +62,7 @@ void validation_run(struct connection *conn)
     if (result != PARSE_DONE)
         pool_conn_unresponsive(connection_pool(conn), &conn->pool);
     else if (obstacle)
-        pool_conn_spent(connection_pool(conn), &conn->pool, obstacle);
+        pool_conn_replace(connection_pool(conn), &conn->pool, obstacle);
     else
         pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
 }

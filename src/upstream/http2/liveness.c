@@ -11,7 +11,7 @@ void liveness_ping(struct liveness *liveness, struct connection *conn, nghttp2_s
 {
     if (liveness->pinged_at || liveness->unresponsive || conn->dead)
         return;
-    pool_conn_suspect(connection_pool(conn), &conn->pool);
+    pool_conn_validating(connection_pool(conn), &conn->pool);
     nghttp2_submit_ping(session, NGHTTP2_FLAG_NONE, NULL);
     liveness->pinged_at = task_now(&conn->task);
     task_wake(&conn->task);
