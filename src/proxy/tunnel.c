@@ -101,10 +101,7 @@ void tunnel_release(struct tunnel *tunnel)
 void tunnel_start(struct client *client, const struct target *target, unsigned options)
 {
     struct tunnel *tunnel = tunnel_new(client, target->route);
-    struct open_plan plan = {.through_parent = true,
-                             .skips_keep_alive = true,
-                             .public_only = target->public_only,
-                             .address = target->address};
+    struct open_plan plan = {.public_only = target->public_only, .address = target->address};
     tunnel->opener = opener_new(target->route, plan, &tunnel->upstream, &client->task);
     tunnel->owes_answer = options & TUNNEL_ANSWERS_CONNECT;
     access_begin(&tunnel->access, client, NULL, target);
@@ -243,7 +240,7 @@ static bool dial(struct tunnel *tunnel)
         tunnel->owes_answer = false;
         tunnel->keep_alive_at = task_now(&tunnel->client->task) + KEEP_ALIVE_AFTER;
         tunnel->access.status = 200;
-        tunnel->record.address = opener->address;
+        tunnel->record.address = opener->backend->address;
         opener_free(opener);
         tunnel->opener = NULL;
         tunnel->state = TUNNEL_TENTATIVE;

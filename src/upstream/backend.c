@@ -101,62 +101,43 @@ struct backend *backends_next(const struct backends *set, const struct backend *
 
 /* The order of a dial */
 
-enum standing {
-    STANDING_ON_TRIAL,
-    STANDING_GOOD,
-    STANDING_AVOIDED,
-    STANDING_EJECTED,
+enum preference {
+    TRY_FIRST,
+    TRY_IN_TURN,
+    TRY_LATE,
+    TRY_LAST,
 };
 
-/* Lower is better. Each member counts only where those before it are equal. */
-struct rank {
-    enum standing standing;
-    unsigned place_in_name; /* so every name's first address comes before any second one */
-    unsigned name_connections;
-};
-
-static bool is_better(const struct rank *a, const struct rank *b)
+/* Lower is better. Every name's first good address comes before any name's second one. */
+static uint64_t rank_of(const struct backend *backend, enum preference preference, unsigned place)
 {
-    if (a->standing != b->standing)
-        return a->standing < b->standing;
-    if (a->place_in_name != b->place_in_name)
-        return a->place_in_name < b->place_in_name;
-    return a->name_connections < b->name_connections;
+    return (uint64_t)preference << 48 | (uint64_t)place << 32 | backend->name->connections;
 }
 
 /* If the order is full, the worst falls off its end. */
-static void insert(struct backend_order *order, struct rank *ranks, struct backend *backend,
-                   struct rank rank)
+static void insert(struct backend_order *order, struct backend *backend)
 {
     size_t at = order->count;
-    order->count = MIN(order->count + 1, COUNT_OF(order->backends));
-    for (; at > 0 && is_better(&rank, &ranks[at - 1]); at--) {
-        if (at < order->count) {
-            order->backends[at] = order->backends[at - 1];
-            ranks[at] = ranks[at - 1];
-        }
-    }
-    if (at < order->count) {
-        order->backends[at] = backend;
-        ranks[at] = rank;
-    }
+    for (; at > 0 && backend->rank < order->backends[at - 1]->rank; at--)
+        order->backends[at] = order->backends[at - 1];
+    order->backends[at] = backend;
+    order->count = MIN(order->count + 1, MAX_HOST_ADDRESSES);
 }
 
-static enum standing standing_of(const struct backend *backend, mono_t now,
-                                 const union address *avoid)
+static enum preference preference_of(const struct backend *backend, mono_t now,
+                                     const union address *avoid)
 {
     if (backend->health.state != HEALTH_IN_USE)
-        return STANDING_EJECTED;
+        return TRY_LAST;
     bool avoided =
         (now < backend->avoided_until && backend->name->set->turn < backend->avoided_until_turn) ||
         (avoid && address_equal(avoid, &backend->address));
-    return avoided ? STANDING_AVOIDED : STANDING_GOOD;
+    return avoided ? TRY_LATE : TRY_IN_TURN;
 }
 
 void backends_order(struct backends *set, mono_t now, const union address *avoid,
                     struct backend_order *order)
 {
-    struct rank ranks[COUNT_OF(order->backends)];
     bool may_try = !avoid; /* a replay has no chance to spare */
     order->count = 0;
     set->next_trial = NEVER;
@@ -167,16 +148,17 @@ void backends_order(struct backends *set, mono_t now, const union address *avoid
         forget_backends(name, false);
         for (unsigned i = 0, place = 0; i < addresses.count; i++) {
             struct backend *backend = find_or_add(name, &addresses.addresses[i]);
-            enum standing standing = standing_of(backend, now, avoid);
+            enum preference preference = preference_of(backend, now, avoid);
             if (may_try && health_trial_is_due(&backend->health, now)) {
                 health_start_trial(&backend->health, now);
-                standing = STANDING_ON_TRIAL;
+                preference = TRY_FIRST;
                 may_try = false;
             }
             if (backend->health.state != HEALTH_IN_USE)
                 set->next_trial = MIN(set->next_trial, backend->health.trial_at);
-            insert(order, ranks, backend, (struct rank){standing, place, name->connections});
-            place += standing == STANDING_GOOD;
+            backend->rank = rank_of(backend, preference, place);
+            insert(order, backend);
+            place += preference == TRY_IN_TURN;
         }
     }
     set->turn++;
@@ -201,7 +183,7 @@ bool backend_has_alternative(const struct backend *backend, mono_t now)
 {
     FOR_EACH_BACKEND (other, backend->name->set) {
         if (other != backend && !other->lacks_family &&
-            standing_of(other, now, NULL) == STANDING_GOOD)
+            preference_of(other, now, NULL) == TRY_IN_TURN)
             return true;
     }
     return false;

@@ -20,6 +20,7 @@ struct backend {
     bool lacks_family;    /* it is IPv6, and this host has no route to it */
     mono_t avoided_until; /* after a failed dial */
     uint64_t avoided_until_turn;
+    uint64_t rank;    /* in the latest order */
     unsigned holders; /* connections and dials */
     LIST_HEAD(, backend_use) connections;
     TAILQ_ENTRY(backend) link;
@@ -49,7 +50,7 @@ struct backends {
 
 /* The backends for one dial to try, best first. It holds each of them. */
 struct backend_order {
-    struct backend *backends[MAX_HOST_ADDRESSES];
+    struct backend *backends[MAX_HOST_ADDRESSES + 1]; /* the last is for sorting */
     size_t count;
 };
 

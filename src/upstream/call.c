@@ -43,7 +43,7 @@ static void ask_pool(struct call *call, bool fresh, bool again)
         .fresh = fresh || (call->transfer.needs_http1 && route_may_use_http2(route)) ||
                  (!again && claims_trial(route, now_of(call))),
         .again = again,
-        .no_replay = !call->replay.repeatable || !call->body_fits,
+        .no_replay = call->no_replay,
     };
     pool_request(&route->upstreams->pool, now_of(call), &call->lease, &route->pool, options);
 }
@@ -124,13 +124,10 @@ static void resolve(struct call *call)
         return;
     release(call);
     /* A lookup also fails for want of a descriptor, which only a dial can free. */
-    if (result == LOOKUP_FOUND || (!call->plan.public_only && !has_spare_descriptor())) {
+    if (result == LOOKUP_FOUND || (!call->plan.public_only && !has_spare_descriptor()))
         ask_pool(call, false, false);
-        return;
-    }
-    call->transfer.failure = failure;
-    if (route->backends->has_parent)
-        failure_blame_parent(&call->transfer.failure);
+    else
+        call->transfer.failure = failure;
 }
 
 static bool suits_http2(const struct head *request)
@@ -147,6 +144,7 @@ static bool suits_http2(const struct head *request)
 void call_start(struct call *call, const struct call_plan *plan, const struct head *request,
                 const struct request_changes *changes)
 {
+    assert(!call->link.tqe_prev);
     struct route *route = plan->route;
     struct transfer *transfer = &call->transfer;
     transfer_init(transfer, plan->owner, request, changes);
@@ -155,8 +153,8 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
     call->record.first_byte = -1;
     call->asked_at = now_of(call);
     call->replay.repeatable = request_is_repeatable(request, route_settings(route)->retry);
-    call->body_fits = request->framing != FRAMING_CHUNKED &&
-                      request->length <= buf_allowance(&transfer->body, TRANSFER_WINDOW);
+    call->no_replay = !call->replay.repeatable || request->framing == FRAMING_CHUNKED ||
+                      request->length > buf_allowance(&transfer->body, TRANSFER_WINDOW);
     route->counters.requests++;
     TAILQ_INSERT_TAIL(&route->calls, call, link);
 
@@ -185,11 +183,6 @@ void call_answered(struct call *call)
                         : "no connection came free in time (lease_timeout",
                     pool_route_limit_reached(&route->upstreams->pool, &route->pool));
     task_wake(call->plan.owner);
-}
-
-struct dial_wishes call_dial_wishes(const struct call *call)
-{
-    return (struct dial_wishes){call->transfer.needs_http1, call->record.address};
 }
 
 /* The connection can't take the request. Nothing was sent, so this is no replay. */

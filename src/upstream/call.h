@@ -5,7 +5,6 @@
 #pragma once
 
 #include "http/writer.h"
-#include "upstream/dial.h"
 #include "upstream/pin.h"
 #include "upstream/replay.h"
 
@@ -46,7 +45,7 @@ struct call {
     struct lookup lookup;
     mono_t asked_at;
     bool pins, has_pinned_lease;
-    bool body_fits; /* in what is kept for a replay */
+    bool no_replay; /* by the retry rule, or because its body will not be kept */
     struct replay replay;
     struct call_record record;
     struct transfer transfer;
@@ -135,17 +134,16 @@ static inline const struct failure *call_failure(const struct call *call)
     return &call->transfer.failure;
 }
 
-/* The bytes known to stand between here and a reusable connection; UINT64_MAX if reading on won't
- * help. */
+/* The bytes known to be left before the connection is reusable; UINT64_MAX if it never is. */
 uint64_t call_unread_cost(const struct call *);
 
 /* After a 101: takes the connection out of the pool, with the bytes that followed the head. */
 void call_take_stream(struct call *, struct stream *into, struct buf *early_bytes);
 
-/* For upstreams.c: the pool has granted or rejected this lease. */
 static inline struct call *call_of(struct lease *lease)
 {
     return CONTAINER_OF(lease, struct call, lease);
 }
+
+/* For upstreams.c: the pool has granted or rejected its lease. */
 void call_answered(struct call *);
-struct dial_wishes call_dial_wishes(const struct call *);

@@ -44,6 +44,14 @@ unsigned connection_offered_capacity(const struct connection *conn)
     return conn->backend->health.state == HEALTH_IN_USE ? conn->capacity : 1;
 }
 
+void connection_set_capacity(struct connection *conn, unsigned capacity)
+{
+    conn->capacity = capacity;
+    if (conn->pool.capacity != connection_offered_capacity(conn))
+        pool_conn_set_capacity(connection_pool(conn), &conn->pool,
+                               connection_offered_capacity(conn));
+}
+
 void connection_note_status(struct connection *conn, unsigned status)
 {
     struct backend *backend = conn->backend;
@@ -51,17 +59,14 @@ void connection_note_status(struct connection *conn, unsigned status)
     bool bad = status_is_bad(status);
     if (bad)
         route_note_backend_failure(conn->route, backend);
-    else if (backend->health.state != HEALTH_EJECTED &&
-             route_note_backend_success(conn->route, backend))
-        pool_conn_set_capacity(connection_pool(conn), &conn->pool, conn->capacity);
-
-    /* Where the whole backend is failing, and others can take over, ejection is the cure. */
-    bool awaits_ejection = bad && backend->health.failures > conn->statuses.bad &&
-                           backend_has_alternative(backend, now);
-    if (conn->pool.retiring || route_settings(conn->route)->eject_after == UNLIMITED)
+    else if (backend->health.state != HEALTH_EJECTED)
+        route_note_backend_success(conn->route, backend);
+    connection_set_capacity(conn, conn->capacity);
+    if (conn->pool.retiring || route_settings(conn->route)->eject_after == UNLIMITED ||
+        !health_note_status(&backend->health, now, &conn->statuses, conn->pool.born, bad))
         return;
-    if (health_note_status(&backend->health, now, &conn->statuses, conn->pool.born, bad) &&
-        !awaits_ejection)
+    /* If the backend has answered nothing well meanwhile, and can be ejected, that is the cure. */
+    if (backend->health.failures < conn->statuses.bad || !backend_has_alternative(backend, now))
         connection_retire(conn, CLOSE_EJECTED);
 }
 

@@ -8,6 +8,11 @@
 struct transport {
     bool multiplexes;
 
+    /*
+     * For a connection that is being opened. Call it whenever that is woken, until it returns how
+     * many requests the connection takes at once, or sets the failure.
+     */
+    unsigned (*start)(struct connection *, struct failure *);
     /* False if the connection can't take the transfer. Nothing was sent then. */
     bool (*begin)(struct transfer *);
     void (*send)(struct transfer *);
@@ -27,6 +32,11 @@ struct transport {
     enum parse_result (*splice)(struct transfer *, struct pipe *);
     void (*take_stream)(struct transfer *, struct stream *into, struct buf *early_bytes);
 };
+
+/* One transfer at a time, whose owner reads and writes the socket. */
+extern const struct transport http1_transport;
+/* Many transfers at once. The connection's own task reads and writes the socket. */
+extern const struct transport http2_transport;
 
 struct connection {
     struct pool_conn pool;
@@ -76,6 +86,7 @@ bool connection_has_delivered(const struct connection *, uint32_t offset);
 
 /* What the pool is told of its capacity: a backend on trial gets one request at a time. */
 unsigned connection_offered_capacity(const struct connection *);
+void connection_set_capacity(struct connection *, unsigned capacity);
 /* A final status has come on it. That tells of its own health, and of its backend's. */
 void connection_note_status(struct connection *, unsigned status);
 

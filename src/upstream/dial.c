@@ -1,8 +1,7 @@
 #include "upstream/dial.h"
 
 #include "net/tcp.h"
-#include "upstream/http1/session.h"
-#include "upstream/http2/session.h"
+#include "upstream/call.h"
 
 static void fail_dial(struct connection *conn)
 {
@@ -51,10 +50,10 @@ static unsigned start_transport(struct connection *conn, struct failure *failure
 {
     SSL *ssl = stream_ssl(&conn->stream);
     bool required = conn->opener->plan.alpn == ALPN_HTTP2;
-    if (ssl ? tls_client_chose_http2(ssl) : required)
-        return http2_start(conn, failure);
-    if (!required)
-        return http1_start(conn);
+    bool http2 = ssl ? tls_client_chose_http2(ssl) : required;
+    conn->transport = http2 ? &http2_transport : &http1_transport;
+    if (http2 || !required)
+        return conn->transport->start(conn, failure);
     failure_set(failure, ERROR_TLS_PROTOCOL_ERROR,
                 "the upstream does not offer HTTP/2 (http_version)");
     return 0;
@@ -85,19 +84,20 @@ static void run(struct task *task)
     }
 }
 
-void dial_start(struct route *route, const struct pool_action *action, struct dial_wishes wishes)
+void dial_start(struct route *route, const struct pool_action *action)
 {
-    struct open_plan plan = {
-        .pooled = true, .tls = route->destination.https, .alpn = ALPN_HTTP1, .avoid = wishes.avoid};
-    if (route_may_use_http2(route) && !wishes.needs_http1)
+    const struct call *call = action->lease ? call_of(action->lease) : NULL;
+    bool needs_http1 = call && call->transfer.needs_http1;
+    struct open_plan plan = {.pooled = true, .alpn = ALPN_HTTP1};
+    if (call)
+        plan.avoid = call->record.address; /* the backend that has just failed it, if any */
+    if (route_may_use_http2(route) && !needs_http1)
         plan.alpn =
             route_settings(route)->http_version == HTTP_VERSION_2 ? ALPN_HTTP2 : ALPN_EITHER;
-    plan.through_parent = plan.tls || plan.alpn == ALPN_HTTP2 || route->rule->connect_to;
 
     struct connection *conn = xmalloc(sizeof(*conn));
-    *conn = (struct connection){.route = route,
-                                .stream.fd = -1,
-                                .single_use = wishes.needs_http1 && route_may_use_http2(route)};
+    *conn = (struct connection){
+        .route = route, .stream.fd = -1, .single_use = needs_http1 && route_may_use_http2(route)};
     TAILQ_INIT(&conn->transfers);
     route_hold(route);
     pool_conn_add(&route->upstreams->pool, &conn->pool, action);

@@ -3,10 +3,4 @@
 
 #include "upstream/route.h"
 
-/* Of the request that a dial is for, if it is for one alone. */
-struct dial_wishes {
-    bool needs_http1;
-    union address avoid; /* the backend that has just failed it, or AF_UNSPEC */
-};
-
-void dial_start(struct route *, const struct pool_action *, struct dial_wishes);
+void dial_start(struct route *, const struct pool_action *);

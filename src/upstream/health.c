@@ -1,7 +1,5 @@
 #include "upstream/health.h"
 
-#include "base/memory.h"
-
 #define FIRST_PENALTY (10 * SECOND)
 #define FIRST_PAUSE SECOND
 #define LONGEST_WAIT (5 * MINUTE)
@@ -9,11 +7,6 @@
 #define PROVING_RUN 10
 /* After this long with no bad run, the next one is taken for a new event. */
 #define CALM MINUTE
-
-static duration_t doubled(duration_t wait, duration_t first)
-{
-    return MIN(MAX(2 * wait, first), LONGEST_WAIT);
-}
 
 bool health_note_failure(struct health *health, mono_t now, unsigned eject_after)
 {
@@ -23,7 +16,7 @@ bool health_note_failure(struct health *health, mono_t now, unsigned eject_after
     if (health->state == HEALTH_IN_USE && ++health->failures < eject_after)
         return false;
     health->state = HEALTH_EJECTED;
-    health->penalty = doubled(health->penalty, FIRST_PENALTY);
+    health->penalty = MIN(MAX(2 * health->penalty, FIRST_PENALTY), LONGEST_WAIT);
     health->trial_at = now + health->penalty;
     return true;
 }
@@ -56,14 +49,12 @@ bool health_note_status(struct health *health, mono_t now, struct status_run *ru
         return false;
     if (!health->replacing_since || now - health->last_bad_run > CALM) {
         health->replacing_since = now;
-        health->pause = health->paused_until = 0;
+        health->pause = (struct backoff){0};
     }
     health->last_bad_run = now;
-    if (now < health->paused_until)
+    if (now < health->pause.until)
         return false;
-    if (born >= health->replacing_since && !run->proven) {
-        health->pause = doubled(health->pause, FIRST_PAUSE);
-        health->paused_until = now + health->pause;
-    }
+    if (born >= health->replacing_since && !run->proven)
+        back_off(&health->pause, now, FIRST_PAUSE, LONGEST_WAIT);
     return true;
 }

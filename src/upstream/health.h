@@ -1,10 +1,9 @@
-/* When a backend is left out, and when one of its connections is replaced. Pure: it is told the
- * time. */
+/* When a backend is left out, and when one of its connections is replaced. It has no clock. */
 #pragma once
 
 #include <stdbool.h>
 
-#include "base/units.h"
+#include "pool/backoff.h"
 
 enum health_state {
     HEALTH_IN_USE,
@@ -21,8 +20,7 @@ struct health {
 
     mono_t replacing_since; /* the first of the recent replacements; 0 if there are none */
     mono_t last_bad_run;
-    duration_t pause; /* of replacements, as new connections fared no better */
-    mono_t paused_until;
+    struct backoff pause; /* of replacements, as new connections fared no better */
 };
 
 /* The latest statuses on one connection. Zeroed has had none. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "net/dialer.h"
+#include "upstream/parent.h"
 
 /* How long a name that has its answer waits for the others. */
 #define PATIENCE (250 * MILLISECOND)
@@ -15,7 +16,8 @@ struct name_lookup {
 void lookup_start(struct lookup *lookup, const struct backends *set, bool public_only,
                   struct task *owner)
 {
-    *lookup = (struct lookup){owner, task_now(owner), public_only && !set->has_parent,
+    *lookup = (struct lookup){owner,           task_now(owner),
+                              public_only,     set->has_parent,
                               set->name_count, xcalloc(set->name_count, sizeof(*lookup->names))};
     for (size_t i = 0; i < lookup->count; i++)
         host_watch_endpoint(&lookup->names[i].watch, set->resolver, &set->names[i].first_hop,
@@ -44,6 +46,8 @@ enum lookup_result lookup_step(struct lookup *lookup, mono_t deadline, struct fa
     if (waiting)
         failure_set(&last, ERROR_DNS_TIMEOUT, "no DNS answer in time (connect_timeout)");
     *failure = last;
+    if (lookup->of_parent)
+        failure_blame_parent(failure);
     return LOOKUP_FAILED;
 }
 

@@ -8,6 +8,7 @@ struct lookup {
     struct task *owner;
     mono_t began;
     bool public_only; /* refuses a name that has a loopback or link-local address */
+    bool of_parent;
     size_t count;
     struct name_lookup *names;
 };

@@ -19,6 +19,9 @@ struct opener *opener_new(struct route *route, struct open_plan plan, struct str
                                                    &route->destination, plan.address)
                                     : route->backends;
     opener->backends->references += !plan.address;
+    opener->tls = plan.pooled && route->destination.https;
+    opener->ends_at_parent = opener->backends->has_parent && plan.pooled && !opener->tls &&
+                             plan.alpn != ALPN_HTTP2 && !route->rule->connect_to;
     lookup_start(&opener->lookup, opener->backends, plan.public_only, owner);
     return opener;
 }
@@ -127,8 +130,6 @@ static enum open_phase resolve(struct opener *opener)
         return await_descriptor(opener);
     }
     opener->failure = failure;
-    if (opener->backends->has_parent)
-        failure_blame_parent(&opener->failure);
     return OPEN_FAILED;
 }
 
@@ -145,6 +146,7 @@ static enum open_phase finish(struct opener *opener)
             return dial_next(opener);
         }
     }
+    /* A pooled connection is judged by its answers. A tunnel shows nothing more than this. */
     if (ejected || !opener->plan.pooled)
         route_note_backend_success(opener->route, backend);
     return OPEN_DONE;
@@ -155,7 +157,7 @@ static enum open_phase start_tls(struct opener *opener)
     struct route *route = opener->route;
     const struct route_settings *settings = route_settings(route);
     opener->connected = task_now(opener->owner);
-    if (!opener->plan.tls)
+    if (!opener->tls)
         return finish(opener);
     const char *name =
         settings->tls_server_name ? settings->tls_server_name : route->destination.endpoint.host;
@@ -169,19 +171,19 @@ static enum open_phase start_tls(struct opener *opener)
 static enum open_phase on_connected(struct opener *opener)
 {
     const struct io *io = opener->route->upstreams->io;
-    opener->address = opener->backend->address;
+    const union address *address = &opener->backend->address;
     allow_time(opener, 1);
-    if (peer_is_among(opener->stream->fd, address_port(&opener->address), io->own_addresses,
+    if (peer_is_among(opener->stream->fd, address_port(address), io->own_addresses,
                       io->own_address_count)) {
         struct failure failure;
         failure_set(&failure, ERROR_PROXY_LOOP_DETECTED,
                     "%s is keepwarm itself; set it as the app's proxy, not as its server (listen)",
-                    address_format(&opener->address, (char[ADDRESS_TEXT_SIZE]){0}));
+                    address_format(address, (char[ADDRESS_TEXT_SIZE]){0}));
         return move_on(opener, &failure);
     }
-    if (!opener->plan.skips_keep_alive)
+    if (opener->plan.pooled)
         tcp_keep_alive(opener->stream->fd, route_settings(opener->route)->tcp_keepalive);
-    if (!opener->backends->has_parent || !opener->plan.through_parent)
+    if (!opener->backends->has_parent || opener->ends_at_parent)
         return start_tls(opener);
     parent_request_start(&opener->parent, opener->backend->name);
     return OPEN_ASKING_PARENT;
@@ -264,6 +266,6 @@ struct open_times opener_times(const struct opener *opener)
 {
     mono_t now = task_now(opener->owner);
     mono_t resolved = opener->resolved ? opener->resolved : now;
-    mono_t connected = opener->connected && opener->plan.tls ? opener->connected : now;
+    mono_t connected = opener->connected && opener->tls ? opener->connected : now;
     return (struct open_times){resolved - opener->began, connected - resolved, now - connected};
 }

@@ -10,10 +10,7 @@
 #include "upstream/route.h"
 
 struct open_plan {
-    bool through_parent; /* by CONNECT; otherwise a parent is itself the far end */
-    bool pooled;         /* its answers will show whether the backend is healthy */
-    bool tls;
-    bool skips_keep_alive; /* the caller turns the probes on, if the connection lasts */
+    bool pooled; /* otherwise it is a tunnel's, which gets no TLS and no keep-alive probes */
     enum alpn_offer alpn;
     bool public_only;             /* see struct lookup */
     const union address *address; /* to dial in place of the route's name, or NULL; not kept */
@@ -38,10 +35,10 @@ struct opener {
     enum open_phase phase;
     mono_t began, resolved, connected, deadline;
     mono_t step_deadline; /* earlier than `deadline` while there are backends to go on to */
-    bool skips_sessions;
+    bool tls, skips_sessions;
+    bool ends_at_parent; /* which is sent plain requests, and no CONNECT */
 
     struct backend *backend; /* that it has connected to */
-    union address address;   /* of that */
     struct failure failure;
 
     struct lookup lookup;

@@ -1,6 +1,5 @@
-#include "upstream/reconfigure.h"
-
-#include "upstream/connection.h"
+/* Carries routes over to a new config, with their connections wherever those are still right. */
+#include "upstream/upstreams.h"
 
 static bool same_text(const char *a, const char *b)
 {
@@ -49,7 +48,7 @@ static void adopt(struct route *route, const struct rule *rule)
     route_insert(route, rule);
     if (!connections_fit) {
         route_drain(route);
-        route_start_afresh(route);
+        route_reset_backends(route);
     }
     if (rule->settings.eject_after == UNLIMITED) {
         FOR_EACH_BACKEND (backend, route->backends)
@@ -80,7 +79,7 @@ static const struct rule *rule_of_same_name(const struct route *route)
 
 static bool is_vacant(const struct route *route, const struct rule *rule)
 {
-    return rule && !route_has_twin(route, rule);
+    return rule && !route_exists_under(route, rule);
 }
 
 static bool keeps_its_rule(const struct route *route)
@@ -100,7 +99,7 @@ static void replace_lost_rule(struct route *route)
     *rule = route->upstreams->config->defaults;
     rule->name = memcpy(rule + 1, route->rule->name, size);
     route_insert(route, rule);
-    route_start_afresh(route);
+    route_reset_backends(route);
     free(previous);
 }
 
@@ -143,7 +142,7 @@ static void warm_named_hosts(struct upstreams *upstreams, const struct rule *rul
     }
 }
 
-void routes_configure(struct upstreams *upstreams)
+static void move_routes(struct upstreams *upstreams)
 {
     size_t count = 0;
     struct route **routes = xcalloc(HASH_COUNT(upstreams->routes) + 1, sizeof(struct route *));
@@ -165,9 +164,19 @@ void routes_configure(struct upstreams *upstreams)
     for (size_t i = 0; i < displaced; i++)
         find_new_rule(routes[i]);
     free(routes);
+}
 
-    for (size_t i = 0; i < upstreams->config->rule_count; i++) {
-        const struct rule *rule = &upstreams->config->rules[i];
+void upstreams_configure(struct upstreams *upstreams, struct config *config)
+{
+    struct config *previous = upstreams->config;
+    upstreams->config = config_ref(config);
+    pool_set_max_total(&upstreams->pool, config->limits.max_total);
+    resolver_configure(upstreams->resolver, &config->dns);
+    upstreams->io->loop->buffers.budget.limit = config->limits.max_buffered;
+    move_routes(upstreams);
+    config_unref(previous);
+    for (size_t i = 0; i < config->rule_count; i++) {
+        const struct rule *rule = &config->rules[i];
         if (rule->settings.pool.min_idle > 0 && !rule->settings.deny)
             warm_named_hosts(upstreams, rule);
     }

@@ -1,5 +1,7 @@
 #include "upstream/route.h"
 
+#include <assert.h>
+
 #define MAX_UNUSED_ROUTES 2048
 /* As long as what a route has learned is worth keeping. */
 #define UNUSED_LIFETIME IDLE_ESTIMATE_LIFETIME
@@ -40,7 +42,7 @@ static struct route *route_find(const struct upstreams *upstreams, const struct 
     return route;
 }
 
-bool route_has_twin(const struct route *route, const struct rule *rule)
+bool route_exists_under(const struct route *route, const struct rule *rule)
 {
     return route_find(route->upstreams, rule, &route->destination, &route->chosen) != NULL;
 }
@@ -72,7 +74,7 @@ bool route_may_use_http2(const struct route *route)
            (version == HTTP_VERSION_AUTO && route->destination.https && !route->requires_http1);
 }
 
-void route_start_afresh(struct route *route)
+void route_reset_backends(struct route *route)
 {
     struct backends *previous = route->backends;
     route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination,
@@ -97,20 +99,17 @@ static struct route *route_new(struct upstreams *upstreams, const struct rule *r
     route->id = ++upstreams->last_route_id;
     const char *name = endpoint_format(&destination->endpoint, scheme_prefix(destination->https),
                                        (char[ENDPOINT_TEXT_SIZE]){0});
+    char at[ADDRESS_TEXT_SIZE];
+    route->name = chosen->any.sa_family ? xasprintf("%s at %s", name, address_format(chosen, at))
+                                        : xstrdup(name);
     route->chosen = *chosen;
-    if (chosen->any.sa_family) {
-        route->name = xasprintf("%s at %s", name,
-                                address_format(&route->chosen, (char[ADDRESS_TEXT_SIZE]){0}));
-    } else {
-        route->name = xstrdup(name);
-    }
     route->destination = *destination;
     route->upstreams = upstreams;
     route->fastest_response = NEVER;
     TAILQ_INIT(&route->calls);
     pool_route_init(&route->pool, &rule->settings.pool);
     route_insert(route, rule);
-    route_start_afresh(route);
+    route_reset_backends(route);
     return route;
 }
 
@@ -177,6 +176,7 @@ void route_hold(struct route *route)
 void route_release(struct route *route)
 {
     struct upstreams *upstreams = route->upstreams;
+    assert(route->holders > 0);
     if (--route->holders > 0)
         return;
     TAILQ_INSERT_TAIL(&upstreams->unused, route, unused_link);
@@ -239,14 +239,12 @@ void route_note_backend_failure(struct route *route, struct backend *backend)
         pool_conn_retire(&upstreams->pool, use->conn, CLOSE_EJECTED);
 }
 
-bool route_note_backend_success(struct route *route, struct backend *backend)
+void route_note_backend_success(struct route *route, struct backend *backend)
 {
-    bool was_ejected = backend->health.state != HEALTH_IN_USE;
-    health_restore(&backend->health);
-    if (was_ejected)
+    if (backend->health.state != HEALTH_IN_USE)
         log_info(route->upstreams->io->log, "%s: %s is in use again", route->name,
                  address_format(&backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
-    return was_ejected;
+    health_restore(&backend->health);
 }
 
 void route_note_failure(struct route *route, const struct failure *failure)

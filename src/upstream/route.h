@@ -119,17 +119,17 @@ struct pool_snapshot route_snapshot(const struct route *);
 void route_note_response(struct route *, unsigned status, duration_t elapsed);
 /* Holds a failure against a backend, and drains that if it is ejected. */
 void route_note_backend_failure(struct route *, struct backend *);
-/* It has answered, or was all that could be reached. True if that ends its ejection. */
-bool route_note_backend_success(struct route *, struct backend *);
+/* It has answered, or was all that could be reached. That ends its ejection. */
+void route_note_backend_success(struct route *, struct backend *);
 /* Counts and logs a failure that an app is told of. */
 void route_note_failure(struct route *, const struct failure *);
 
 /* Puts a route that is not in the table there, under a rule of the current config, or its own. */
 void route_insert(struct route *, const struct rule *);
 /* Whether the table has a route to the same place as this one, under that rule. */
-bool route_has_twin(const struct route *, const struct rule *);
+bool route_exists_under(const struct route *, const struct rule *);
 /* For a route that dials somewhere new: forgets its backends, and what they were like. */
-void route_start_afresh(struct route *);
+void route_reset_backends(struct route *);
 void route_keep_warm(struct route *, bool warm);
 /* Forgets routes unused for too long, or too many. Returns when to look again. */
 mono_t routes_forget_unused(struct upstreams *);

@@ -2,7 +2,6 @@
 
 #include "upstream/call.h"
 #include "upstream/dial.h"
-#include "upstream/reconfigure.h"
 
 #define LONGEST_WARMING (2 * HOUR)
 
@@ -15,9 +14,7 @@ static void carry_out(const struct pool_action *action)
         call_answered(call_of(action->lease));
         break;
     case POOL_DIAL:
-        dial_start(route, action,
-                   action->lease ? call_dial_wishes(call_of(action->lease))
-                                 : (struct dial_wishes){0});
+        dial_start(route, action);
         /* So that min_idle doesn't keep alive for ever a host that was used once. */
         if (!route->permanent &&
             route->upstreams->io->loop->now - route->last_used > LONGEST_WARMING)
@@ -52,12 +49,11 @@ struct upstreams *upstreams_new(struct io *io, struct config *config, struct pro
     if (!resolver)
         return NULL;
     struct upstreams *upstreams = xmalloc(sizeof(*upstreams));
-    *upstreams = (struct upstreams){.io = io, .config = config_ref(config), .resolver = resolver};
+    *upstreams = (struct upstreams){.io = io, .resolver = resolver};
     TAILQ_INIT(&upstreams->unused);
     task_init(&upstreams->task, io->loop, run_pool);
     pool_init(&upstreams->pool, config->limits.max_total, (unsigned)clock_now(), wake_pool);
-    upstreams->io->loop->buffers.budget.limit = config->limits.max_buffered;
-    routes_configure(upstreams);
+    upstreams_configure(upstreams, config);
     return upstreams;
 }
 
@@ -73,17 +69,6 @@ void upstreams_free(struct upstreams *upstreams)
     resolver_free(upstreams->resolver);
     config_unref(upstreams->config);
     free(upstreams);
-}
-
-void upstreams_configure(struct upstreams *upstreams, struct config *config)
-{
-    struct config *previous = upstreams->config;
-    upstreams->config = config_ref(config);
-    pool_set_max_total(&upstreams->pool, config->limits.max_total);
-    resolver_configure(upstreams->resolver, &config->dns);
-    upstreams->io->loop->buffers.budget.limit = config->limits.max_buffered;
-    routes_configure(upstreams);
-    config_unref(previous);
 }
 
 void upstreams_stop_warming(struct upstreams *upstreams)

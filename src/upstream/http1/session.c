@@ -1,10 +1,8 @@
 /* An HTTP/1 connection between its requests: whether it is fit for another. */
-#include "upstream/http1/session.h"
-
 #include <errno.h>
 
 #include "net/tcp.h"
-#include "upstream/http1/validation.h"
+#include "upstream/http1/state.h"
 
 /* Some servers announce their idle timeout with a 408 that answers nothing. */
 static bool is_idle_timeout(struct slice bytes)
@@ -22,7 +20,7 @@ static enum close_reason note_surplus(struct connection *conn)
 }
 
 /* What the upstream has done since the last response ended, or CLOSE_NONE. */
-static enum close_reason disturbance(struct connection *conn)
+static enum close_reason idle_event(struct connection *conn)
 {
     char bytes[16];
     struct stream *stream = &conn->stream;
@@ -38,7 +36,7 @@ static enum close_reason disturbance(struct connection *conn)
 /* Retires a connection between requests if the upstream has closed it or spoken. False if so. */
 static bool check_quiet(struct connection *conn, enum close_reason if_closed)
 {
-    enum close_reason reason = disturbance(conn);
+    enum close_reason reason = idle_event(conn);
     if (reason == CLOSE_TIMEOUT)
         connection_retire(conn, reason);
     else if (reason)
@@ -80,7 +78,7 @@ static enum close_reason reuse_obstacle(struct transfer *transfer)
         return note_surplus(conn);
     if (++h1->responses >= h1->hinted_responses)
         return CLOSE_KEEP_ALIVE_HINT;
-    return disturbance(conn);
+    return idle_event(conn);
 }
 
 static enum close_reason end(struct transfer *transfer)
@@ -146,7 +144,20 @@ static void free_session(struct connection *conn)
     conn->session = NULL;
 }
 
-static const struct transport transport = {
+static unsigned start(struct connection *conn, struct failure *failure)
+{
+    (void)failure;
+    struct h1_session *h1 = conn->session = xmalloc(sizeof(*h1));
+    *h1 = (struct h1_session){.output = loop_buf(conn->task.loop),
+                              .input = loop_buf(conn->task.loop),
+                              .ends_at_parent = conn->opener->ends_at_parent,
+                              .hinted_responses = UINT64_MAX};
+    tcp_bound_retransmission(conn->stream.fd, route_settings(conn->route)->tcp_keepalive);
+    return 1;
+}
+
+const struct transport http1_transport = {
+    .start = start,
     .begin = begin,
     .send = h1_send,
     .read_head = h1_read_head,
@@ -160,19 +171,3 @@ static const struct transport transport = {
     .splice = h1_splice,
     .take_stream = take_stream,
 };
-
-unsigned http1_start(struct connection *conn)
-{
-    const struct opener *opener = conn->opener;
-    struct h1_session *h1 = xmalloc(sizeof(*h1));
-    *h1 = (struct h1_session){
-        .output = loop_buf(conn->task.loop),
-        .input = loop_buf(conn->task.loop),
-        .ends_at_parent = opener->backends->has_parent && !opener->plan.through_parent,
-        .hinted_responses = UINT64_MAX,
-    };
-    conn->transport = &transport;
-    conn->session = h1;
-    tcp_bound_retransmission(conn->stream.fd, route_settings(conn->route)->tcp_keepalive);
-    return 1;
-}

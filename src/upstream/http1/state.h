@@ -41,3 +41,10 @@ enum parse_result h1_splice(struct transfer *, struct pipe *);
 
 /* Drops what was lent, so that `input` holds only what is still unread. */
 void h1_take_back(struct h1_session *);
+
+/* Checks an idle connection by the route's `validate_request`. */
+void validation_start(struct connection *);
+/* From the connection's task. Tells the pool once it knows. */
+void validation_run(struct connection *);
+/* Returns why the connection can't serve another request, if it can't. */
+enum close_reason validation_end(struct connection *);

@@ -1,5 +1,5 @@
-#include "upstream/http1/validation.h"
-
+/* Checks an idle HTTP/1 connection by a round trip. */
+#include "upstream/http1/state.h"
 #include "upstream/wire_log.h"
 
 #define READS_PER_TURN 64

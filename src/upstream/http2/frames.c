@@ -74,7 +74,7 @@ static void on_message_frame(struct h2_session *h2, const nghttp2_frame_hd *fram
     h2->has_served = true;
     h2->idled = 0;
     h2->mid_response = !(frame->flags & NGHTTP2_FLAG_END_STREAM);
-    liveness_expect_more(&h2->liveness, task_now(&h2->conn->task));
+    liveness_expect_more(&h2->liveness);
     if (stream)
         h2_stream_end_frame(stream, frame);
 }
@@ -91,8 +91,7 @@ static void on_settings(struct h2_session *h2)
         return;
     }
     pool_route_set_dial_capacity(connection_pool(conn), &conn->route->pool, capacity);
-    conn->capacity = capacity;
-    pool_conn_set_capacity(connection_pool(conn), &conn->pool, connection_offered_capacity(conn));
+    connection_set_capacity(conn, capacity);
 }
 
 /* Under `auto`, the route speaks HTTP/1.1 from now on. False if it may not. */
@@ -160,7 +159,7 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     else if (frame->hd.type == NGHTTP2_GOAWAY)
         on_goaway(h2, &frame->goaway);
     else if (frame->hd.type == NGHTTP2_PING && acknowledges)
-        liveness_note_pong(&h2->liveness, h2->conn);
+        liveness_note_pong(&h2->liveness);
     else if (frame->hd.type == NGHTTP2_RST_STREAM && (stream = stream_of(h2, frame->hd.stream_id)))
         on_reset(stream, frame->rst_stream.error_code);
     return 0;
@@ -194,7 +193,7 @@ static int on_sending(nghttp2_session *session, const nghttp2_frame *frame, void
     attempt->written = true;
     attempt->caught_up = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
     attempt->offset = attempt->conn->stream.written;
-    liveness_expect_more(&h2->liveness, task_now(&h2->conn->task));
+    liveness_expect_more(&h2->liveness);
     return 0;
 }
 

@@ -1,6 +1,4 @@
 /* Reads and writes an HTTP/2 connection, and opens and closes its streams. */
-#include "upstream/http2/session.h"
-
 #include "net/tls_failure.h"
 #include "upstream/http2/state.h"
 
@@ -42,7 +40,7 @@ static void read_frames(struct h2_session *h2)
                         len == IO_EOF ? "closed by the upstream" : stream_error(stream));
             return;
         }
-        liveness_note_input(&h2->liveness, h2->conn);
+        liveness_note_input(&h2->liveness);
         ssize_t used = nghttp2_session_mem_recv(h2->session, (const uint8_t *)input, (size_t)len);
         if (used < 0) {
             end_session(h2, ERROR_HTTP_PROTOCOL_ERROR, nghttp2_strerror((int)used));
@@ -95,16 +93,15 @@ static void write_frames(struct h2_session *h2)
         task_yield(&h2->conn->task);
 }
 
-static void ping(struct connection *conn)
+static void validate(struct connection *conn)
 {
-    struct h2_session *h2 = conn->session;
-    liveness_ping(&h2->liveness, conn, h2->session);
+    liveness_ping(&((struct h2_session *)conn->session)->liveness);
 }
 
-static void reset_if_called_for(struct h2_session *h2)
+static void reset_if_needed(struct h2_session *h2)
 {
     struct connection *conn = h2->conn;
-    if (conn->dead || !liveness_calls_for_reset(&h2->liveness, conn))
+    if (conn->dead || !liveness_needs_reset(&h2->liveness))
         return;
     connection_retire(conn, CLOSE_CLIENT_ABORTED);
     stream_abort(&conn->stream);
@@ -132,9 +129,9 @@ static void run(struct connection *conn)
             h2->own_error == NGHTTP2_COMPRESSION_ERROR
                 ? "a header can't be decoded, or is over HTTP/2's limit of 64 KiB (http_version)"
                 : "the upstream broke the protocol");
-    else if (liveness_check(&h2->liveness, conn))
-        ping(conn);
-    reset_if_called_for(h2);
+    else
+        liveness_check(&h2->liveness);
+    reset_if_needed(h2);
 }
 
 static bool begin(struct transfer *transfer)
@@ -145,9 +142,7 @@ static bool begin(struct transfer *transfer)
         connection_retire(conn, CLOSE_GOAWAY);
         return false;
     }
-    if (liveness_is_in_doubt(&h2->liveness, conn))
-        ping(conn);
-    if (transfer->needs_http1 || h2->liveness.pinged_at || h2->liveness.unresponsive)
+    if (!liveness_admit(&h2->liveness) || transfer->needs_http1)
         return false;
     struct h2_stream *stream = recycler_take(&h2->streams, sizeof(*stream));
     memset(stream, 0, offsetof(struct h2_stream, failure.cause));
@@ -186,9 +181,8 @@ static enum close_reason end(struct transfer *transfer)
         nghttp2_submit_rst_stream(h2->session, NGHTTP2_FLAG_NONE, stream->id, NGHTTP2_CANCEL);
         task_wake(&conn->task);
     }
-    if (liveness_note_end(&h2->liveness, transfer))
-        ping(conn);
-    reset_if_called_for(h2);
+    liveness_note_end(&h2->liveness, transfer);
+    reset_if_needed(h2);
     window_close(&stream->window);
     buf_clear(&stream->heads);
     buf_clear(&stream->data);
@@ -212,34 +206,21 @@ static void free_session(struct connection *conn)
     conn->session = NULL;
 }
 
-static const struct transport transport = {
-    .multiplexes = true,
-    .begin = begin,
-    .send = send_request,
-    .read_head = h2_read_head,
-    .read_body = h2_read_body,
-    .end = end,
-    .run = run,
-    .validate = ping,
-    .free = free_session,
-};
-
 static struct h2_session *session_new(struct connection *conn)
 {
     struct h2_session *h2 = xmalloc(sizeof(*h2));
     *h2 = (struct h2_session){.conn = conn, .output = loop_buf(conn->task.loop)};
     TAILQ_INIT(&h2->unsent);
     h2->session = h2_frames_new(h2);
+    h2->liveness = (struct liveness){.conn = conn, .session = h2->session};
     windows_init(&h2->windows, h2->session, &conn->task.loop->buffers.budget, clock_now());
     return h2;
 }
 
-unsigned http2_start(struct connection *conn, struct failure *failure)
+static unsigned start(struct connection *conn, struct failure *failure)
 {
-    if (!conn->session) {
-        conn->transport = &transport;
+    if (!conn->session)
         conn->session = session_new(conn);
-    }
     run(conn);
     unsigned capacity = h2_capacity(conn->session);
     if (capacity > 0)
@@ -256,3 +237,16 @@ unsigned http2_start(struct connection *conn, struct failure *failure)
             "the upstream allowed no HTTP/2 stream in time (connect_timeout, http_version)");
     return 0;
 }
+
+const struct transport http2_transport = {
+    .multiplexes = true,
+    .start = start,
+    .begin = begin,
+    .send = send_request,
+    .read_head = h2_read_head,
+    .read_body = h2_read_body,
+    .end = end,
+    .run = run,
+    .validate = validate,
+    .free = free_session,
+};

@@ -8,8 +8,7 @@
 /* Far more than the streams' own windows come to, so that none ever holds up another. */
 #define CONNECTION_WINDOW NGHTTP2_MAX_WINDOW_SIZE
 
-/* The budget is charged for what may still come. What has come is in a buffer, which counts itself.
- */
+/* The budget is charged for what may still come. What has come is counted by its buffer. */
 static void set(struct window *window, size_t size, size_t held)
 {
     struct windows *windows = window->windows;
@@ -127,8 +126,7 @@ void window_note_data(struct window *window, size_t len, mono_t now)
         window->round_began = now;
 }
 
-/* Makes room for what the reader, at the pace that it has just shown, takes in a few round trips.
- */
+/* Makes room for what the reader, at its latest pace, takes in a few round trips. */
 static void grow(struct window *window, mono_t now)
 {
     const struct windows *windows = window->windows;
