@@ -1,5 +1,7 @@
 """HTTP/2 connections that go dark, origins that want HTTP/1.1, and windows on a long link."""
 
+import time
+
 import pytest
 from h2.errors import ErrorCodes
 
@@ -49,6 +51,18 @@ def test_slow_answer_on_a_live_connection_is_left_alone(origin, keepwarm):
     gate.open()
     assert client.response().text == "ok"
     assert (len(origin.requests), proxy.closed(origin)) == (1, {})
+
+
+def test_app_that_gives_up_and_tries_again_at_once_avoids_the_dark_connection(origin, keepwarm):
+    origin.script(stall())
+    proxy = keepwarm({"defaults": QUICK})
+    client = proxy.start_request("GET", origin)
+    wait_until(lambda: origin.requests and origin.connections[0].http2.pings == 1)
+    origin.connections[0].http2.deaf = True
+    time.sleep(0.4)
+    client.reset()
+    proxy.wait_for(streams=0)
+    assert proxy.post(origin).status == 200
 
 
 def require_http1(exchange):

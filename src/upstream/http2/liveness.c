@@ -26,8 +26,7 @@ void liveness_ping(struct liveness *liveness)
 bool liveness_admit(struct liveness *liveness)
 {
     duration_t silence = now_of(liveness) - MAX(liveness->last_heard, liveness->silent_since);
-    /* The pool validates one that was idle. */
-    if (!TAILQ_EMPTY(&liveness->conn->transfers) && silence >= longest_silence(liveness))
+    if (silence >= longest_silence(liveness))
         liveness_ping(liveness);
     return !liveness->pinged_at && !liveness->unresponsive;
 }
