@@ -45,8 +45,11 @@ void opener_free(struct opener *opener)
 static void allow_time(struct opener *opener, size_t in_use)
 {
     mono_t now = task_now(opener->owner);
-    opener->step_deadline =
-        in_use < opener->order.count ? now + (opener->deadline - now) / 2 : opener->deadline;
+    opener->step_deadline = opener->deadline;
+    for (size_t i = in_use; i < opener->order.count; i++) {
+        if (!opener->order.backends[i]->lacks_family)
+            opener->step_deadline = now + (opener->deadline - now) / 2;
+    }
 }
 
 static enum open_phase dial_next(struct opener *opener)

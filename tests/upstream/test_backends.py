@@ -164,6 +164,18 @@ def test_handshake_that_hangs_leaves_time_for_the_next_backend(tls_origin, relay
     assert proxy.post(SECURE_URL).status == 200
 
 
+def test_no_time_is_kept_for_a_family_that_this_host_lacks(two_hosts, peer, dns, keepwarm):
+    dns.set("api.example.test", "2001:db8::1", "127.0.0.1")
+    url = f"https://api.example.test:{peer.authority.split(':')[1]}/"
+    proxy = keepwarm({"defaults": {"connect_timeout": "1s"}})
+    client = proxy.start_request("GET", url)
+    peer.accept().close()
+    assert client.response().status == 502
+    began = time.monotonic()
+    assert proxy.get(url).status == 504
+    assert time.monotonic() - began > 0.9
+
+
 def test_a_pause_of_the_daemon_leaves_time_for_the_next_backend(peer, tls_origin, balancing):
     proxy = balancing([peer, tls_origin], connect_timeout="2s")
     client = proxy.start_request("GET", SECURE_URL)
