@@ -60,24 +60,35 @@ void probe_client_destroy(struct probe_client *client)
     loop_destroy(&client->loop);
 }
 
-static bool resolve(struct probe_client *client, mono_t deadline, struct address_list *addresses,
-                    struct problem *problem)
+/* Adds the addresses of one place that the rule dials. */
+static void resolve(struct probe_client *client, const struct endpoint *endpoint, mono_t deadline,
+                    struct address_list *addresses, struct failure *failure)
 {
-    const struct endpoint endpoint =
-        rule_target(client->target->rule, 0, &client->target->destination);
-    struct failure failure = {.cause = "no DNS answer in time (connect_timeout)"};
     struct host_watch dns;
-    host_watch_endpoint(&dns, client->resolver, &endpoint, &client->task);
-    enum lookup_result result;
-    do
-        result = host_lookup(&dns, &failure);
-    while (result == LOOKUP_WAITING && await(client, deadline));
+    host_watch_endpoint(&dns, client->resolver, endpoint, &client->task);
+    while (host_lookup(&dns, failure) == LOOKUP_WAITING && await(client, deadline))
+        continue;
 
-    host_dial_order(dns.host, addresses);
-    for (size_t i = 0; i < addresses->count; i++)
-        address_set_port(&addresses->addresses[i], endpoint.port);
+    struct address_list found;
+    host_dial_order(dns.host, &found);
+    for (size_t i = 0; i < found.count && addresses->count < MAX_HOST_ADDRESSES; i++) {
+        address_set_port(&found.addresses[i], endpoint->port);
+        addresses->addresses[addresses->count++] = found.addresses[i];
+    }
     host_watch_stop(&dns);
-    return result == LOOKUP_FOUND || fail(problem, "%s", failure.cause);
+}
+
+static bool resolve_all(struct probe_client *client, mono_t deadline,
+                        struct address_list *addresses, struct problem *problem)
+{
+    const struct probe_target *target = client->target;
+    struct failure failure = {.cause = "no DNS answer in time (connect_timeout)"};
+    addresses->count = 0;
+    for (size_t i = 0; i < MAX(target->rule->connect_to_count, 1); i++) {
+        const struct endpoint endpoint = rule_target(target->rule, i, &target->destination);
+        resolve(client, &endpoint, deadline, addresses, &failure);
+    }
+    return addresses->count > 0 || fail(problem, "%s", failure.cause);
 }
 
 static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
@@ -85,7 +96,7 @@ static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_
 {
     struct address_list addresses;
     mono_t began = client->loop.now = clock_now();
-    if (!resolve(client, deadline, &addresses, problem))
+    if (!resolve_all(client, deadline, &addresses, problem))
         return false;
     mono_t resolved = clock_now();
     struct dialer dialer;

@@ -114,6 +114,14 @@ def test_file_gives_the_way_to_the_origin(tls_origin, ca, dns, tmp_path):
     assert first.connection.server_name == "api.example.test"
 
 
+def test_it_goes_on_to_the_next_entry_of_connect_to(origin, free_port, tmp_path):
+    config = tmp_path / "keepwarm.yaml"
+    config.write_text(json.dumps({"upstreams": [
+        {"match": "*", "connect_to": [f"127.0.0.1:{free_port()}", origin.authority]}]}))
+    report = probe("-c", config, "--max-wait", "0", "http://api.example.test/")
+    assert line(report, "Origin") == f"http://api.example.test:80 at {origin.authority}"
+
+
 def test_proxy_variables_are_ignored(origin, free_port):
     probe("--max-wait", "0", origin.url, env={"http_proxy": f"http://127.0.0.1:{free_port()}"})
     assert origin.opened == 1
