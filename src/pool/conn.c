@@ -4,12 +4,16 @@
 
 #include "pool/ageing.h"
 
+static enum conn_state state_by_room(const struct pool_conn *conn)
+{
+    return !conn->retiring && conn->leases < conn->capacity ? CONN_SHARED : CONN_BUSY;
+}
+
 void conn_settle(struct pool *pool, struct pool_conn *conn)
 {
     if (conn->leases > 0) {
-        bool has_room = !conn->retiring && conn->leases < conn->capacity;
         if (conn->state != CONN_EXPIRED || conn->retiring)
-            conn_set_state(pool, conn, has_room ? CONN_SHARED : CONN_BUSY);
+            conn_set_state(pool, conn, state_by_room(conn));
     } else if (conn->retiring) {
         conn_set_state(pool, conn, CONN_CLOSING);
     } else {
@@ -53,15 +57,20 @@ static void expire_unleased(struct pool *pool, struct pool_conn *conn, enum clos
 bool conn_check_age(struct pool *pool, struct pool_conn *conn)
 {
     struct expiry expiry = ageing_expiry(conn, pool->now);
-    if (pool->now < expiry.at)
+    if (pool->now < expiry.at) {
         timer_set_by(&pool->conn_timers, &conn->timer, expiry.at);
-    else if (conn->leases == 0)
+        if (conn->state == CONN_EXPIRED) /* a reload has raised the ttl */
+            conn_set_state(pool, conn, state_by_room(conn));
+        return true;
+    }
+    bool can_be_shared = conn->capacity > 1 && conn->route->limits.ttl > 0 && !conn->retiring;
+    if (conn->leases == 0)
         expire_unleased(pool, conn, expiry.reason);
-    else if (conn->capacity == 1 || conn->route->limits.ttl == 0 || conn->retiring)
+    else if (!can_be_shared)
         conn_retire(pool, conn, expiry.reason);
     else if (conn->state != CONN_YIELDING)
         conn_set_state(pool, conn, CONN_EXPIRED);
-    return pool->now < expiry.at;
+    return false;
 }
 
 struct lease *conn_next_waiter(const struct pool *pool, const struct pool_conn *conn)

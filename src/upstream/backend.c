@@ -111,7 +111,7 @@ enum preference {
 /* Lower is better. Every name's first good address comes before any name's second one. */
 static uint64_t rank_of(const struct backend *backend, enum preference preference, unsigned place)
 {
-    return (uint64_t)preference << 48 | (uint64_t)place << 32 | backend->name->connections;
+    return (uint64_t)preference << 48 | (uint64_t)place << 32 | backend->name->load;
 }
 
 /* If the order is full, the worst falls off its end. */
@@ -122,6 +122,13 @@ static void insert(struct backend_order *order, struct backend *backend)
         order->backends[at] = order->backends[at - 1];
     order->backends[at] = backend;
     order->count = MIN(order->count + 1, MAX_HOST_ADDRESSES);
+}
+
+/* The dials of a burst begin before any has ended, so each counts from its start. */
+static void count_dial(const struct backend_order *order, int change)
+{
+    if (order->count > 0)
+        order->backends[0]->name->load += (unsigned)change;
 }
 
 static enum preference preference_of(const struct backend *backend, mono_t now,
@@ -164,16 +171,19 @@ void backends_order(struct backends *set, mono_t now, const union address *avoid
     set->turn++;
     for (size_t i = 0; i < order->count; i++)
         hold(order->backends[i]);
+    count_dial(order, +1);
 }
 
 void backend_order_remove(struct backend_order *order, struct backend *backend)
 {
     size_t kept = 0;
+    count_dial(order, -1);
     for (size_t i = 0; i < order->count; i++) {
         if (order->backends[i] != backend)
             order->backends[kept++] = order->backends[i];
     }
     order->count = kept;
+    count_dial(order, +1);
     release(backend);
 }
 
@@ -193,14 +203,14 @@ void backend_gain_connection(struct backend *backend, struct backend_use *use)
 {
     hold(backend);
     LIST_INSERT_HEAD(&backend->connections, use, link);
-    backend->name->connections++;
+    backend->name->load++;
     host_count_connection(backend->name->dns.host, +1);
 }
 
 void backend_lose_connection(struct backend *backend, struct backend_use *use)
 {
     LIST_REMOVE(use, link);
-    backend->name->connections--;
+    backend->name->load--;
     host_count_connection(backend->name->dns.host, -1);
     release(backend);
 }

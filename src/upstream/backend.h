@@ -32,7 +32,7 @@ struct backend_name {
     struct endpoint target;
     struct endpoint first_hop; /* the target, or the parent that leads to it */
     struct host_watch dns;     /* of the first hop; keeps its answer in the cache */
-    unsigned connections;
+    unsigned load;             /* its connections, and the dials that try it first */
     TAILQ_HEAD(, backend) backends;
 };
 
@@ -68,8 +68,8 @@ void backends_unref(struct backends *);
 struct backend *backends_next(const struct backends *, const struct backend *after);
 
 /*
- * From the DNS answers at hand. Each call starts one further along, which spreads connections. An
- * ejected backend comes last, or first if its trial is due. `avoid` may be NULL.
+ * From the DNS answers at hand. The name with the least load comes first, and equal ones take
+ * turns. An ejected backend comes last, or first if its trial is due. `avoid` may be NULL.
  */
 void backends_order(struct backends *, mono_t now, const union address *avoid,
                     struct backend_order *);

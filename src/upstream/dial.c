@@ -41,6 +41,9 @@ static void establish(struct connection *conn, unsigned capacity)
     log_debug(route->upstreams->io->log, "%s: opened a connection to %s", route->name,
               address_format(&conn->backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
     pool_conn_ready(connection_pool(conn), now, &conn->pool, connection_offered_capacity(conn));
+    /* An ejection during the HTTP/2 greeting has missed this connection. */
+    if (conn->backend->health.state == HEALTH_EJECTED)
+        connection_retire(conn, CLOSE_EJECTED);
     conn->task.run = connection_run;
     task_wake(&conn->task);
 }

@@ -120,3 +120,18 @@ def test_long_streams_on_expired_connections_shut_nobody_out(http2_origin, keepw
     for finish in streams:
         finish()
     proxy.wait_closed(http2_origin, ttl=slots)
+
+
+@pytest.mark.parametrize("ttl", ["1h", "off"])
+def test_a_longer_ttl_puts_an_expired_connection_back_in_use(http2_origin, keepwarm, ttl):
+    def config(ttl):
+        return {"upstreams": [http2_rule(http2_origin, max_per_route=1, ttl=ttl)]}
+
+    proxy = keepwarm(config("200ms"))
+    finish = open_long_stream(proxy, http2_origin)
+    time.sleep(0.25)
+    assert proxy.get(http2_origin).status == 200
+    assert proxy.reload(config(ttl)).status == 200
+    assert proxy.get(http2_origin).status == 200
+    finish()
+    assert http2_origin.opened == 1

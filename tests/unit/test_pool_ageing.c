@@ -169,6 +169,20 @@ static void an_expired_connection_pauses_each_minute_but_refuses_nobody(void **s
     }
 }
 
+static void a_longer_ttl_puts_an_expired_connection_back_in_use(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.ttl = MINUTE;
+    rig_configure(rig, UNLIMITED);
+    struct lease *stream = rig_hold(rig, 0, 10);
+    rig_release(rig, rig_ask(rig, 0));
+    rig_wait(rig, 90 * SECOND);
+    assert_int_equal(stream->conn->state, CONN_EXPIRED);
+    rig->limits.ttl = HOUR;
+    rig_configure(rig, UNLIMITED);
+    assert_ptr_equal(rig_ask(rig, 0)->conn, stream->conn);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -183,6 +197,7 @@ int main(void)
         RIG_TEST(an_expired_connection_is_replaced_if_there_is_a_slot),
         RIG_TEST(with_no_slot_the_oldest_expired_connection_serves),
         RIG_TEST(an_expired_connection_pauses_each_minute_but_refuses_nobody),
+        RIG_TEST(a_longer_ttl_puts_an_expired_connection_back_in_use),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

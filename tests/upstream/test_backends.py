@@ -50,6 +50,17 @@ def test_entries_of_connect_to_share_the_load(pair, balancing):
     assert {client.response().status for client in clients} == {200}
 
 
+def test_dials_under_way_count_toward_a_backends_share(peer, tls_origin, balancing):
+    gate = Gate()
+    tls_origin.default = gate.then(respond())
+    proxy = balancing([peer, tls_origin], http_version="1.1")
+    for held in (1, 2, 3):
+        for _ in range(2):
+            proxy.start_request("GET", SECURE_URL)
+        peer.accept()  # this handshake never ends
+        gate.wait_for(held)
+
+
 @both_protocols
 @pytest.mark.parametrize("status", [502, 503, 504])
 def test_backend_that_answers_badly_is_ejected(pair, balancing, status):
@@ -83,6 +94,21 @@ def test_backend_that_goes_away_before_any_request_is_ejected(peer, origin, bala
     peer.accept().send(SettingsFrame().serialize() + GoAwayFrame().serialize())
     assert client.response().status == 200
     assert ejected(proxy) == [peer.authority]
+
+
+@pytest.mark.parametrize("protocol", ["2"])
+def test_connection_that_opens_as_its_backend_is_ejected_is_not_kept(peer, origin, balancing):
+    gate = Gate()
+    origin.default = gate.then(respond())
+    proxy = balancing([peer, origin], eject_after=1, max_requests=2)
+    clients = [proxy.start_request("GET", URL) for _ in range(5)]
+    slow, failing = peer.accept(), peer.accept()
+    failing.close()
+    wait_until(lambda: ejected(proxy))
+    gate.open()
+    assert {client.response().status for client in clients} == {200}
+    slow.send(SettingsFrame().serialize())
+    wait_until(lambda: proxy.closed(ROUTE).get("ejected") == 1)
 
 
 def test_backend_that_never_answers_is_ejected(pair, balancing):
