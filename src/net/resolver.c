@@ -298,6 +298,13 @@ enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure
     return LOOKUP_FAILED;
 }
 
+bool host_may_answer_soon(struct host_watch *watch)
+{
+    const struct host *host = watch->host;
+    return (host->answers == 0 || host->book.current > 0) &&
+           !task_due(watch->task, host->asked + STALE_PATIENCE);
+}
+
 void host_dial_order(struct host *host, struct address_list *order)
 {
     address_book_dial_order(&host->book, order);

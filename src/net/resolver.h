@@ -46,6 +46,12 @@ void host_watch_stop(struct host_watch *);
 /* Asks if there is no usable answer. Call it again when woken, until it is no longer waiting. */
 enum lookup_result host_lookup(struct host_watch *, struct failure *);
 
+/*
+ * While that is waiting, for a caller that can do without the answer. False if the last lookup
+ * failed, or this one is slow. Otherwise the task is woken before that changes.
+ */
+bool host_may_answer_soon(struct host_watch *);
+
 /* The answer, in the order to dial: families alternate, and each call starts one further along. */
 void host_dial_order(struct host *, struct address_list *);
 bool host_has_address_where(const struct host *, bool (*test)(const union address *));

@@ -1,5 +1,7 @@
 #include "proxy/client.h"
 
+#include "net/tcp.h"
+
 void client_enter(struct client *client, enum client_state state)
 {
     client->state = state;
@@ -19,7 +21,7 @@ void client_finish(struct client *client, enum client_ending ending)
 
 bool client_may_stay(const struct client *client)
 {
-    return client->listener->fd >= 0 && !client_proxy(client)->paused && !client->last_request;
+    return client->listener->fd >= 0 && !client_proxy(client)->paused;
 }
 
 bool client_is_local(const struct client *client)
@@ -28,31 +30,30 @@ bool client_is_local(const struct client *client)
            address_is_loopback(&client->address);
 }
 
+bool client_has_closed(const struct client *client)
+{
+    return peer_is_gone(client->stream.fd) || local_peer_has_closed(client->stream.fd);
+}
+
 void client_describe(struct client *client, struct peer_description *description)
 {
     client->peer.fd = client->stream.fd;
     peer_describe(client_proxy(client)->names, &client->peer, description);
 }
 
-ssize_t client_read(struct client *client, size_t room)
+ssize_t client_read(struct client *client, size_t room, bool continues)
 {
     ssize_t result = stream_fill(&client->stream, &client->input, room);
     /* Bytes that were found without waiting may be as old as those before them. */
     if (result > 0 && client->awaits_input)
         client->last_input = client->task.loop->events_since;
     client->awaits_input = result == IO_AGAIN;
-    return result;
-}
-
-ssize_t client_read_more(struct client *client, size_t room)
-{
-    ssize_t len = client_read(client, room);
     /* The app's Nagle algorithm may be holding the rest back until we acknowledge. */
-    if (len == IO_AGAIN && !client->acknowledged) {
+    if (result == IO_AGAIN && continues && !client->acknowledged) {
         stream_acknowledge(&client->stream);
         client->acknowledged = true;
     }
-    return len;
+    return result;
 }
 
 bool client_flush(struct client *client)

@@ -44,14 +44,15 @@ struct client {
     };
     enum client_state state : 8;
     enum client_ending ending : 8;
-    uint8_t sent_early; /* bytes of the next status line */
-    bool allowed : 1;   /* by `allow`, as it stands now */
+    uint16_t connect_port; /* 0 unless it has sent CONNECT */
+    uint8_t sent_early;    /* bytes of the next status line */
+    bool allowed : 1;      /* by `allow`, as it stands now */
     bool served : 1;
     bool turned_away : 1;
     bool acknowledged : 1;
     bool awaits_input : 1;   /* the last read found nothing */
     bool tried_upstream : 1; /* while sniffing */
-    bool last_request : 1;   /* a new connection would be served in another way */
+    bool on_trial : 1;       /* intercepted, and has yet to show that it accepts that */
     bool gone : 1;
 };
 
@@ -82,12 +83,12 @@ void client_finish(struct client *, enum client_ending);
 /* Whether it is welcome to send another request after this one. */
 bool client_may_stay(const struct client *);
 bool client_is_local(const struct client *);
+/* Asks the kernel. A FIN alone may be a half-close, and does not count. */
+bool client_has_closed(const struct client *);
 /* Its user and unit. The first call asks the kernel, which knows only while the app is there. */
 void client_describe(struct client *, struct peer_description *);
 
-/* Appends to `input`, like stream_fill(), and keeps `last_input` true. */
-ssize_t client_read(struct client *, size_t room);
-/* The same, for the rest of a request that has begun. */
-ssize_t client_read_more(struct client *, size_t room);
+/* Appends to `input` like stream_fill(). `continues` says that a message has already begun. */
+ssize_t client_read(struct client *, size_t room, bool continues);
 /* Writes `output`. False while some is left. For a client that is gone, it discards. */
 bool client_flush(struct client *);

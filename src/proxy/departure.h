@@ -19,18 +19,19 @@ struct departure {
     mono_t salvage_ends; /* 0 until the response is left to nobody */
 };
 
-/* How far the exchange has come. */
-struct stage {
-    bool uploading; /* more of the body is to be read from the client */
-    bool answered;  /* the final head has come */
+enum verdict {
+    VERDICT_GO_ON,
+    VERDICT_HOLD, /* send nothing yet: it takes a round trip to learn that the app still waits */
+    VERDICT_GIVE_UP,
 };
 
 /* For a call that has just started. */
 void departure_init(struct departure *, struct client *, struct call *, bool is_write);
 
-/* Before each call_send(). False while it takes a round trip to learn that the app still waits. */
-bool departure_permits_sending(struct departure *, struct stage);
-/* Keeps the client's `gone` up to date. True once the call is to be given up. */
-bool departure_ends_call(struct departure *, struct stage);
+/*
+ * Before each call_send(). Keeps the client's `gone` up to date. `uploading` says that more of the
+ * body is to be read from the client.
+ */
+enum verdict departure_judge(struct departure *, bool uploading);
 /* Asks the kernel whether the client has left by now. */
-bool departure_has_happened(struct departure *, struct stage);
+bool departure_has_happened(struct departure *);

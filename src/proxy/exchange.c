@@ -3,6 +3,7 @@
 
 #include "proxy/access_log.h"
 #include "proxy/departure.h"
+#include "proxy/relay_loop.h"
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
@@ -69,24 +70,20 @@ static bool is_uploading(const struct exchange *exchange)
     return exchange->upload == UPLOAD_RELAYING || exchange->upload == UPLOAD_READING_AHEAD;
 }
 
-static struct stage stage_of(const struct exchange *exchange)
-{
-    return (struct stage){.uploading = is_uploading(exchange), .answered = is_answered(exchange)};
-}
-
 /* The log has a status only if the client was there to get it, and asking is only for the log. */
 static void log_status(struct exchange *exchange, unsigned status)
 {
-    bool has_left = access_log_is_on(exchange->client) &&
-                    departure_has_happened(&exchange->departure, stage_of(exchange));
+    bool has_left =
+        access_log_is_on(exchange->client) && departure_has_happened(&exchange->departure);
     exchange->access.status = has_left ? 0 : status;
 }
 
 /* Starting */
 
-static struct slice upstream_host(const struct target *target, char text[ENDPOINT_TEXT_SIZE])
+static struct slice upstream_host(const struct target *target,
+                                  const struct destination *destination,
+                                  char text[ENDPOINT_TEXT_SIZE])
 {
-    const struct destination *destination = &target->route->destination;
     if (target->rule->settings.keep_host && target->host_field.len > 0)
         return target->host_field;
     if (target->host.len > 0 && target->asked.port == destination->endpoint.port)
@@ -94,9 +91,9 @@ static struct slice upstream_host(const struct target *target, char text[ENDPOIN
     return slice_of(destination_authority(destination, text));
 }
 
-static bool hides_tls(const struct target *target)
+static bool hides_tls(const struct target *target, const struct route *route)
 {
-    return target->rule->settings.rewrite_to_http && target->route->destination.https &&
+    return target->rule->settings.rewrite_to_http && route->destination.https &&
            !target->asked_for_tls && target->authority.len > 0;
 }
 
@@ -110,17 +107,21 @@ void exchange_start(struct client *client, const struct head *head, const struct
 {
     assert(client->state == CLIENT_READING);
     struct proxy *proxy = client_proxy(client);
+    struct route *route = target->is_foreign
+                              ? route_acquire_at(proxy->upstreams, target->rule, target->https,
+                                                 &target->asked, target->address)
+                              : target_acquire_route(target, client);
     struct exchange *exchange = recycler_take(&proxy->spare_exchanges, sizeof(*exchange));
     *exchange = (struct exchange){
         .client = client,
-        .route = target->route,
+        .route = route,
         .http10 = head->http10,
         .is_head = slice_equal(head->method, SLICE("HEAD")),
         .keep_alive = head->keep_alive,
-        .authority =
-            hides_tls(target) ? xstrndup(target->authority.ptr, target->authority.len) : NULL,
+        .authority = hides_tls(target, route)
+                         ? xstrndup(target->authority.ptr, target->authority.len)
+                         : NULL,
     };
-    route_hold(target->route);
     access_begin(&exchange->access, client, head, target);
     body_start(&exchange->body, head->framing, head->length);
     note_end_of_upload(exchange);
@@ -128,19 +129,18 @@ void exchange_start(struct client *client, const struct head *head, const struct
     client_enter(client, CLIENT_IN_EXCHANGE);
 
     if (target->host_differs && !target->rule->settings.keep_host)
-        target->route->counters.hosts_replaced++;
+        route->counters.hosts_replaced++;
     char host[ENDPOINT_TEXT_SIZE];
-    /* If the parent is captured too, Via shows that the request has come back. */
-    bool may_loop =
-        client->captured && target->rule->settings.parent && !target->route->destination.https;
+    /* If the relay is captured too, Via shows that the request has come back. */
+    bool may_loop = relay_loop_is_possible(client, target->rule) && !route->destination.https;
     const struct request_changes changes = {
         .path = target->path,
-        .host = upstream_host(target, host),
+        .host = upstream_host(target, &route->destination, host),
         .via = proxy_via(proxy, head->http10, may_loop),
         .upgrade = request_upgrades(head),
-        .hide_tls_of = exchange->authority ? &target->route->destination.endpoint : NULL,
+        .hide_tls_of = exchange->authority ? &route->destination.endpoint : NULL,
         .way_in = target->authority};
-    const struct call_plan plan = {.route = target->route,
+    const struct call_plan plan = {.route = route,
                                    .owner = &client->task,
                                    .client = &client->address,
                                    .public_only = target->public_only,
@@ -264,7 +264,7 @@ static enum progress relay_upload(struct exchange *exchange)
         } else if (progress == MOVED && buf_len(&client->input) == 0) {
             break;
         } else {
-            ssize_t len = client_read_more(client, UPLOAD_READ);
+            ssize_t len = client_read(client, UPLOAD_READ, true);
             if (len == IO_AGAIN)
                 break;
             if (len <= 0)
@@ -447,12 +447,15 @@ static enum progress conclude(struct exchange *exchange)
 
 /* Waiting, and giving up */
 
-static bool is_left_to_nobody(struct exchange *exchange)
+static enum verdict judge(struct exchange *exchange)
 {
-    return departure_ends_call(&exchange->departure, stage_of(exchange)) ||
-           (exchange->client->gone && exchange->upload == UPLOAD_BROKEN_OFF) ||
-           (exchange->discarded > SHORT_REMAINDER &&
-            (call_request_sent(&exchange->call) || !call_can_send(&exchange->call)));
+    const struct call *call = &exchange->call;
+    enum verdict verdict = departure_judge(&exchange->departure, is_uploading(exchange));
+    bool is_futile =
+        exchange->client->gone && (exchange->upload == UPLOAD_BROKEN_OFF ||
+                                   (exchange->discarded > SHORT_REMAINDER &&
+                                    (call_request_sent(call) || !call_can_send(call))));
+    return is_futile ? VERDICT_GIVE_UP : verdict;
 }
 
 /* Only reading the rest of an upload that is held up shows whether its client sent all of it. */
@@ -497,15 +500,15 @@ bool exchange_step(struct exchange *exchange)
     enum progress upload = relay_upload(exchange);
     if (upload == OVER)
         return true;
-    bool may_send = departure_permits_sending(&exchange->departure, stage_of(exchange));
-    if (is_left_to_nobody(exchange))
+    enum verdict verdict = judge(exchange);
+    if (verdict == VERDICT_GIVE_UP)
         return abandon(exchange);
 
     bool was_gone = client->gone;
     bool had_room = call_has_room(&exchange->call);
-    if (may_send)
+    if (verdict == VERDICT_GO_ON)
         call_send(&exchange->call);
-    enum progress download = may_send ? relay_download(exchange) : STUCK;
+    enum progress download = verdict == VERDICT_GO_ON ? relay_download(exchange) : STUCK;
     if (download == OVER || (is_call_complete(exchange) && conclude(exchange) == OVER))
         return true;
 
@@ -513,7 +516,7 @@ bool exchange_step(struct exchange *exchange)
     if (made_room || download == MOVED || client->gone != was_gone ||
         (upload == MOVED && wants_upload(exchange)) || starts_reading_ahead(exchange))
         return true;
-    if (client->gone && is_left_to_nobody(exchange))
+    if (client->gone && judge(exchange) == VERDICT_GIVE_UP)
         return abandon(exchange);
     return check_stalls(exchange) == OVER;
 }

@@ -3,12 +3,6 @@
 #include "net/dialer.h"
 #include "proxy/captured.h"
 
-static bool denied(struct failure *failure, const char *cause)
-{
-    failure_set(failure, ERROR_HTTP_REQUEST_DENIED, "%s", cause);
-    return false;
-}
-
 void guard_reconsider(struct client *client)
 {
     client->allowed =
@@ -24,7 +18,7 @@ bool guard_connection(struct client *client, struct failure *failure)
     if (listener->capture && !client->captured)
         return denied(failure, "this port takes only captured connections (capture.port)");
     guard_reconsider(client);
-    if (!guard_client(client, NULL, failure))
+    if (!guard_client(client, failure))
         return false;
     if (client_proxy(client)->counters.clients < client_limits(client)->max_clients)
         return true;
@@ -33,13 +27,12 @@ bool guard_connection(struct client *client, struct failure *failure)
     return false;
 }
 
-bool guard_client(const struct client *client, const struct endpoint *connected,
-                  struct failure *failure)
+bool guard_client(const struct client *client, struct failure *failure)
 {
     if (!client->allowed)
         return denied(failure, "this client may not use the proxy (allow)");
-    if (connected && !client_is_local(client) &&
-        !config_allows_connect_port(client_config(client), connected->port))
+    if (client->connect_port && !client_is_local(client) &&
+        !config_allows_connect_port(client_config(client), client->connect_port))
         return denied(failure, "CONNECT from another host may not reach this port (connect_ports)");
     return true;
 }
@@ -66,21 +59,12 @@ static bool admits(const struct rule *rule, struct client *client, struct failur
     return false;
 }
 
-/* A catch-all rule for the address counts only if the name, which has a rule too, is not its. */
-static bool admits_address(struct client *client, const struct target *target,
-                           struct failure *failure)
-{
-    bool by_name;
-    const struct rule *rule = captured_address_rule(client, &by_name);
-    return !(by_name || target->is_foreign) || admits(rule, client, failure);
-}
-
 bool guard_target(struct client *client, const struct head *head, struct target *target,
                   struct failure *failure)
 {
     const struct rule *rule = target->rule;
-    if (!admits(rule, client, failure) ||
-        (client->captured && !admits_address(client, target, failure)))
+    const struct rule *address_rule = captured_address_rule(client, target);
+    if (!admits(rule, client, failure) || (address_rule && !admits(address_rule, client, failure)))
         return false;
     if (head && head_has(head, FIELD_VIA) && has_been_here(client_proxy(client), head)) {
         failure_set(failure, ERROR_PROXY_LOOP_DETECTED,

@@ -8,7 +8,13 @@ bool guard_connection(struct client *, struct failure *);
 /* After a reload: works out again what guard_connection() found, for guard_client() to apply. */
 void guard_reconsider(struct client *);
 
-/* For each request or tunnel. `connected` is what its CONNECT named, or NULL if it sent none. */
-bool guard_client(const struct client *, const struct endpoint *connected, struct failure *);
-/* The same for what the rule says. `head` may be NULL. Sets the target's `public_only`. */
+/* For each request: what applies wherever it goes, and then what its rule says. */
+bool guard_client(const struct client *, struct failure *);
+/* `head` may be NULL. Sets the target's `public_only`. */
 bool guard_target(struct client *, const struct head *, struct target *, struct failure *);
+
+static inline bool guard_tunnel(struct client *client, struct target *target,
+                                struct failure *failure)
+{
+    return guard_client(client, failure) && guard_target(client, NULL, target, failure);
+}

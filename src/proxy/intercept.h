@@ -8,10 +8,10 @@
 bool intercept_suits(struct client *, const struct target *, const struct client_hello *);
 
 /* For a client whose input begins with a handshake. Puts it in CLIENT_STARTING_TLS. */
-void intercept_start(struct client *, struct target *);
+void intercept_start(struct client *, const struct target *);
 
 /* False to wait. */
 bool intercept_step(struct client *);
 
-/* Counts and logs a client that left before its first request. `how` is IO_EOF or IO_ERROR. */
-void intercept_note_departure(struct client *, ssize_t how);
+/* For a client that is `on_trial`, with the result of its first read. Notes what that shows. */
+void intercept_end_trial(struct client *, ssize_t result);

@@ -22,8 +22,6 @@ struct proxy {
     int socket_table;
     struct peer_names *names;
     struct failed_client *rejections; /* a uthash table, oldest first */
-    uint64_t hellos[64];              /* the latest captured ones that went to a parent */
-    unsigned hello_count;
 
     struct recycler spare_clients, spare_exchanges;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */

@@ -57,16 +57,20 @@ static bool send_probe(struct client *client)
     return len > 0;
 }
 
+/* For a close of which no event will tell. The longer the wait, the rarer the looks. */
+static mono_t time_of_next_look(const struct client *client)
+{
+    mono_t now = task_now(&client->task);
+    return now + MAX((now - client->since) / 8, SHORTEST_LOOK_INTERVAL);
+}
+
 static void take_as_half_closed(struct presence *presence, const struct client *client)
 {
     /* It may yet close in time. After that, no event may come to tell of its close. */
     bool is_early = since_last_input(client) < AT_ONCE;
-    presence->state = is_early ? PRESENCE_ASSUMED : PRESENCE_HALF_CLOSED;
+    presence->state = PRESENCE_HALF_CLOSED;
     presence->finished_at_once = presence->finished_at_once && is_early;
-    presence->next_look =
-        is_early ? client->last_input + AT_ONCE
-                 : task_now(&client->task) +
-                       MAX((task_now(&client->task) - client->since) / 8, SHORTEST_LOOK_INTERVAL);
+    presence->next_look = is_early ? client->last_input + AT_ONCE : time_of_next_look(client);
 }
 
 /* Its FIN has come, over TCP. A probe of another host is only worth its byte when `needed`. */
@@ -75,7 +79,7 @@ static void tell_close_from_half_close(struct presence *presence, struct client 
 {
     int fd = client->stream.fd;
     struct tcp_times times = tcp_times(fd);
-    bool is_first = presence->state == PRESENCE_ASSUMED && !presence->next_look;
+    bool is_first = presence->state == PRESENCE_ASSUMED;
     if (is_first)
         presence->finished_at_once = longest_wait(client, &times, times.since_ack) <= AT_ONCE;
 
@@ -105,7 +109,6 @@ static void look(struct presence *presence, struct client *client, bool may_prob
 {
     int fd = client->stream.fd;
     enum peer_state peer = client->gone ? PEER_GONE : peer_state(fd);
-    bool is_due = presence->next_look && task_now(&client->task) >= presence->next_look;
     if (peer == PEER_GONE) {
         /* A reset leaves no time behind, unless it only answers a probe. */
         struct tcp_times times = tcp_times(fd);
@@ -119,7 +122,7 @@ static void look(struct presence *presence, struct client *client, bool may_prob
         else
             take_as_half_closed(presence, client);
     } else if (peer == PEER_FINISHED && client->address.any.sa_family != AF_UNIX &&
-               (needed || is_due || !presence->next_look)) {
+               (needed || task_now(&client->task) >= presence->next_look)) {
         tell_close_from_half_close(presence, client, may_probe, needed);
     }
     if (presence->next_look && !has_left(presence))
@@ -145,7 +148,7 @@ void presence_ask(struct presence *presence, struct client *client, bool status_
         look(presence, client, status_line_is_next, true);
 }
 
-void presence_ask_behind_upload(struct presence *presence, struct client *client)
+void presence_ask_behind_upload(struct presence *presence, struct client *client, bool again)
 {
     if (has_left(presence) || presence->next_look ||
         !task_due(&client->task, client->last_input + AT_ONCE))
@@ -154,6 +157,16 @@ void presence_ask_behind_upload(struct presence *presence, struct client *client
     /* This look comes a little after the time that it is to judge. */
     if (!has_left(presence) && local_peer_has_closed(client->stream.fd))
         leave(presence, client, since_last_input(client) <= 2 * AT_ONCE);
+    if (again && !has_left(presence))
+        task_wake_at(&client->task, time_of_next_look(client));
+}
+
+bool presence_has_ended_tls_late(struct client *client)
+{
+    struct stream *stream = &client->stream;
+    return stream->tls && !client->gone && client->address.any.sa_family != AF_UNIX &&
+           stream_may_have_input(stream) && stream_probe(stream) == IO_EOF &&
+           since_last_input(client) - tcp_times(stream->fd).since_data > AT_ONCE;
 }
 
 bool presence_has_stopped_sending(struct client *client)

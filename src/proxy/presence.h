@@ -9,7 +9,7 @@
 enum presence_state {
     PRESENCE_ASSUMED,
     PRESENCE_PROBED,      /* it sent a FIN; if it has closed, a reset is on its way */
-    PRESENCE_HALF_CLOSED, /* it sent a FIN, and was seen to wait afterwards */
+    PRESENCE_HALF_CLOSED, /* it sent a FIN, and was still there at the last look */
     PRESENCE_LEFT_AT_ONCE,
     PRESENCE_GAVE_UP, /* it waited and then left, or it can't be told which */
 };
@@ -31,11 +31,20 @@ struct presence {
 void presence_watch(struct presence *, struct client *, mono_t start, bool status_line_is_next);
 /* Asks the kernel now. The answer is still to come while the state is PRESENCE_PROBED. */
 void presence_ask(struct presence *, struct client *, bool status_line_is_next);
-/* The same for an upload that is held up, where the FIN may be stuck behind unread bytes. */
-void presence_ask_behind_upload(struct presence *, struct client *);
+/*
+ * The same for an upload that is held up, where the FIN may be stuck behind unread bytes. No event
+ * tells of such a close, so with `again` the client is woken for the next look.
+ */
+void presence_ask_behind_upload(struct presence *, struct client *, bool again);
 
 /* Whether its last bytes are so recent that it can't have given up yet. Makes no system call. */
 bool presence_is_too_early_to_doubt(const struct client *);
+
+/*
+ * Whether it waited, and then sent close_notify. Python's asyncio gives up in that way, and keeps
+ * its socket open until we close too.
+ */
+bool presence_has_ended_tls_late(struct client *);
 
 /* For an upload that is held up: whether the client has reset, or its FIN is not far ahead. */
 bool presence_has_stopped_sending(struct client *);

@@ -16,8 +16,8 @@ struct slice reply_date(struct proxy *proxy)
     return (struct slice){proxy->date, sizeof(proxy->date) - 1};
 }
 
-static void write_reply(struct client *client, const struct route *route,
-                        const struct failure *failure, const char *type, struct reply_style style)
+void reply_write_failure(struct client *client, const struct route *route,
+                         const struct failure *failure, struct reply_style style)
 {
     struct buf *out = &client->output;
     struct buf body = loop_buf(client->task.loop);
@@ -28,7 +28,8 @@ static void write_reply(struct client *client, const struct route *route,
     buf_printf(out,
                "Proxy-Status: keepwarm; error=%s\r\nContent-Type: text/plain\r\n"
                "X-Content-Type-Options: nosniff\r\nContent-Length: %zu\r\n",
-               type, buf_len(&body));
+               failure->type ? error_type_name(failure->type) : "proxy_internal_response",
+               buf_len(&body));
     write_persistence(out, style.keep_alive, client_limits(client)->client_idle_timeout);
     buf_append(out, SLICE("\r\n"));
     if (!style.answers_head)
@@ -36,17 +37,19 @@ static void write_reply(struct client *client, const struct route *route,
     buf_clear(&body);
 }
 
-void reply_write_failure(struct client *client, const struct route *route,
-                         const struct failure *failure, struct reply_style style)
-{
-    write_reply(client, route, failure, error_type_name(failure->type), style);
-}
-
 /* The connection stays only if the request was understood, and has no body still to come. */
-static void answer(struct client *client, const struct head *head, const struct target *target,
-                   const struct failure *failure, const char *type)
+void reply_refuse(struct client *client, const struct head *head, const struct target *target,
+                  const struct failure *failure)
 {
-    const struct route *route = target ? target->route : NULL;
+    struct proxy *proxy = client_proxy(client);
+    struct route *route = target ? target_acquire_route(target, client) : NULL;
+    if (!route) {
+        proxy->counters.errors[failure->type]++;
+        log_warn(proxy->io->log, "refused client %s: %s",
+                 address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}), failure->cause);
+    } else if (failure->type) {
+        route_note_failure(route, failure);
+    }
     struct reply_style style = {
         .keep_alive = head && target && head->keep_alive && head->framing != FRAMING_CHUNKED &&
                       head->length == 0 && !is_connect(head) && client_may_stay(client),
@@ -55,37 +58,25 @@ static void answer(struct client *client, const struct head *head, const struct 
     /* A target with no head is a connection that may carry any protocol. */
     bool speaks_http = head || !target;
     if (speaks_http)
-        write_reply(client, route, failure, type, style);
+        reply_write_failure(client, route, failure, style);
 
     struct access_entry entry;
     access_begin(&entry, client, head, target);
     entry.status = failure->status;
     entry.error = failure->type;
     access_end(&entry, client, route, NULL);
+    if (route)
+        route_release(route);
     client_finish(client, !speaks_http       ? END_RESET
                           : style.keep_alive ? END_KEEP_ALIVE
                                              : END_LINGER);
-}
-
-void reply_refuse(struct client *client, const struct head *head, const struct target *target,
-                  const struct failure *failure)
-{
-    struct proxy *proxy = client_proxy(client);
-    if (target) {
-        route_note_failure(target->route, failure);
-    } else {
-        proxy->counters.errors[failure->type]++;
-        log_warn(proxy->io->log, "refused client %s: %s",
-                 address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}), failure->cause);
-    }
-    answer(client, head, target, failure, error_type_name(failure->type));
 }
 
 void reply_as_last_hop(struct client *client, const struct head *head, const struct target *target)
 {
     struct failure notice;
     failure_set(&notice, ERROR_NONE, "answered here, as Max-Forwards is 0");
-    answer(client, head, target, &notice, "proxy_internal_response");
+    reply_refuse(client, head, target, &notice);
 }
 
 void reply_write_established(struct client *client)

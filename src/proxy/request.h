@@ -8,4 +8,4 @@
  * Consumes the head from the client's input, and moves the client to its next state. False to
  * wait, with nothing changed.
  */
-bool request_serve(struct client *, const struct head *);
+bool request_serve(struct client *, struct head *);

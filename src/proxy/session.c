@@ -4,6 +4,7 @@
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
 #include "proxy/intercept.h"
+#include "proxy/protocol.h"
 #include "proxy/reply.h"
 #include "proxy/request.h"
 #include "proxy/sniff.h"
@@ -59,52 +60,52 @@ static bool await_rest_of_head(struct client *client)
     return true;
 }
 
-/* False if the head is not yet whole. Otherwise `moved` says whether it was dealt with. */
-static bool take_head(struct client *client, bool *moved)
-{
-    struct head head;
-    struct failure failure;
-    struct head_input input = {buf_slice(&client->input), client_limits(client)->max_header_size,
-                               &client->scanned};
-    enum parse_result result = request_parse(&head, input, &failure);
-    size_t size = result == PARSE_DONE ? head.text.len : input.bytes.len;
-    if (result != PARSE_FAILED && !budget_admits(client_budget(client), size))
-        return refuse_for_want_of_memory(client, result == PARSE_DONE ? &head : NULL);
-    if (result == PARSE_DONE) {
-        *moved = request_serve(client, &head);
-        client->scanned = 0;
-    } else if (result == PARSE_FAILED) {
-        if (input.bytes.ptr[0] == TLS_HANDSHAKE_RECORD)
-            failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
-                        "the app spoke TLS to the proxy's port; give it the proxy as http://, or "
-                        "have it call http:// URLs and add a rule with `scheme: https`");
-        reply_refuse(client, NULL, NULL, &failure);
-    }
-    return result != PARSE_MORE;
-}
-
-static bool read_request(struct client *client)
+static bool read_more_of_head(struct client *client)
 {
     struct buf *input = &client->input;
-    pin_check(&client->pin);
-    if (buf_len(input) > 0) {
-        size_t stray = leading_line_breaks(buf_slice(input));
-        buf_consume(input, stray <= MOST_STRAY_BREAKS ? stray : 0);
-        bool moved = true;
-        if (buf_len(input) == 0 || take_head(client, &moved))
-            return moved;
-    }
     bool begun = buf_len(input) > 0;
-    ssize_t len = begun ? client_read_more(client, HEAD_READ) : client_read(client, HEAD_READ);
+    ssize_t len = client_read(client, HEAD_READ, begun);
     if (len == IO_AGAIN)
         return begun ? await_rest_of_head(client) : await_request(client);
-    if (len <= 0 && client->stream.tls && !client->served && !begun)
-        intercept_note_departure(client, len);
+    if (client->on_trial)
+        intercept_end_trial(client, len);
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
     else if (!begun && leading_line_breaks(buf_slice(input)) < (size_t)len)
         client->since = task_now(&client->task);
     return true;
+}
+
+static bool read_request(struct client *client)
+{
+    pin_check(&client->pin);
+    if (buf_len(&client->input) > 0) {
+        size_t stray = leading_line_breaks(buf_slice(&client->input));
+        buf_consume(&client->input, stray <= MOST_STRAY_BREAKS ? stray : 0);
+    }
+    if (buf_len(&client->input) == 0)
+        return read_more_of_head(client);
+
+    struct head head;
+    struct failure failure;
+    struct head_input input = {buf_slice(&client->input), client_limits(client)->max_header_size,
+                               &client->scanned};
+    enum parse_result result = request_parse(&head, input, &failure);
+    if (result == PARSE_FAILED) {
+        if (protocol_of(input.bytes) == PROTOCOL_TLS)
+            failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
+                        "the app spoke TLS to the proxy's port; give it the proxy as http://, or "
+                        "have it call http:// URLs and add a rule with `scheme: https`");
+        reply_refuse(client, NULL, NULL, &failure);
+        return true;
+    }
+    bool is_whole = result == PARSE_DONE;
+    if (!budget_admits(client_budget(client), is_whole ? head.text.len : input.bytes.len))
+        return refuse_for_want_of_memory(client, is_whole ? &head : NULL);
+    if (!is_whole)
+        return read_more_of_head(client);
+    client->scanned = 0;
+    return request_serve(client, &head);
 }
 
 static bool finish_response(struct client *client)
@@ -191,8 +192,10 @@ void session_start(struct proxy_listener *listener, int fd, const union address 
     stream_open(&client->stream, fd, &client->task);
     LIST_INSERT_HEAD(&proxy->clients, client, link);
     listener->clients++;
-    bool is_captured = listener->capture && captured_start(client);
-    client_enter(client, is_captured || listener->accepts_tls ? CLIENT_SNIFFING : CLIENT_READING);
+    if (listener->capture)
+        captured_start(client);
+    client_enter(client,
+                 client->captured || listener->accepts_tls ? CLIENT_SNIFFING : CLIENT_READING);
     task_wake(&client->task);
 
     struct failure refusal;

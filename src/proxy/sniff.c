@@ -1,10 +1,10 @@
 #include "proxy/sniff.h"
 
-#include "http/parser.h"
-#include "net/tcp.h"
 #include "proxy/captured.h"
 #include "proxy/guard.h"
 #include "proxy/intercept.h"
+#include "proxy/protocol.h"
+#include "proxy/relay_loop.h"
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
@@ -13,83 +13,31 @@
 #define GREETING_DELAY (300 * MILLISECOND)
 #define GREETING_DELAY_ON_WEB_PORTS (2 * SECOND)
 
-enum protocol {
-    PROTOCOL_UNDECIDED,
-    PROTOCOL_HTTP1,
-    PROTOCOL_HTTP1_TO_PROXY, /* CONNECT, or a whole URL */
-    PROTOCOL_HTTP2,          /* without TLS */
-    PROTOCOL_TLS,
-    PROTOCOL_OTHER,
-};
-
-/* What the bytes are */
-
-static bool may_become(struct slice start, const char *whole)
-{
-    return slice_equal(start, slice_first(slice_of(whole), start.len));
-}
-
-/* Another protocol may send a bare word and wait, so only these are waited for. */
-static bool may_become_request_line(struct slice start)
-{
-    static const char *const methods[] = {
-        "GET ",   "HEAD ",  "POST ",   "PUT ",      "DELETE ",    "OPTIONS ", "PATCH ",
-        "TRACE ", "QUERY ", "PURGE ",  "PROPFIND ", "PROPPATCH ", "MKCOL ",   "COPY ",
-        "MOVE ",  "LOCK ",  "UNLOCK ", "REPORT ",   "SEARCH ",    "CONNECT ", "PRI "};
-    size_t space = slice_find(start, ' ');
-    for (size_t i = 0; i < COUNT_OF(methods); i++) {
-        if (may_become(slice_first(start, space + 1), methods[i]))
-            return true;
-    }
-    struct slice target = slice_from(start, MIN(space + 1, start.len));
-    return space < start.len && (may_become(slice_first(target, 1), "/") ||
-                                 may_become(slice_first(target, strlen("http")), "http"));
-}
-
-static enum protocol recognise_line(struct slice line)
-{
-    if (slice_equal(line, SLICE("PRI * HTTP/2.0\r")))
-        return PROTOCOL_HTTP2;
-    if (!memmem(line.ptr, line.len, " HTTP/", strlen(" HTTP/")))
-        return PROTOCOL_OTHER;
-    slice_split(&line, ' ');
-    return line.ptr[0] == '/' || line.ptr[0] == '*' ? PROTOCOL_HTTP1 : PROTOCOL_HTTP1_TO_PROXY;
-}
-
-static enum protocol recognise(struct slice bytes, size_t longest_line, struct client_hello *hello)
-{
-    enum hello_result tls = client_hello_read(bytes, hello);
-    if (tls != HELLO_DONE)
-        *hello = (struct client_hello){.offers_http1 = true};
-    if (tls != HELLO_NOT_TLS)
-        return tls == HELLO_MORE ? PROTOCOL_UNDECIDED : PROTOCOL_TLS;
-    struct slice text = slice_from(bytes, leading_line_breaks(bytes));
-    struct slice line = slice_first(text, slice_find(text, '\n'));
-    for (size_t i = 0; i < line.len && line.ptr[i] != ' '; i++) {
-        if ((uint8_t)line.ptr[i] >= 0x7f || (line.ptr[i] < ' ' && line.ptr[i] != '\r'))
-            return PROTOCOL_OTHER;
-    }
-    if (line.len < text.len)
-        return recognise_line(line);
-    /* A lone CR may be the start of a stray line break. */
-    if (!may_become(line, "\r") && !may_become_request_line(line))
-        return PROTOCOL_OTHER;
-    return bytes.len > longest_line ? PROTOCOL_HTTP1 : PROTOCOL_UNDECIDED;
-}
-
-/* What to do about them */
-
-/* The guards again, since a reload may have come in between. */
-static bool start_tunnel(struct client *client, struct target *target, unsigned options)
+/* Starts a held tunnel, or refuses the client. False to wait. */
+static bool dial(struct client *client, struct target *target)
 {
     struct failure failure;
     if (!captured_locate(client, target, false))
         return false;
-    if (guard_client(client, client->authority, &failure) &&
-        guard_target(client, NULL, target, &failure))
-        tunnel_start(client, target_with_route(target, client), options);
+    /* The guards again, since a reload may have come in between. */
+    if (guard_tunnel(client, target, &failure))
+        tunnel_start(client, target, false);
     else
-        reply_refuse(client, NULL, target_with_route(target, client), &failure);
+        reply_refuse(client, NULL, target, &failure);
+    return true;
+}
+
+static bool choose_tunnel(struct client *client, struct target *target, uint64_t hello_random)
+{
+    struct failure failure;
+    if (!relay_loop_check(client, target, hello_random, &failure))
+        return false;
+    if (failure.type)
+        reply_refuse(client, NULL, target, &failure);
+    else if (!client->tunnel && !dial(client, target))
+        return false;
+    else if (client->tunnel)
+        tunnel_release(client->tunnel);
     return true;
 }
 
@@ -107,14 +55,16 @@ static bool has_rule_for_url(const struct client *client)
            config_match(client_config(client), &url.endpoint) != &client_config(client)->defaults;
 }
 
-/* HTTP/2 can't be given TLS on its way, so under `scheme: https` it is read, and so refused. */
+/* What can't be given TLS on its way is read too under `scheme: https`, and so refused. */
 static bool is_served_as_http(const struct client *client, const struct rule *rule,
                               enum protocol protocol)
 {
-    if (protocol == PROTOCOL_HTTP1_TO_PROXY)
-        return !client->captured || has_rule_for_url(client);
-    return protocol == PROTOCOL_HTTP1 || (!client->authority && protocol != PROTOCOL_TLS) ||
-           (protocol == PROTOCOL_HTTP2 && rule->settings.scheme == SCHEME_HTTPS);
+    if (!client->authority)
+        return protocol != PROTOCOL_TLS;
+    if (rule->settings.scheme == SCHEME_HTTPS)
+        return protocol_is_plain_http(protocol);
+    return protocol == PROTOCOL_HTTP1 ||
+           (protocol == PROTOCOL_HTTP1_TO_PROXY && (!client->captured || has_rule_for_url(client)));
 }
 
 static bool has_turn(struct client *client)
@@ -122,31 +72,15 @@ static bool has_turn(struct client *client)
     return stream_kit_admit(client_proxy(client)->io->streams, &client->task);
 }
 
-static bool refuse_loop(struct client *client, struct target *target)
-{
-    struct failure failure;
-    failure_set(&failure, ERROR_PROXY_LOOP_DETECTED,
-                "the parent proxy's own connections are captured (parent, capture.users)");
-    reply_refuse(client, NULL, target_with_route(target, client), &failure);
-    return true;
-}
-
 static bool decide(struct client *client, struct target *target, enum protocol protocol,
                    const struct client_hello *hello)
 {
     bool ends_tls = protocol == PROTOCOL_TLS && intercept_suits(client, target, hello);
+    if (!ends_tls && !is_served_as_http(client, target->rule, protocol))
+        return choose_tunnel(client, target, hello->random);
     if (ends_tls && !has_turn(client))
         return false;
-    if (!ends_tls && protocol == PROTOCOL_TLS && captured_has_looped(client, target, hello))
-        return refuse_loop(client, target);
-    if (!ends_tls && !is_served_as_http(client, target->rule, protocol)) {
-        if (!client->tunnel)
-            return start_tunnel(client, target, 0);
-        tunnel_release(client->tunnel);
-        return true;
-    }
-    if (client->tunnel)
-        tunnel_discard(client->tunnel);
+    tunnel_discard(client->tunnel);
     if (ends_tls)
         intercept_start(client, target);
     else
@@ -163,11 +97,10 @@ static bool endure_silence(struct client *client, struct target *target)
     if (client->authority && !client->tried_upstream && buf_len(&client->input) == 0 &&
         task_due(&client->task, client->since + delay)) {
         client->tried_upstream = true;
-        /* A captured app has yet to give its name, which may be allowed where its address is not.
-         */
-        if (client->captured && is_web && !guard_target(client, NULL, target, &(struct failure){0}))
+        /* A captured app may yet give a name that is allowed where its address is not. */
+        if (client->captured && is_web && !guard_tunnel(client, target, &(struct failure){0}))
             return true;
-        return start_tunnel(client, target, TUNNEL_HELD);
+        return dial(client, target);
     }
     /* An app that was promised a tunnel has a tunnel's time. */
     if (client->tunnel && (!target->rule->settings.intercept || tunnel_is_open(client->tunnel)))
@@ -186,27 +119,30 @@ static bool read_more(struct client *client, struct target *target)
     if (target->rule->settings.intercept && stream_may_have_input(&client->stream) &&
         !has_turn(client))
         return false;
-    ssize_t len = buf_len(&client->input) > 0 ? client_read_more(client, FIRST_READ)
-                                              : client_read(client, FIRST_READ);
+    ssize_t len = client_read(client, FIRST_READ, buf_len(&client->input) > 0);
     if (len == IO_AGAIN)
         return endure_silence(client, target);
-    int fd = client->stream.fd;
     /* An app that half-closes without a word may still await the upstream's. */
     if (len == IO_EOF && buf_len(&client->input) == 0 && client->authority &&
-        (client->tunnel || !(peer_is_gone(fd) || local_peer_has_closed(fd))))
-        return decide(client, target, PROTOCOL_OTHER, NULL);
+        (client->tunnel || !client_has_closed(client)))
+        return choose_tunnel(client, target, 0);
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
     return true;
 }
 
-/* From here on a captured connection goes by its SNI. What was dialled for its address is void. */
-static void adopt_name(struct client *client, struct endpoint name)
+/* TLS is decided only with its whole hello. One that can't be read is left to OpenSSL. */
+static enum protocol examine(struct client *client, struct client_hello *hello)
 {
-    if (client->tunnel)
-        tunnel_discard(client->tunnel);
-    name.port = client->authority->port;
-    *client->authority = name;
+    struct slice bytes = buf_slice(&client->input);
+    enum protocol protocol = protocol_of(bytes);
+    enum hello_result result =
+        protocol == PROTOCOL_TLS ? client_hello_read(bytes, hello) : HELLO_NOT_TLS;
+    if (result != HELLO_DONE)
+        *hello = (struct client_hello){.offers_http1 = true};
+    if (protocol == PROTOCOL_UNDECIDED && bytes.len > client_limits(client)->max_header_size)
+        return PROTOCOL_HTTP1;
+    return result == HELLO_MORE ? PROTOCOL_UNDECIDED : protocol;
 }
 
 bool sniff_step(struct client *client)
@@ -218,21 +154,24 @@ bool sniff_step(struct client *client)
         return false;
 
     struct client_hello hello;
-    enum protocol protocol =
-        recognise(buf_slice(&client->input), client_limits(client)->max_header_size, &hello);
-    if (client->captured && hello.server.host[0])
-        adopt_name(client, hello.server);
+    enum protocol protocol = examine(client, &hello);
+    /* From here on a captured connection goes by its SNI, so a tunnel for its address is void. */
+    if (client->captured && hello.server.host[0]) {
+        tunnel_discard(client->tunnel);
+        hello.server.port = client->authority->port;
+        *client->authority = hello.server;
+    }
     struct target target;
-    target_of_endpoint(&target, client, client_destination(client));
-    bool moved = !client_flush(client)            ? endure_silence(client, &target)
-                 : protocol == PROTOCOL_UNDECIDED ? read_more(client, &target)
-                                                  : decide(client, &target, protocol, &hello);
-    target_release(&target);
-    return moved;
+    target_of_connection(&target, client, NULL);
+    if (!client_flush(client))
+        return endure_silence(client, &target);
+    return protocol == PROTOCOL_UNDECIDED ? read_more(client, &target)
+                                          : decide(client, &target, protocol, &hello);
 }
 
-void sniff_after_connect(struct client *client, struct target *target)
+void sniff_after_connect(struct client *client, const struct target *target)
 {
+    assert(client->state == CLIENT_READING && !client->authority);
     client->authority = xmalloc(sizeof(*client->authority));
     *client->authority = target->asked;
     client_enter(client, CLIENT_SNIFFING);
@@ -240,8 +179,7 @@ void sniff_after_connect(struct client *client, struct target *target)
     client->tried_upstream =
         !target->rule->settings.intercept && target->asked.port == default_port(true);
     if (client->tried_upstream)
-        tunnel_start(client, target_with_route(target, client),
-                     TUNNEL_HELD | TUNNEL_ANSWERS_CONNECT);
+        tunnel_start(client, target, true);
     else
         reply_write_established(client);
 }

@@ -6,8 +6,6 @@
 
 #include "proxy/target.h"
 
-#define TLS_HANDSHAKE_RECORD 0x16
-
 /* Whether a tunnel under this rule could carry something that the rule is to have a say in. */
 static inline bool sniff_is_needed(const struct rule *rule)
 {
@@ -15,7 +13,7 @@ static inline bool sniff_is_needed(const struct rule *rule)
 }
 
 /* Answers the CONNECT, and puts the client in CLIENT_SNIFFING. Other doors only enter that. */
-void sniff_after_connect(struct client *, struct target *);
+void sniff_after_connect(struct client *, const struct target *);
 
-/* Decides for client_destination(), and leaves the bytes in the client's input. False to wait. */
+/* Decides where the client leads, and leaves the bytes in its input. False to wait. */
 bool sniff_step(struct client *);

@@ -3,17 +3,9 @@
 static const char not_a_general_proxy[] =
     "this port leads to one host, and is no general proxy (listen)";
 
-/* These return false, so that a refusal is one statement. */
-
 static bool malformed(struct failure *failure, const char *fault)
 {
     failure_set_bad_request(failure, fault);
-    return false;
-}
-
-static bool denied(struct failure *failure, const char *cause)
-{
-    failure_set(failure, ERROR_HTTP_REQUEST_DENIED, "%s", cause);
     return false;
 }
 
@@ -203,26 +195,11 @@ bool target_read(struct target *target, const struct client *client, const struc
     return true;
 }
 
-void target_of_endpoint(struct target *target, const struct client *client,
-                        const struct endpoint *asked)
+void target_of_connection(struct target *target, const struct client *client,
+                          const struct endpoint *asked)
 {
+    if (!asked)
+        asked = client->authority ? client->authority : &client->listener->destination.endpoint;
     *target = (struct target){
         .rule = find_rule(client, asked), .https = true, .asked = *asked, .path = SLICE("")};
-}
-
-struct target *target_with_route(struct target *target, const struct client *client)
-{
-    struct upstreams *upstreams = client_proxy(client)->upstreams;
-    if (!target->route && target->address && target->is_pooled)
-        target->route = route_acquire_at(upstreams, target->rule, target->https, &target->asked,
-                                         target->address);
-    else if (!target->route)
-        target->route = route_acquire(upstreams, target->rule, target->https, &target->asked);
-    return target;
-}
-
-void target_release(struct target *target)
-{
-    if (target->route)
-        route_release(target->route);
 }

@@ -16,11 +16,16 @@ struct target {
     bool host_differs;            /* that names another host than the URL does */
     bool asked_for_tls;           /* by its URL, or by speaking TLS to us */
     bool public_only;             /* see struct call_plan */
-    const union address *address; /* to dial in place of the name, as a captured app chose it */
+    const union address *address; /* that a captured app chose, unless the rule overrides it */
     bool is_foreign;              /* that is known not to be one of the name's own */
-    bool is_pooled;               /* that needs a pool of its own */
-    struct route *route;          /* NULL until target_with_route() */
 };
+
+/* Returns false, so that a refusal is one statement. */
+static inline bool denied(struct failure *failure, const char *cause)
+{
+    failure_set(failure, ERROR_HTTP_REQUEST_DENIED, "%s", cause);
+    return false;
+}
 
 static inline bool is_connect(const struct head *head)
 {
@@ -29,15 +34,16 @@ static inline bool is_connect(const struct head *head)
 
 /* False, with the failure, for a request that names no target that this client can have. */
 bool target_read(struct target *, const struct client *, const struct head *, struct failure *);
-/* The target of a connection that has no request, as if it had sent CONNECT. */
-void target_of_endpoint(struct target *, const struct client *, const struct endpoint *asked);
+/*
+ * The target of a connection that has no request, as if it had sent CONNECT for `asked`. With NULL,
+ * that is the one place where it leads: the client's `authority`, or else its listener's upstream.
+ */
+void target_of_connection(struct target *, const struct client *, const struct endpoint *asked);
 
-/* Finds or makes the route, holds it until target_release(), and returns the target. */
-struct target *target_with_route(struct target *, const struct client *);
-void target_release(struct target *);
-
-/* The one place that a client leads to: what its CONNECT named, or else its listener's upstream. */
-static inline const struct endpoint *client_destination(const struct client *client)
+/* The route for its name, for the caller to release. */
+static inline struct route *target_acquire_route(const struct target *target,
+                                                 const struct client *client)
 {
-    return client->authority ? client->authority : &client->listener->destination.endpoint;
+    return route_acquire(client_proxy(client)->upstreams, target->rule, target->https,
+                         &target->asked);
 }

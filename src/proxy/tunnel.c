@@ -3,14 +3,14 @@
 #include "net/tcp.h"
 #include "proxy/guard.h"
 #include "proxy/presence.h"
+#include "proxy/protocol.h"
 #include "proxy/reply.h"
 #include "upstream/opener.h"
 
 #define READ_SIZE (32 * KIB)
 /* A read of this much is taken for bulk. Less is cheaper to copy than to splice. */
 #define WORTH_SPLICING (16 * KIB)
-/* More at once has the kernel grow the socket's buffer to tens of MiB, which a slow reader fills.
- */
+/* With more at once, the socket's buffer grows to tens of MiB, which a slow reader fills. */
 #define SPLICE_SIZE (256 * KIB)
 /* How long the upstream has to take the last bytes of a client that has closed. */
 #define AFTER_CLIENT_CLOSED SECOND
@@ -47,7 +47,8 @@ struct tunnel {
     enum tunnel_state state;
     struct opener *opener; /* while dialing */
     bool owes_answer, is_upgrade;
-    mono_t keep_alive_at; /* NEVER once the probes are on */
+    enum protocol protocol; /* by the app's first bytes, once those have been sent */
+    mono_t keep_alive_at;   /* NEVER once the probes are on */
     struct stream upstream;
     struct flow up, down;
     struct access_entry access;
@@ -56,6 +57,7 @@ struct tunnel {
 
 /* Starting */
 
+/* Takes over a hold on the route. */
 static struct tunnel *tunnel_new(struct client *client, struct route *route)
 {
     assert(!client->tunnel);
@@ -75,7 +77,6 @@ static struct tunnel *tunnel_new(struct client *client, struct route *route)
                  .buf = &client->output},
         .record.first_byte = -1,
     };
-    route_hold(route);
     return client->tunnel = tunnel;
 }
 
@@ -98,22 +99,25 @@ void tunnel_release(struct tunnel *tunnel)
     client_enter(tunnel->client, CLIENT_IN_TUNNEL);
 }
 
-void tunnel_start(struct client *client, const struct target *target, unsigned options)
+struct tunnel *tunnel_start(struct client *client, const struct target *target,
+                            bool answers_connect)
 {
-    struct tunnel *tunnel = tunnel_new(client, target->route);
+    struct tunnel *tunnel = tunnel_new(client, target_acquire_route(target, client));
     struct open_plan plan = {.public_only = target->public_only, .address = target->address};
-    tunnel->opener = opener_new(target->route, plan, &tunnel->upstream, &client->task);
-    tunnel->owes_answer = options & TUNNEL_ANSWERS_CONNECT;
+    tunnel->opener = opener_new(tunnel->route, plan, &tunnel->upstream, &client->task);
+    tunnel->owes_answer = answers_connect;
     access_begin(&tunnel->access, client, NULL, target);
-    if (!(options & TUNNEL_HELD))
-        tunnel_release(tunnel);
+    return tunnel;
 }
 
 void tunnel_upgrade(struct client *client, struct call *call, struct access_entry *access)
 {
+    assert(client->state == CLIENT_IN_EXCHANGE);
+    route_hold(call->plan.route);
     struct tunnel *tunnel = tunnel_new(client, call->plan.route);
     call_take_stream(call, &tunnel->upstream, &client->output);
     tunnel->is_upgrade = true;
+    tunnel->protocol = PROTOCOL_OTHER;
     tunnel->state = TUNNEL_TENTATIVE;
     tunnel->record = call->record;
     tunnel->record.sent = true;
@@ -132,6 +136,11 @@ bool tunnel_is_open(const struct tunnel *tunnel)
     return tunnel->state == TUNNEL_OPEN;
 }
 
+uid_t tunnel_upstream_user(const struct tunnel *tunnel)
+{
+    return tunnel->state == TUNNEL_DIALING ? UNKNOWN_USER : peer_user(tunnel->upstream.fd);
+}
+
 /* Ending */
 
 static void give_back_pipe(struct tunnel *tunnel, struct flow *flow)
@@ -143,6 +152,8 @@ static void give_back_pipe(struct tunnel *tunnel, struct flow *flow)
 
 void tunnel_discard(struct tunnel *tunnel)
 {
+    if (!tunnel)
+        return;
     tunnel->client->tunnel = NULL;
     tunnel->route->tunnels_open -= tunnel->state == TUNNEL_OPEN;
     give_back_pipe(tunnel, &tunnel->up);
@@ -191,21 +202,33 @@ static void report(struct tunnel *tunnel, const struct failure *failure)
     client_finish(client, END_LINGER);
 }
 
+static enum protocol carried(const struct tunnel *tunnel)
+{
+    return tunnel->protocol ? tunnel->protocol : protocol_of(buf_slice(&tunnel->client->input));
+}
+
+static bool is_still_allowed(struct tunnel *tunnel, struct failure *failure)
+{
+    const struct route *route = tunnel->route;
+    /* Only a request's port can differ from its route's, through `scheme`. */
+    struct endpoint asked = tunnel->is_upgrade ? route_asked(route) : route->destination.endpoint;
+    struct target target;
+    target_of_connection(&target, tunnel->client, &asked);
+    if (!guard_tunnel(tunnel->client, &target, failure))
+        return false;
+    if (target.rule->settings.scheme == SCHEME_HTTPS && tunnel->up.state == FLOW_OPEN &&
+        protocol_is_plain_http(carried(tunnel)))
+        return denied(failure, "an open tunnel may carry plain HTTP, which now needs TLS (scheme)");
+    fail_as_host_only(failure);
+    return !target.public_only || tunnel->state == TUNNEL_DIALING ||
+           !address_is_host_only(&tunnel->record.address);
+}
+
 void tunnel_reconsider(struct tunnel *tunnel)
 {
-    struct client *client = tunnel->client;
-    struct endpoint asked = route_asked(tunnel->route);
     struct failure failure;
-    struct target target;
-    target_of_endpoint(&target, client, &asked);
-    if (!guard_client(client, tunnel->is_upgrade ? client->authority : &asked, &failure) ||
-        !guard_target(client, NULL, &target, &failure)) {
+    if (!is_still_allowed(tunnel, &failure))
         report(tunnel, &failure);
-    } else if (target.public_only && tunnel->state != TUNNEL_DIALING &&
-               address_is_host_only(&tunnel->record.address)) {
-        fail_as_host_only(&failure);
-        report(tunnel, &failure);
-    }
 }
 
 /* Running */
@@ -215,8 +238,7 @@ static bool has_client_given_up(struct tunnel *tunnel)
 {
     struct presence presence = {0};
     if (route_settings(tunnel->route)->abandoned_writes != ABANDONED_SEND &&
-        !presence_is_too_early_to_doubt(tunnel->client) &&
-        (buf_len(&tunnel->client->input) > 0 || access_log_is_on(tunnel->client)))
+        !presence_is_too_early_to_doubt(tunnel->client))
         presence_ask(&presence, tunnel->client, false);
     return presence.state == PRESENCE_GAVE_UP;
 }
@@ -231,6 +253,8 @@ static bool dial(struct tunnel *tunnel)
     } else if ((phase == OPEN_FAILED || phase == OPEN_DONE) && has_client_given_up(tunnel)) {
         if (phase == OPEN_FAILED)
             route_note_failure(tunnel->route, &opener->failure);
+        tunnel->route->counters.abandoned +=
+            buf_len(&tunnel->client->input) > 0 && carried(tunnel) != PROTOCOL_TLS;
         tunnel_abort(tunnel);
     } else if (phase == OPEN_FAILED) {
         report(tunnel, &opener->failure);
@@ -253,6 +277,8 @@ static bool dial(struct tunnel *tunnel)
 /* True once the flow holds nothing. */
 static bool flush(struct tunnel *tunnel, struct flow *flow)
 {
+    if (!tunnel->protocol && flow == &tunnel->up && buf_len(flow->buf) > 0)
+        tunnel->protocol = carried(tunnel) ? carried(tunnel) : PROTOCOL_HTTP1;
     ssize_t result =
         flow->pipe ? pipe_flush(flow->pipe, flow->sink) : stream_flush(flow->sink, flow->buf);
     if (result == IO_AGAIN)
@@ -325,7 +351,7 @@ static bool has_client_closed(struct tunnel *tunnel)
     struct client *client = tunnel->client;
     return tunnel->up.state == FLOW_ENDED &&
            task_due(&client->task, client->since + AFTER_CLIENT_CLOSED) &&
-           (peer_is_gone(client->stream.fd) || local_peer_has_closed(client->stream.fd));
+           client_has_closed(client);
 }
 
 static bool relay(struct tunnel *tunnel)

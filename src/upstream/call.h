@@ -124,6 +124,12 @@ enum parse_result call_read_body(struct call *, struct body_piece *);
 bool call_can_splice(const struct call *);
 enum parse_result call_splice(struct call *, struct pipe *);
 
+/* Whether the final head has been read. */
+static inline bool call_is_answered(const struct call *call)
+{
+    return call->transfer.attempt.status != 0;
+}
+
 static inline bool call_response_read(const struct call *call)
 {
     return call->transfer.attempt.response_read;

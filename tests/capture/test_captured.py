@@ -19,15 +19,19 @@ INTERCEPT = {"match": HOST, "intercept": True}
 REFUSED = (ConnectionError, ssl.SSLError)
 
 
+def serve_with(serve):
+    def run(sock):
+        with sock, contextlib.suppress(OSError):
+            serve(Wire(sock))
+    return run
+
+
 @pytest.fixture
 def far_server(network, cleanup):
     """far_server(port, serve) calls serve(wire) for each connection, and then closes it."""
     def start(port, serve):
-        def run(sock):
-            with sock, contextlib.suppress(OSError):
-                serve(Wire(sock))
         with network.on_other_host():
-            cleanup.enter_context(contextlib.closing(Server(run, FAR, port)))
+            cleanup.enter_context(contextlib.closing(Server(serve_with(serve), FAR, port)))
     return start
 
 
@@ -138,11 +142,26 @@ def test_app_reaches_the_address_that_it_chose(capturing, far_origin, dial, dns,
     assert len(plain.requests) == 2
 
 
-def test_slow_name_server_does_not_hold_a_request_up(capturing, far_origin, dial, dns):
+def requests_begun(proxy):
+    for _ in range(2):  # so that whole turns of its loop have passed
+        proxy.admin("/healthz")
+    return proxy.total()["requests"]
+
+
+def test_dead_name_server_holds_up_only_the_first_request(capturing, far_origin, dial, dns):
     far_origin()
-    capturing()
-    dns.silent = True
+    proxy, dns.silent = capturing(), True
     assert get(dial(), "slow.example.test").text == "ok"
+    client = dial().send_request("GET", "/", {"Host": "slow.example.test"})
+    assert requests_begun(proxy) == 2 and client.response().text == "ok"
+
+
+def test_reset_is_judged_when_it_comes_and_not_after_the_lookup(capturing, far_origin, dial, dns):
+    """A write that is judged late is dropped, even if its app never meant to wait."""
+    far_origin()
+    proxy, dns.silent = capturing(), True
+    dial().send_request("POST", "/", {"Host": "slow.example.test"}, b"100").reset()
+    assert requests_begun(proxy) == 1
 
 
 def test_host_cannot_lead_to_this_host(capturing, far_origin, make_origin, dial):
@@ -214,30 +233,51 @@ def test_capture_port_serves_nobody_who_dials_it(capturing, far_origin, dial, ad
     assert origin.opened == 0
 
 
-def test_parent_that_is_captured_does_not_loop(capturing, dial, cleanup, ca):
-    def be_parent(sock):
-        with sock, contextlib.suppress(OSError), dial(443) as upstream:
-            wire = Wire(sock)
-            wire.read_head()
-            upstream.send(wire.send("HTTP/1.1 200 OK\r\n\r\n").read_some()).read_some()
+@pytest.fixture(params=["parent", "connect_to"])
+def captured_relay(request, capturing, dial, cleanup):
+    """captured_relay(port) gives a daemon that sends all to a relay, which is captured too."""
+    def start(port):
+        def relay(sock):
+            with sock, contextlib.suppress(OSError), dial(port) as upstream:
+                wire = Wire(sock)
+                opening = wire.read_some().replace(f"http://{HOST}".encode(), b"", 1)
+                if opening.startswith(b"CONNECT"):
+                    opening = wire.send("HTTP/1.1 200 OK\r\n\r\n").read_some()
+                wire.send(upstream.send(opening).read_some())
 
-    parent = cleanup.enter_context(contextlib.closing(Server(be_parent)))
-    proxy = capturing(defaults={"parent": f"http://127.0.0.1:{parent.port}"})
+        address = f"127.0.0.1:{cleanup.enter_context(contextlib.closing(Server(relay))).port}"
+        prefix = "http://" * (request.param == "parent")
+        return capturing({"match": "*", request.param: prefix + address},
+                         limits={"max_clients": 100})
+    return start
+
+
+def test_tls_through_a_captured_relay_does_not_loop(captured_relay, dial, ca):
+    proxy = captured_relay(443)
     with pytest.raises(REFUSED):
         dial(443).start_tls(ca.client_context(), HOST)
     assert (proxy.total()["tunnels"], proxy.total()["errors"]["proxy_loop_detected"]) == (1, 1)
 
 
-def test_plain_request_through_a_captured_parent_does_not_loop(capturing, dial, cleanup):
-    def be_parent(sock):
-        with sock, contextlib.suppress(OSError), dial() as upstream:
-            wire = Wire(sock)
-            head = wire.read_until(b"\r\n\r\n").replace(f"http://{HOST}".encode(), b"", 1)
-            wire.send(upstream.send(head).read_some())
-
-    parent = cleanup.enter_context(contextlib.closing(Server(be_parent)))
-    proxy = capturing(defaults={"parent": f"http://127.0.0.1:{parent.port}"})
+def test_plain_request_through_a_captured_relay_does_not_loop(captured_relay, dial):
+    proxy = captured_relay(80)
     assert get(dial()).error == "proxy_loop_detected" and proxy.total()["opened"] == 1
+
+
+def test_other_protocol_through_a_captured_relay_does_not_loop(captured_relay, dial):
+    proxy = captured_relay(443)
+    assert dial(443).send("SSH-2.0-app\r\n").is_closed_by_peer()
+    assert proxy.total()["errors"]["proxy_loop_detected"] == 1 and proxy.total()["tunnels"] < 100
+
+
+def test_burst_that_opens_alike_is_no_loop(capturing, dial, cleanup):
+    relay = cleanup.enter_context(contextlib.closing(Server(serve_with(echo_bytes))))
+    proxy = capturing({"match": FAR, "connect_to": f"127.0.0.1:{relay.port}"})
+    clients = [dial() for _ in range(40)]
+    with proxy.paused():
+        for client in clients:
+            client.send("PING")
+    assert [client.read_exactly(4) for client in clients] == [b"PING"] * 40
 
 
 def test_users_applies(capturing, far_origin, dial, local_ca):

@@ -1,5 +1,6 @@
 """A write whose app gave up is not sent later. One whose app never meant to wait is."""
 
+import contextlib
 import json
 import socket
 import ssl
@@ -15,6 +16,7 @@ from support.loss import packets_lost
 
 HOST = "pay.example.test"
 GIVING_UP = 0.25  # seconds that an app waits; far more than one that fires and forgets
+SO_SNDBUFFORCE = 32
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +91,12 @@ def open_shop(make_origin, keepwarm, tmp_path, local_ca, ca, free_port):
     return start
 
 
+def send_close_notify(client):
+    client.sock.setblocking(False)
+    with contextlib.suppress(ssl.SSLWantReadError):
+        client.sock.unwrap()
+
+
 def give_up(client, how="close"):
     """Waits as an app would, reading whatever comes, and leaves."""
     if how == "half-close":
@@ -96,16 +104,16 @@ def give_up(client, how="close"):
     time.sleep(GIVING_UP)
     if how == "half-close" and client.has_input():
         client.read_some()  # with nothing unread, its close sends nothing at all
-    if how == "close_notify":
-        client.sock.setblocking(False)
-        with pytest.raises(OSError):
-            client.sock.unwrap()
-    client.reset() if how == "reset" else client.close()
+    if "close_notify" in how:
+        send_close_notify(client)
+    if how != "close_notify alone":  # asyncio keeps the socket until the other side has closed
+        client.reset() if how == "reset" else client.close()
 
 
 every_departure = pytest.mark.parametrize("door, how", [
     ("tcp", "close"), ("tcp", "reset"), ("tcp", "half-close"), ("unix", "close"),
-    ("unix", "half-close"), ("tls", "close"), ("tls", "close_notify")])
+    ("unix", "half-close"), ("tls", "close"), ("tls", "close_notify"),
+    ("tls", "close_notify alone")])
 
 
 @every_departure
@@ -243,6 +251,17 @@ def test_half_closed_app_that_still_waits_has_its_write_sent(open_shop, door):
     assert client.response().text == "ok"
 
 
+def test_late_close_notify_does_not_cost_the_answer_to_a_write_that_has_arrived(open_shop):
+    shop = open_shop()
+    client = shop.connect("tls")
+    shop.origin.script(shop.gate.then(respond()))
+    shop.pay(client)
+    shop.gate.wait_for()
+    give_up(client, "close_notify alone")
+    assert stays(lambda: not shop.logged())
+    shop.assert_sent(200)
+
+
 @both_protocols
 def test_fire_and_forget_is_sent_after_a_stall_and_a_queue(open_shop):
     shop = open_shop()
@@ -335,6 +354,7 @@ def test_bytes_that_wait_for_a_tunnel_are_dropped_too(two_hosts, origin, keepwar
         give_up(client.send_request("POST", "/", {"Host": "x"}, b"100"))
     line = json.loads(wait_until(log.read_text))
     assert (line["status"], line["sent"], origin.requests) == (499, False, [])
+    assert proxy.total()["abandoned"] == 1
 
 
 def still_sending_to(port):
@@ -345,12 +365,13 @@ def still_sending_to(port):
 
 
 @both_protocols
-@pytest.mark.parametrize("how", ["close", "half-close", "timeout"])
+@pytest.mark.parametrize("how", ["close", "half-close", "close_notify alone", "timeout"])
 def test_unacknowledged_write_is_not_delivered_after_the_outage(two_hosts, open_shop, how):
     shop = open_shop(response_timeout="1s" if how == "timeout" else "1m")
     shop.warm_up()
+    client = shop.connect("tls" if "close_notify" in how else "tcp")
     with packets_lost(shop.origin.port):
-        client = shop.pay(shop.connect())
+        shop.pay(client)
         wait_until(lambda: still_sending_to(shop.origin.port))
         if how == "timeout":
             assert client.response().status == 504
@@ -360,6 +381,21 @@ def test_unacknowledged_write_is_not_delivered_after_the_outage(two_hosts, open_
     shop.warm_up()
     assert shop.payments() == 0
     assert [status for status, _ in wait_until(shop.logged)] == [504 if how == "timeout" else 499]
+
+
+@both_protocols
+def test_unacknowledged_write_is_withdrawn_when_the_close_is_stuck_behind_it(two_hosts, open_shop):
+    shop = open_shop()
+    shop.warm_up()
+    client = shop.connect()
+    client.sock.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 8 << 20)
+    with packets_lost(shop.origin.port):
+        shop.pay(client, bytes(8 << 20))
+        wait_until(lambda: still_sending_to(shop.origin.port))
+        give_up(client)
+        assert wait_until(shop.logged) == [(499, True)]
+    shop.warm_up()
+    assert shop.payments() == 0
 
 
 @pytest.mark.parametrize("policy", ["auto", "send"])

@@ -127,8 +127,10 @@ def test_other_protocols_are_tunnelled(start, peer, rule, opening):
     assert peer.accept().read_exactly(len(opening)) == opening
 
 
-def test_http2_without_tls_is_refused_where_the_rule_asks_for_tls(start, origin):
-    client = enter(start(origin, scheme="https"), 80).send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+@pytest.mark.parametrize("opening", [
+    "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "GET /orders/7\n HTTP/1.1\r\nAuthorization: x\r\n\r\n"])
+def test_http_that_cannot_be_served_is_refused_where_the_rule_asks_for_tls(start, origin, opening):
+    client = enter(start(origin, scheme="https"), 80).send(opening)
     assert client.response().error == "http_request_error"
     assert origin.opened == 0
 

@@ -97,6 +97,32 @@ def test_silent_closes_count_only_three_in_a_row(keepwarm, config, shake_hands, 
     assert get(shake_hands(proxy, ca.client_context())) == "ok"
 
 
+def test_apps_that_give_up_on_a_stalled_daemon_have_rejected_nothing(keepwarm, config, own_port,
+                                                                     local_ca):
+    proxy, context = keepwarm(config()), local_ca.client_context()
+    for _ in range(3):
+        client = proxy.connect()
+        assert client.tunnel(f"{HOST}:443").status == 200
+        with proxy.paused():
+            for each in client, proxy.connect(own_port):
+                each.sock.settimeout(0.01)
+                with pytest.raises(TimeoutError):
+                    each.start_tls(context, HOST)
+        wait_until(lambda: proxy.stats()["clients"] == 0)
+    assert get(proxy.connect(own_port).start_tls(context, HOST)) == "ok"
+    assert proxy.total()["rejected_certificates"] == 0 and "rejected" not in proxy.log()
+
+
+def test_other_protocol_inside_tls_is_tunnelled_after_three_tries(keepwarm, config, shake_hands, ca,
+                                                                  local_ca):
+    proxy = keepwarm(config())
+    for _ in range(3):
+        shake_hands(proxy, local_ca.client_context()).send("*1\r\n$4\r\nPING\r\n")
+    wait_until(lambda: "now tunnelled" in proxy.log())
+    shake_hands(proxy, ca.client_context())
+    assert (proxy.route(ROUTE)["tunnels"], proxy.route(ROUTE)["rejected_certificates"]) == (1, 0)
+
+
 def wget(proxy, ca, prefix=()):
     code = subprocess.run(
         [*prefix, "wget", "-q", "--tries=1", "-O-", f"--ca-certificate={ca.file}",

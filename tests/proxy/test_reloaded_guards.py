@@ -1,5 +1,7 @@
 """A reload reaches the clients that are already connected."""
 
+import ssl
+
 import pytest
 
 from support.interception import LocalCa
@@ -52,6 +54,51 @@ def test_so_is_one_that_another_host_may_no_longer_have(two_hosts, keepwarm, pee
     ends = open_tunnel(client, peer, f"{HOST}:{peer_port}")
     assert proxy.reload({**config, **change}).status == 200
     assert_reset(*ends)
+
+
+def test_reload_that_changes_nothing_leaves_another_hosts_tunnels(two_hosts, keepwarm, peer,
+                                                                  free_port, tmp_path, ca):
+    port, own_port, local_ca = free_port(), free_port(), LocalCa(tmp_path / "ca", HOST)
+    config = {"listen": f"0.0.0.0:{port}", "allow": [two_hosts.OTHER], "ca": local_ca.section,
+              "defaults": {"scheme": "https"}, "upstreams": [
+                  {"match": f"{HOST}:8443", "listen": f"0.0.0.0:{own_port}", "intercept": True,
+                   "connect_to": peer.authority},
+                  {"match": HOST, "connect_to": peer.authority}]}
+    proxy = keepwarm(config)
+    with two_hosts.on_other_host():
+        by_connect, by_own_port = (proxy.connect((two_hosts.THIS, to)) for to in (port, own_port))
+    tunnels = [open_tunnel(by_connect, peer, f"{HOST}:443")]
+    by_connect.send("\0")
+
+    context, hello = ca.client_context(), ssl.MemoryBIO()
+    context.set_alpn_protocols(["h2"])
+    with pytest.raises(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname=HOST).do_handshake()
+    tunnels.append((by_own_port.send(hello.read()), peer.accept()))
+    assert all(server.read_some() for _, server in tunnels)
+
+    # This shares the first tunnel's route, and asks for a port that CONNECT may not reach.
+    proxy.start_request("GET", f"http://{HOST}/")
+    peer.accept().close()
+    assert proxy.reload(config).status == 200
+    assert [client.read_some() for client, server in tunnels if server.send("on")] == [b"on"] * 2
+
+
+@pytest.mark.parametrize("opening, stays_open", [
+    (b"", False), (b"GET / HTTP/1.1\r\n\r\n", False), (b"PO", False),
+    (b"\x16\x03\x01", True), (b"SSH-2.0-app\r\n", True)])
+def test_new_scheme_https_ends_the_tunnels_that_could_carry_plain_http(keepwarm, peer, opening,
+                                                                       stays_open):
+    proxy = keepwarm()
+    client, server = open_tunnel(proxy.connect(), peer)
+    client.send(opening)
+    assert server.read_exactly(len(opening)) == opening
+    assert proxy.reload({"defaults": {"scheme": "https"}}).status == 200
+    if stays_open:
+        client.send("more")
+        assert server.read_exactly(4) == b"more"
+    else:
+        assert_reset(client, server)
 
 
 def test_shorter_timeouts_reach_idle_clients_and_tunnels(origin, proxy, peer):

@@ -57,7 +57,7 @@ class Payments:
         self._daemon, self._trust = daemon, trust
         self._arrivals, self._given_up, self._forgotten, self._disruptions = {}, [], [], []
         self._origins = {route.name: self._start_origin(route, server_context) for route in ROUTES}
-        self._stop = threading.Event()
+        self._stop, self._half_closed = threading.Event(), []
         self._apps = [in_background(self._pay, route, f"{seed}-{route.name}-{index}")
                       for route in ROUTES for index in range(APPS_PER_ROUTE)]
         self._apps.append(in_background(self._fire_and_forget, ROUTES[0]))
@@ -82,10 +82,12 @@ class Payments:
                 wait_until(lambda: self._arrivals.keys() >= set(self._forgotten))
             self._judge()
         finally:
+            self._close_half_closed()
             for origin in self._origins.values():
                 origin.close()
 
     def _disrupt(self, kind):
+        self._close_half_closed()
         began = time.monotonic()
         time.sleep(DISRUPTION)
         self._disruptions.append(Disruption(kind, began, time.monotonic()))
@@ -133,7 +135,7 @@ class Payments:
         chance, client = random.Random(app), None
         for number in itertools.takewhile(lambda _: not self._stop.is_set(), itertools.count()):
             name, client = f"{app}-{number}", client or self._connect(route)
-            how = chance.choice(["close", "reset"] + ["half-close"] * (not route.tls))
+            how = chance.choice(["close", "reset", "close_notify" if route.tls else "half-close"])
             time.sleep(chance.uniform(0.02, 0.1))
             sent = time.monotonic()
             self._post(client, route, name)
@@ -147,11 +149,25 @@ class Payments:
                     continue
                 client.close()
             except TimeoutError:
-                client.reset() if how == "reset" else client.close()
+                self._leave(client, how)
                 self._given_up.append(Attempt(name, route, how, sent, time.monotonic()))
             client = None
         if client:
             client.close()
+
+    def _leave(self, client, how):
+        if how != "close_notify":
+            client.reset() if how == "reset" else client.close()
+            return
+        # As asyncio does, which keeps its socket open until the other side has closed.
+        client.sock.setblocking(False)
+        with contextlib.suppress(OSError):
+            client.sock.unwrap()
+        self._half_closed.append(client)
+
+    def _close_half_closed(self):
+        while self._half_closed:
+            self._half_closed.pop().close()
 
     def _fire_and_forget(self, route):
         while not self._stop.wait(0.2):
