@@ -40,17 +40,17 @@ static bool is_framing(enum field_id id)
     return id == FIELD_CONTENT_LENGTH || id == FIELD_TRANSFER_ENCODING;
 }
 
-/* Whether the letters of its name, with all else left out, spell that of a framing field. */
+/* Whether its letters, with all else left out, start with the name of a framing field. */
 static bool resembles_framing(struct slice line)
 {
-    char letters[128];
-    size_t count = 0;
-    for (size_t i = 0; i < line.len && line.ptr[i] != ':' && count < sizeof(letters) - 1; i++) {
+    char letters[sizeof("TransferEncoding")];
+    struct slice name = {letters, 0};
+    for (size_t i = 0; i < line.len && line.ptr[i] != ':' && name.len < sizeof(letters); i++) {
         if (is_letter(line.ptr[i]))
-            letters[count++] = ascii_lower(line.ptr[i]);
+            letters[name.len++] = line.ptr[i];
     }
-    letters[count] = '\0';
-    return strstr(letters, "contentlength") || strstr(letters, "transferencoding");
+    return slice_starts_nocase(name, SLICE("ContentLength")) ||
+           slice_starts_nocase(name, SLICE("TransferEncoding"));
 }
 
 /* Whether a reader that starts a new field after `separator` would find one that matters. */
@@ -64,6 +64,15 @@ static bool hides_field(struct slice line, char separator, bool host_matters)
             return true;
     }
     return false;
+}
+
+const char *check_stray_crs(struct slice lines)
+{
+    while (lines.len > 0) {
+        if (hides_field(slice_split(&lines, '\n'), '\r', false))
+            return "a CR hides a header that frames the message";
+    }
+    return NULL;
 }
 
 static bool has_line_break(struct slice text)
@@ -103,10 +112,9 @@ const char *field_mend(struct field *field, struct slice line, bool in_response)
     /* Some clients would end the head here, or the line there, and others would not. */
     if (in_response && line.len > 0 && line.ptr[0] == '\r')
         return "a header line starts with a CR";
-    for (struct slice rest = line; in_response && rest.len > 0;) {
-        if (hides_field(slice_split(&rest, '\n'), '\r', false))
-            return "a CR hides a header that frames the message";
-    }
+    const char *fault = in_response ? check_stray_crs(line) : NULL;
+    if (fault)
+        return fault;
 
     struct slice name = slice_first(line, token_length(line));
     struct slice rest = slice_trim(slice_from(line, name.len));

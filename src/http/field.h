@@ -44,6 +44,9 @@ struct slice take_folded_line(struct slice *lines);
  */
 const char *field_mend(struct field *, struct slice line, bool in_response);
 
+/* A fault if a reader that ends a line at a bare CR would find a framing field after one. */
+const char *check_stray_crs(struct slice lines);
+
 /* These append text with a space for each line break in it. */
 void write_on_one_line(struct buf *, struct slice);
 void write_field_value(struct buf *, const struct field *);

@@ -109,8 +109,10 @@ static const char *parse_status_line(struct head *head, struct slice line)
     if (is_digit_at(rest, 1) && rest.ptr[0] == '.')
         slice_split(&rest, ' ');
     head->reason = slice_trim(rest);
-    return head->irregular && slice_find(line, '\0') < line.len ? "the status line holds a NUL"
-                                                                : NULL;
+    if (!head->irregular)
+        return NULL;
+    return slice_find(line, '\0') < line.len ? "the status line holds a NUL"
+                                             : check_stray_crs(line);
 }
 
 /* Fields */
@@ -124,11 +126,15 @@ static const char *take_irregular(struct head *head, struct slice *lines, struct
     head->irregular = true;
     struct slice line = take_folded_line(lines);
     const char *fault = field_mend(field, line, in_response);
+    if (!fault)
+        return NULL;
     /* A secret with a line break in it leaves its second half on a line of its own. */
-    bool may_be_half_a_secret = fault && !in_response && slice_find(line, ':') == line.len &&
-                                head->field_count > 0 &&
-                                may_be_secret(head->fields[head->field_count - 1].name);
-    return fault && !may_be_half_a_secret ? blame(head, line, fault) : fault;
+    if (!in_response && head->field_count > 0 &&
+        may_be_secret(head->fields[head->field_count - 1].name)) {
+        size_t colon = slice_find(line, ':');
+        line.len = colon < line.len ? colon : 0;
+    }
+    return blame(head, line, fault);
 }
 
 /* `lines` ends with the empty one. */
@@ -262,10 +268,10 @@ static const char *read_request_framing(struct head *head)
     return is_plainly_chunked(head) ? NULL : unknown_coding;
 }
 
-/* Some servers put a name from mail here. */
+/* Some servers put a name from mail here, or a character set. */
 static bool changes_nothing(struct slice coding)
 {
-    static const char *const names[] = {"identity", "none", "binary", "8bit", "7bit"};
+    static const char *const names[] = {"identity", "none", "binary", "8bit", "7bit", "utf-8"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (slice_equal_nocase(coding, slice_of(names[i])))
             return true;

@@ -6,6 +6,9 @@
 
 #define FIRST_TRY_MILLISECONDS 1000 /* each further try waits twice as long */
 #define TRIES 3
+/* Newer c-ares waits only 250 ms at first if earlier answers were fast, so it needs more tries. */
+#define SHORT_TRIES 6
+#define LONGEST_TRY_MILLISECONDS 2000
 /* To find its next timeout, c-ares 1.18 looks at every question. A steady tick costs less. */
 #define TICK (50 * MILLISECOND)
 
@@ -97,6 +100,11 @@ struct dns_channel *dns_channel_new(struct loop *loop, const struct dns_settings
                  ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
 #ifdef ARES_OPT_QUERY_CACHE
     chosen |= ARES_OPT_QUERY_CACHE;
+#endif
+#if ARES_VERSION >= 0x012000
+    options.tries = SHORT_TRIES;
+    options.maxtimeout = LONGEST_TRY_MILLISECONDS;
+    chosen |= ARES_OPT_MAXTIMEOUTMS;
 #endif
     int status = ares_init_options(&channel->ares, &options, chosen);
     if (status == ARES_SUCCESS) {

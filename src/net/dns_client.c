@@ -1,5 +1,6 @@
 #include "net/dns_client.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 /* Of one channel: an A and an AAAA question for each of 4,096 names. */
@@ -110,10 +111,10 @@ static void end_questions(struct dns_query *query)
         dns_question_end(query->questions[i]);
 }
 
-static bool try_hosts_file(struct dns_query *query)
+static bool try_hosts_file(struct dns_query *query, const char *name)
 {
     struct address_list listed;
-    if (!host_files_find(&query->client->files, query->name, &listed))
+    if (!host_files_find(&query->client->files, name, &listed))
         return false;
     end_questions(query);
     for (size_t i = 0; i < DNS_FAMILIES; i++)
@@ -139,7 +140,7 @@ struct dns_query *dns_query_start(struct dns_client *client, const char *name, s
     *query = (struct dns_query){.client = client, .owner = owner, .name = name};
     char candidate[DNS_NAME_SIZE];
     host_files_candidate(&client->files, name, 0, candidate);
-    if (client->files.dns_first || !try_hosts_file(query))
+    if (client->files.dns_first || !try_hosts_file(query, name))
         ask(query, candidate);
     return query;
 }
@@ -147,6 +148,16 @@ struct dns_query *dns_query_start(struct dns_client *client, const char *name, s
 static bool is_denial(const struct dns_answer *answer)
 {
     return answer->outcome == DNS_NO_ADDRESS || answer->outcome == DNS_NO_SUCH_NAME;
+}
+
+/* curl and systemd take a name below localhost for loopback, as RFC 6761 says. */
+static bool try_after_dns(struct dns_query *query)
+{
+    if (query->client->files.dns_first && try_hosts_file(query, query->name))
+        return true;
+    bool is_below_localhost =
+        fnmatch("*.localhost", query->name, 0) == 0 || fnmatch("*.localhost.", query->name, 0) == 0;
+    return is_below_localhost && try_hosts_file(query, "localhost");
 }
 
 /* Goes on to the next name of the search list once this one is known to have no address. */
@@ -165,7 +176,7 @@ static void search(struct dns_query *query)
         return;
     }
     query->settled = v4->outcome != DNS_WAITING && v6->outcome != DNS_WAITING;
-    if (!query->settled || (query->client->files.dns_first && try_hosts_file(query)))
+    if (!query->settled || try_after_dns(query))
         return;
     /* A failure has ended the search, so the other family's denial is not the last word. */
     if (has_next && is_denial(v4))

@@ -125,7 +125,7 @@ static ssize_t await_input(struct stream_tls *tls)
     if (speaks_first || buf_len(&tls->input) > 0)
         return 1;
     char bytes[READ_SIZE];
-    ssize_t len = socket_read(tls->stream, bytes, sizeof(bytes), 0);
+    ssize_t len = tls_receive(tls, bytes, sizeof(bytes));
     if (len > 0)
         buf_append(&tls->input, (struct slice){bytes, (size_t)len});
     return len;

@@ -7,13 +7,31 @@
 
 #include "net/tls_context.h"
 
+#define READS_WITHOUT_DATA_PER_TURN 3
+
+/* A peer can send TLS messages without end, and OpenSSL would go on reading them. */
+ssize_t tls_receive(struct stream_tls *tls, char *into, size_t room)
+{
+    struct task *owner = tls->stream->owner;
+    if (tls->turn != task_now(owner))
+        tls->reads_without_data = 0;
+    tls->turn = task_now(owner);
+    if (tls->reads_without_data == READS_WITHOUT_DATA_PER_TURN) {
+        task_yield(owner);
+        return IO_AGAIN;
+    }
+    ssize_t len = socket_read(tls->stream, into, room, 0);
+    tls->reads_without_data += len > 0;
+    return len;
+}
+
 /* OpenSSL asks for one record's worth at a time. In a long body, one read fetches several. */
 static void read_ahead(struct stream_tls *tls, size_t asked)
 {
     if (tls->output || tls->wanted < 2 * asked || buf_len(&tls->input) > 0)
         return;
     tls->input.store = &tls->stream->owner->loop->buffers;
-    ssize_t len = socket_read(tls->stream, buf_reserve(&tls->input, tls->wanted), tls->wanted, 0);
+    ssize_t len = tls_receive(tls, buf_reserve(&tls->input, tls->wanted), tls->wanted);
     if (len > 0)
         buf_commit(&tls->input, (size_t)len);
     else
@@ -31,7 +49,7 @@ static int bio_read(BIO *bio, char *into, int room)
         buf_consume(&tls->input, early.len);
         return (int)early.len;
     }
-    ssize_t len = tls->output ? IO_AGAIN : socket_read(tls->stream, into, (size_t)room, 0);
+    ssize_t len = tls->output ? IO_AGAIN : tls_receive(tls, into, (size_t)room);
     if (len == IO_AGAIN)
         BIO_set_retry_read(bio);
     tls->at_eof = len == IO_EOF;
@@ -220,6 +238,7 @@ ssize_t tls_read(struct stream *stream, char *into, size_t room)
         if (len <= 0)
             break;
         total += (size_t)len;
+        tls->reads_without_data = 0;
     }
     tls->wanted = 0;
     return total > 0 ? (ssize_t)total : len;

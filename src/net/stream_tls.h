@@ -28,6 +28,8 @@ struct stream_tls {
     struct handshake *handshake;   /* NULL before its first step and after its last */
     bool write_failed; /* OpenSSL is not told, as it would then refuse to read what has come */
     size_t wanted;     /* by the read that is under way */
+    mono_t turn;       /* of the last read from the socket */
+    uint8_t reads_without_data; /* in that turn */
     bool established;
     bool more_to_write;
     bool notified;
@@ -47,6 +49,8 @@ struct stream_tls {
 SSL *tls_prepared(struct stream_tls *);
 /* Turns what OpenSSL returned into a count or an IO_ value, and remembers a failure. */
 ssize_t tls_outcome(struct stream_tls *, int result);
+/* A read from the socket. After a few that gave the owner no data, it waits for the next turn. */
+ssize_t tls_receive(struct stream_tls *, char *into, size_t room);
 /* A write to the socket that hides a failure: it gives a count or IO_AGAIN. */
 ssize_t tls_send(struct stream_tls *, struct slice);
 void tls_destroy(struct stream_tls *);

@@ -31,12 +31,15 @@ MENDED = {
     OK + "X-A: a\n" + SIZED: [("X-A", "a")],
     "HTTP/1.1 200 OK\r\r\nContent-Length: 2\r\r\n\r\r\nok": [],
     **{OK + f"X-A: a\r\n{line}\r\nX-B: b\r\n" + SIZED: [("X-A", "a"), ("X-B", "b")]
-       for line in ("X Y: a", "X/Y: a", "X\xc3\xa9: a", "no colon", ": a", "X Y: a\r\n more")},
+       for line in ("X Y: a", "X/Y: a", "X\xc3\xa9: a", "no colon", ": a", "X Y: a\r\n more",
+                    "Content Transfer Encoding: binary", "X Original Content Length: 9")},
     OK + "Content-Length: 2; charset=utf-8\r\n\r\nok": [],
     OK + "Content-Length: -1\r\nTransfer-Encoding: chunked\r\n" + CHUNKS: [],
     OK + "Transfer-Encoding: binary\r\n" + SIZED: [],
+    OK + "Transfer-Encoding: UTF-8\r\n" + SIZED: [],
     CHUNKED + "2;\x01\r\nok\r\n0\r\n\r\n": [],
     "http/1.1 200 OK\r\n" + SIZED: [],
+    "\r\n" + OK + SIZED: [],
     OK + " X-A: a\r\n" + SIZED: [],
     "HTTP/1.1 200OK\r\n" + SIZED: [],
     "HTTP/1.1 200.1 OK\r\n" + SIZED: [],
@@ -94,6 +97,7 @@ def test_refusal_quotes_its_line_escaped_and_masked(origin, proxy):
         OK + "X-A: 1\rSet-Cookie: s3cret\rContent-Length: 1\r\n\r\n": r'"X-A: 1\x0dSet-Cookie ***"',
         OK + "Location: http://u:s3cret@a/?s3cret\0\r\n\r\n": '"Location: http://***@a/?***"',
         OK + "Content-Length: " + "x" * 5000 + "\r\n\r\n": 'xxx..."',
+        "HTTP/1.1 200\rContent-Length: 1\r\n\r\n": r'"HTTP/1.1 200\x0dContent-Length: 1"',
         "HTTP/1.1 20 OK\r\n\r\n": '"HTTP/1.1 20 OK"',
         "SSH-2.0-OpenSSH\r\n": '"SSH-2.0-OpenSSH"',
         CHUNKED + "zz\r\n": '"zz"',
@@ -128,7 +132,8 @@ def test_request_with_a_fold_or_a_trailing_cr_is_mended(origin, proxy):
 
 
 @pytest.mark.parametrize("name, value, shown", [
-    ("X[a]", "1", "X[a]"), ("X[token]", "s3cret", "X[token"), ("Authorization", "a\ns3cret", "")])
+    ("X[a]", "1", "X[a]"), ("X[token]", "s3cret", "X[token"), ("Authorization", "a\ns3cret", ""),
+    ("Cookie", "a=1\nb=x:s3cret", "b=x")])
 def test_refused_request_names_its_header_and_no_secret(origin, proxy, name, value, shown):
     response = proxy.get(origin, headers={name: value})
     assert response.status == 400 and shown in response.text and "s3cret" not in response.text

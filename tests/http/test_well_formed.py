@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import random
+import re
 
 import h11
 
@@ -26,7 +27,8 @@ def mutated(data, pick, start=0):
 
 def read_with_h11(parser, data):
     """The events of one message, as far as it goes. h11 raises if it is malformed."""
-    assert b"\n " not in data.split(b"\r\n\r\n")[0], "h11 would unfold this"
+    head = data.split(b"\r\n\r\n")[0]
+    assert not re.search(rb"\n[ \t]|(?<!\r)\n", head), "h11 would mend a fold or a bare LF"
     parser.receive_data(data)
     events = []
     while (event := parser.next_event()) not in (h11.NEED_DATA, h11.PAUSED):
@@ -56,7 +58,7 @@ def test_responses(origin, proxy):
             events = read_with_h11(parser, data) if data else []
         except (h11.ProtocolError, AssertionError) as error:
             raise AssertionError(f"{reply!r} became {data!r}") from error
-        delivered += b"Proxy-Status" not in data and isinstance(events[-1], h11.EndOfMessage)
+        delivered += b"Proxy-Status" not in data and h11.EndOfMessage in map(type, events)
     assert ROUNDS / 3 < delivered < ROUNDS
 
 

@@ -30,3 +30,11 @@ def test_the_oldest_lookups_give_way_to_new_ones(keepwarm, cleanup):
                              for n in range(each)))
     assert {client.response().status for client in clients for _ in range(each)} == {504}
     assert "too many lookups" in oldest.response().text
+
+
+def test_slow_answer_is_awaited_though_earlier_ones_were_fast(origin, proxy, dns):
+    """Newer c-ares sizes its timeouts by the answers that it has had."""
+    for name in ("a.test", "b.test", "c.test", "slow.test"):
+        dns.set(name, "127.0.0.1")
+        dns.delay = 2 if name == "slow.test" else 0
+        assert proxy.get(f"http://{name}:{origin.port}/").status == 200

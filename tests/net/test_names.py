@@ -51,6 +51,11 @@ def test_localhost_comes_from_the_hosts_file(origin, proxy):
     assert proxy.get(by_name(origin, "localhost")).status == 200
 
 
+def test_unknown_name_below_localhost_is_loopback_as_it_is_for_curl(origin, proxy):
+    names = ("app.localhost", "a.b.localhost.", "app.notlocalhost")
+    assert [proxy.get(by_name(origin, name)).status for name in names] == [200, 200, 502]
+
+
 def test_connect_to_may_be_a_name(origin, keepwarm, dns):
     dns.set("edge.test", "127.0.0.1")
     proxy = keepwarm({"upstreams": [{"match": NAME, "connect_to": f"edge.test:{origin.port}"}]})

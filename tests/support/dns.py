@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import socket
 import struct
+import time
 
 from .server import Server, shut_down, spawn
 from .wire import Wire
@@ -21,6 +22,7 @@ class DnsStub:
     ignored  the types of query to drop
     rcode    set it, to SERVFAIL for one, to fail them
     failed   the types of query that get SERVFAIL
+    delay    seconds that an answer over UDP takes
     dead     a suffix of the names whose queries are dropped
     """
 
@@ -30,6 +32,7 @@ class DnsStub:
         self.ignored = ()
         self.rcode = 0
         self.failed = ()
+        self.delay = 0
         self.dead = ()
         self._names = {}
         self._udp, self._tcp = self._bind_both()
@@ -66,9 +69,16 @@ class DnsStub:
             query, peer = self._udp.recvfrom(4096)
             if peer is None:
                 return
-            if answer := self._answer(query, limit=512):
-                with contextlib.suppress(OSError):
-                    self._udp.sendto(answer, peer)
+            answer = self._answer(query, limit=512)
+            if answer and self.delay:
+                spawn(self._send_udp, answer, peer, self.delay)
+            elif answer:
+                self._send_udp(answer, peer, 0)
+
+    def _send_udp(self, answer, peer, delay):
+        time.sleep(delay)
+        with contextlib.suppress(OSError):
+            self._udp.sendto(answer, peer)
 
     def _serve_tcp(self, sock):
         with sock, contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Origins that send a body after a reply that may have none."""
+"""Origins that send a body after a reply that may have none, or more than they announced."""
 
 import pytest
 
@@ -16,3 +16,12 @@ def test_late_body_is_named_and_harms_only_one_request(origin, proxy, method, st
     proxy.request(method, origin)
     assert [proxy.post(origin).status for _ in range(2)] == [200, 200]
     assert [len(connection.requests) for connection in origin.connections] == [2, 1, 2]
+
+
+def test_late_rest_of_a_body_is_not_shown_to_the_next_app(origin, proxy):
+    origin.script(raw("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\ncard="), raw("4111111111111111"))
+    proxy.get(origin)
+    response = proxy.post(origin)
+    assert response.status == 502 and "its last response" in response.text
+    proxy.stop()
+    assert "4111111111111111" not in response.head.decode() + response.text + proxy.log()

@@ -83,15 +83,22 @@ static enum parse_result reject(struct transfer *transfer)
     return PARSE_FAILED;
 }
 
-static enum parse_result reject_head(struct transfer *transfer)
+/* Bytes that may belong to the last response are not quoted, as that was another app's. */
+static enum parse_result reject_head(struct transfer *transfer, struct slice bytes)
 {
     const struct h1_session *h1 = h1_of(transfer);
-    if (h1->last_was_bodiless && !slice_starts_nocase(buf_slice(&h1->input), SLICE("HTTP/"))) {
+    if (h1->responses == 0 || slice_starts_nocase(bytes, SLICE("HTTP/")))
+        return reject(transfer);
+    if (h1->last_was_bodiless) {
         transfer->attempt.conn->route->sends_stray_bodies = true;
         transfer->attempt.loss = LOSS_CONNECTION_DIED;
         failure_set(&transfer->failure, ERROR_HTTP_PROTOCOL_ERROR,
                     "the upstream sent a stray body after its reply to a HEAD, or a 204 or 304; "
                     "such replies now end their connections");
+    } else {
+        failure_set(&transfer->failure, ERROR_HTTP_PROTOCOL_ERROR,
+                    "bad response: it is not HTTP; the upstream may have sent more bytes than "
+                    "its last response announced");
     }
     return reject(transfer);
 }
@@ -149,11 +156,14 @@ enum parse_result h1_read_head(struct transfer *transfer, struct head *head)
             continue;
         /* Some old servers send one line break too many. */
         struct slice bytes = buf_slice(&h1->input);
-        bytes = slice_from(bytes, leading_line_breaks(slice_first(bytes, 2)));
+        size_t breaks = leading_line_breaks(slice_first(bytes, 2));
+        h1->now.irregular = h1->now.irregular || breaks > 0;
+        bytes = slice_from(bytes, breaks);
         result = response_parse(head, (struct head_input){bytes, limit, &h1->now.scanned},
                                 transfer->is_head, &transfer->failure);
         if (result != PARSE_MORE)
-            return result == PARSE_DONE ? accept_head(transfer, head) : reject_head(transfer);
+            return result == PARSE_DONE ? accept_head(transfer, head)
+                                        : reject_head(transfer, bytes);
     }
     return result;
 }
