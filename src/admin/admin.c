@@ -128,13 +128,10 @@ static void get_ca(const struct visit *visit)
 static void post_reload(const struct visit *visit)
 {
     const struct admin_host *host = &visit->admin->host;
-    struct problem problem;
     if (visit->admin->overview.draining)
         reply_line(visit->request, STATUS_UNAVAILABLE, "the daemon is shutting down");
-    else if (host->reload(host->context, &problem))
-        reply_line(visit->request, STATUS_OK, "reloaded");
-    else
-        reply_line(visit->request, STATUS_BAD_REQUEST, problem.text);
+    else if (server_postpone(visit->server, visit->request))
+        host->begin_reload(host->context);
 }
 
 static void post_upgrade(const struct visit *visit)
@@ -330,11 +327,22 @@ void admin_note_reload(struct admin *admin, bool applied)
     admin->config_text = NULL;
 }
 
+static struct evhttp_request *next_waiting(struct admin *admin, const char *path)
+{
+    struct evhttp_request *request = server_resume(admin->server, path);
+    return request ? request : server_resume(admin->control, path);
+}
+
+void admin_answer_reloads(struct admin *admin, const char *refusal)
+{
+    for (struct evhttp_request *request; (request = next_waiting(admin, "/reload"));)
+        reply_line(request, refusal ? STATUS_BAD_REQUEST : STATUS_OK,
+                   refusal ? refusal : "reloaded");
+}
+
 static void answer_upgrade(struct admin *admin, int status, const char *line)
 {
-    struct evhttp_request *request = server_resume(admin->server);
-    if (!request)
-        request = server_resume(admin->control);
+    struct evhttp_request *request = next_waiting(admin, "/upgrade");
     if (request) {
         reply_add_header(request, "Connection", "close");
         reply_line(request, status, line);

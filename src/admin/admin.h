@@ -9,8 +9,8 @@ struct admin;
 struct admin_host {
     struct upstreams *upstreams;
     struct proxy *proxy;
-    /* All or nothing. It may call admin_listen(). */
-    bool (*reload)(void *context, struct problem *);
+    /* All or nothing. admin_answer_reloads() follows, now or later; admin_listen() may too. */
+    void (*begin_reload)(void *context);
     /* False if it is refused. Otherwise admin_upgrade_done() or _failed() follows, later. */
     bool (*begin_upgrade)(void *context, struct problem *);
     void *context;
@@ -27,6 +27,8 @@ void admin_listen_control(struct admin *, int fd);
 
 /* After each reload, whoever asked for it, and whether it was `applied` or refused. */
 void admin_note_reload(struct admin *, bool applied);
+/* Answers every request that waits for a reload. `refusal` is NULL if it was applied. */
+void admin_answer_reloads(struct admin *, const char *refusal);
 
 /* Each answers the request for the upgrade. Once it is done, every reply ends its connection. */
 void admin_upgrade_done(struct admin *, pid_t successor);

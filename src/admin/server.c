@@ -23,7 +23,7 @@ struct visitor {
     struct evbuffer_cb_entry *input_watch;
     mono_t deadline;
     bool dismissed;
-    struct evhttp_request *request; /* with `parts`: a reply that is under way */
+    struct evhttp_request *request; /* whose reply is postponed, or is under way in `parts` */
     struct parts *parts;
     struct task task;
     TAILQ_ENTRY(visitor) link;
@@ -40,23 +40,29 @@ struct server {
     struct task resume;
     TAILQ_HEAD(, visitor) visitors; /* longest without a request first */
     unsigned visitor_count;
-    struct evhttp_request *postponed;
 };
 
 static void drop_parts(struct visitor *visitor)
 {
-    visitor->parts->free(visitor->parts);
+    if (visitor->parts)
+        visitor->parts->free(visitor->parts);
     visitor->parts = NULL;
+}
+
+/* The caller is about to end the reply. */
+static struct evhttp_request *take_request(struct visitor *visitor)
+{
+    struct evhttp_request *request = visitor->request;
+    visitor->request = NULL;
+    return request;
 }
 
 static void visitor_free(struct visitor *visitor)
 {
-    if (visitor->parts) {
-        drop_parts(visitor);
-        /* When a connection fails, evhttp leaves an unfinished reply to its writer. */
-        if (!evhttp_request_get_connection(visitor->request))
-            evhttp_request_free(visitor->request);
-    }
+    drop_parts(visitor);
+    /* When a connection fails, evhttp leaves an unfinished reply to its writer. */
+    if (visitor->request && !evhttp_request_get_connection(visitor->request))
+        evhttp_request_free(visitor->request);
     TAILQ_REMOVE(&visitor->server->visitors, visitor, link);
     visitor->server->visitor_count--;
     evbuffer_remove_cb_entry(bufferevent_get_input(visitor->socket), visitor->input_watch);
@@ -65,13 +71,9 @@ static void visitor_free(struct visitor *visitor)
     free(visitor);
 }
 
-static void on_close(struct evhttp_connection *connection, void *context)
+static void on_close(struct evhttp_connection *connection, void *visitor)
 {
-    struct visitor *visitor = context;
-    struct server *server = visitor->server;
-    /* evhttp frees a request with its connection, unless it has parted them: a reply then does. */
-    if (server->postponed && evhttp_request_get_connection(server->postponed) == connection)
-        server->postponed = NULL;
+    (void)connection;
     visitor_free(visitor);
 }
 
@@ -178,7 +180,7 @@ static void send_part(struct visitor *visitor, struct buf *part, bool more)
     evbuffer_free(bytes);
     if (!more) {
         drop_parts(visitor);
-        evhttp_send_reply_end(visitor->request);
+        evhttp_send_reply_end(take_request(visitor));
     }
 }
 
@@ -191,17 +193,37 @@ static void on_part_sent(struct evhttp_connection *connection, void *context)
     send_part(visitor, &part, more);
 }
 
+bool server_postpone(struct server *server, struct evhttp_request *request)
+{
+    struct visitor *visitor = visitor_of(server, request);
+    if (visitor)
+        visitor->request = request;
+    else
+        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+    return visitor != NULL;
+}
+
+struct evhttp_request *server_resume(struct server *server, const char *path)
+{
+    struct visitor *visitor;
+    TAILQ_FOREACH (visitor, &server->visitors, link) {
+        const struct evhttp_request *request = visitor->request;
+        if (request &&
+            strcmp(evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)), path) == 0)
+            return take_request(visitor);
+    }
+    return NULL;
+}
+
 void server_send_parts(struct server *server, struct evhttp_request *request, struct buf *first,
                        struct parts *parts)
 {
-    struct visitor *visitor = visitor_of(server, request);
-    if (!visitor) {
+    if (!server_postpone(server, request)) {
         buf_clear(first);
         parts->free(parts);
-        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
         return;
     }
-    visitor->request = request;
+    struct visitor *visitor = visitor_of(server, request);
     visitor->parts = parts;
     /* For HTTP/1.0 with keep-alive, evhttp would declare a length of 0. */
     struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
@@ -210,18 +232,6 @@ void server_send_parts(struct server *server, struct evhttp_request *request, st
         evhttp_remove_header(headers, "Connection");
     evhttp_send_reply_start(request, HTTP_OK, NULL);
     send_part(visitor, first, true);
-}
-
-void server_postpone(struct server *server, struct evhttp_request *request)
-{
-    server->postponed = request;
-}
-
-struct evhttp_request *server_resume(struct server *server)
-{
-    struct evhttp_request *request = server->postponed;
-    server->postponed = NULL;
-    return request;
 }
 
 static void on_request(struct evhttp_request *request, void *context)

@@ -17,10 +17,10 @@ typedef void request_handler(struct server *, struct evhttp_request *, void *con
 struct server *server_new(struct upstreams *, request_handler *, void *context);
 void server_free(struct server *);
 
-/* Keeps one request for a later reply. */
-void server_postpone(struct server *, struct evhttp_request *);
-/* That request, to reply to now; or NULL if there is none, or its connection has gone. */
-struct evhttp_request *server_resume(struct server *);
+/* Keeps a request for a later reply. False if it had to be refused instead. */
+bool server_postpone(struct server *, struct evhttp_request *);
+/* One that was kept for this path, to reply to now; or NULL if no connection waits for that. */
+struct evhttp_request *server_resume(struct server *, const char *path);
 
 /* Accepts on `fd`, which it owns, in place of any other; -1 is off. Open connections stay. */
 void server_listen(struct server *, int fd);

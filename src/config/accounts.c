@@ -5,8 +5,11 @@
 #include <strings.h>
 
 #include "base/slice.h"
-#include "config/report.h"
+#include "config/origin.h"
 #include "config/values.h"
+
+/* The id of a name until it has been looked up. */
+#define PENDING (NO_ACCOUNT - 1)
 
 const struct account *account_list_find(const struct account_list *list, id_t id)
 {
@@ -35,11 +38,14 @@ static gid_t group_id_of(const char *text)
     return group ? group->gr_gid : number_in(text);
 }
 
-static bool take_account(const struct input *in, struct account *account, id_t id, const char *kind)
+/* Reading and printing */
+
+static bool parse_account(const struct input *in, void *value)
 {
-    *account = (struct account){id, arena_printf(in->arena, "%s", in->text)};
-    return id != NO_ACCOUNT || fail(in->problem, "there is no %s %s%s", kind, quote(in->text).text,
-                                    strpbrk(in->text, ", ") ? "; a list is written [A, B]" : "");
+    id_t id = number_in(in->text);
+    *(struct account *)value =
+        (struct account){id == NO_ACCOUNT ? PENDING : id, arena_printf(in->arena, "%s", in->text)};
+    return true;
 }
 
 static bool parse_user(const struct input *in, void *value)
@@ -52,20 +58,21 @@ static bool parse_user(const struct input *in, void *value)
     }
     if (strcasecmp(in->text, "any") == 0 || strcasecmp(in->text, "all") == 0)
         return fail(in->problem, "the word for everybody is %s here", everybody);
-    return take_account(in, value, user_id_of(in->text), "user");
+    return parse_account(in, value);
 }
 
-static bool parse_group(const struct input *in, void *value)
+static bool parse_group_or_off(const struct input *in, void *value)
 {
-    return take_account(in, value, group_id_of(in->text), "group");
+    *(struct account *)value = (struct account){.id = NO_ACCOUNT};
+    return means_off(in->text) || parse_account(in, value);
 }
 
 static json_t *print_account(const struct value_type *type, const void *value)
 {
     (void)type;
     const struct account *account = value;
-    return number_in(account->name) == NO_ACCOUNT ? text_to_json(account->name)
-                                                  : json_integer(account->id);
+    return account->name && number_in(account->name) != NO_ACCOUNT ? json_integer(account->id)
+                                                                   : text_to_json(account->name);
 }
 
 static const struct keyword any[] = {{"any", 0}, {0}};
@@ -76,4 +83,58 @@ const struct value_type allowed_user_type = {
 const struct value_type captured_user_type = {
     .parse = parse_user, .print = print_account, .size = sizeof(struct account), .keywords = all};
 const struct value_type captured_group_type = {
-    .parse = parse_group, .print = print_account, .size = sizeof(struct account)};
+    .parse = parse_account, .print = print_account, .size = sizeof(struct account)};
+const struct value_type group_type = {.parse = parse_group_or_off, .print = print_account};
+
+/* Looking up */
+
+struct account_key {
+    const char *name, *kind;
+    id_t (*id_of)(const char *);
+};
+
+static bool look_up(const struct config *config, const struct account_key *key,
+                    const struct account_list *list, struct problem *problem)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        struct account *account = &list->items[i];
+        if (account->id == PENDING && (account->id = key->id_of(account->name)) == NO_ACCOUNT)
+            return fail_at(&(struct report){config->path, problem}, origin_of(config, account),
+                           "%s: there is no %s %s%s", key->name, key->kind,
+                           quote(account->name).text,
+                           strpbrk(account->name, ", ") ? "; a list is written [A, B]" : "");
+    }
+    return true;
+}
+
+/* It is printed by its name, however it was written. */
+static bool look_up_socket_group(struct config *config, struct problem *problem)
+{
+    static const struct account_key key = {"socket_group", "group", group_id_of};
+    struct account *account = &config->socket_group;
+    if (!look_up(config, &key, &(struct account_list){account, 1}, problem))
+        return false;
+    config->socket_access.group = account->id;
+    const struct group *group = account->name ? getgrgid(account->id) : NULL;
+    if (group)
+        account->name = arena_printf(&config->arena, "%s", group->gr_name);
+    return true;
+}
+
+bool config_look_up_accounts(struct config *config, struct problem *problem)
+{
+    static const struct account_key users = {"users", "user", user_id_of};
+    static const struct account_key groups = {"groups", "group", group_id_of};
+    bool found = look_up_socket_group(config, problem) &&
+                 look_up(config, &users, &config->capture.users, problem) &&
+                 look_up(config, &groups, &config->capture.groups, problem) &&
+                 look_up(config, &users, &config->defaults.settings.users, problem);
+    for (size_t i = 0; found && i < config->rule_count; i++)
+        found = look_up(config, &users, &config->rules[i].settings.users, problem);
+    return found;
+}
+
+bool config_has_accounts(const struct config *config)
+{
+    return config->socket_group.name || config->limits_users || config->capture.listen.count > 0;
+}

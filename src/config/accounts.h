@@ -1,4 +1,5 @@
-/* Local users and groups, as the file names them. Names are looked up when the file is read. */
+/* Local users and groups, as the file names them. config_look_up_accounts() gives names their ids.
+ */
 #pragma once
 
 #include <sys/types.h>
@@ -6,7 +7,7 @@
 #define NO_ACCOUNT ((id_t)-1)
 
 struct account {
-    id_t id;    /* NO_ACCOUNT for the word that stands for everybody */
+    id_t id;    /* NO_ACCOUNT for the word that stands for everybody, or for no group */
     char *name; /* as written */
 };
 

@@ -149,6 +149,7 @@ struct config {
     /* The rest is for this folder alone. */
     char **includes; /* absolute patterns */
     size_t include_count;
+    struct account socket_group;
     struct network *allow;
     size_t allow_count;
     struct port_range *connect_ports;
@@ -166,12 +167,20 @@ struct config_source {
     const char *const *listen; /* ends with NULL */
     const char *admin;
     const char *log_level;
-    /* The snapshot being replaced, or NULL. Its TLS contexts are shared where nothing changed. */
-    const struct config *previous;
 };
 
 /* NULL on any fault, with "FILE:LINE:COLUMN: cause" as the problem. */
 struct config *config_load(const struct config_source *, struct problem *);
+
+/*
+ * The three steps of config_load(), for a reload. The second is needed only if
+ * config_has_accounts(). It may wait for the network, and may run on any thread, one at a time.
+ * The third shares the TLS contexts of `previous` where nothing changed; that may be NULL.
+ */
+struct config *config_read(const struct config_source *, struct problem *);
+bool config_look_up_accounts(struct config *, struct problem *);
+bool config_load_credentials(struct config *, const struct config *previous, struct problem *);
+bool config_has_accounts(const struct config *);
 
 /* For tests and fuzzers: loads from memory and opens no file, so has no CA or TLS contexts. */
 struct config *config_parse(struct slice yaml, struct problem *);
@@ -179,11 +188,11 @@ struct config *config_parse(struct slice yaml, struct problem *);
 /* Reads `admin` alone, so that secrets and variables elsewhere needn't be at hand. Off fails. */
 bool config_load_admin(const char *path, struct listen_address *, struct problem *);
 
-/* False for a pipe, which would block or read as an empty file. `path` may be NULL. */
-bool config_can_be_read_again(const char *path, struct problem *);
-
 /* The same for `capture`. The rest of the snapshot has the defaults, and matches nothing. */
 struct config *config_load_capture(const char *path, struct problem *);
+
+/* False for a pipe, which would block or read as an empty file. `path` may be NULL. */
+bool config_can_be_read_again(const char *path, struct problem *);
 
 /* The system's file if it exists, else NULL. */
 const char *config_default_path(void);

@@ -140,7 +140,7 @@ const struct key config_keys[] = {
     OPTIONAL("admin", listener_type, IN_CONFIG(admin), "127.0.0.1:3181"),
     LIST("allow", network_type, IN_CONFIG(allow), IN_CONFIG(allow_count), "[127.0.0.0/8, '::1']"),
     VALUE("socket_mode", file_mode_type, IN_CONFIG(socket_access.mode), "0660"),
-    VALUE("socket_group", group_type, IN_CONFIG(socket_access.group), "off"),
+    VALUE("socket_group", group_type, IN_CONFIG(socket_group), "off"),
     LIST("connect_ports", port_range_type, IN_CONFIG(connect_ports), IN_CONFIG(connect_port_count),
          "443"),
     VALUE("via", boolean_type, IN_CONFIG(via), "false"),

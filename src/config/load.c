@@ -18,6 +18,7 @@ static struct config *config_new(const char *path)
 {
     struct config *config = xcalloc(1, sizeof(*config));
     config->references = 1;
+    config->socket_access.group = NO_GROUP;
     config->path = path ? arena_printf(&config->arena, "%s", path) : NULL;
     read_initial_values(config);
     return config;
@@ -167,16 +168,33 @@ static struct config *kept_if(bool fine, struct config *config)
     return NULL;
 }
 
-struct config *config_load(const struct config_source *source, struct problem *problem)
+static struct report report_on(const struct config *config, struct problem *problem)
 {
-    if (source->previous && !config_can_be_read_again(source->path, problem))
-        return NULL;
+    return (struct report){config->path ? config->path : "the command line", problem};
+}
+
+struct config *config_read(const struct config_source *source, struct problem *problem)
+{
     struct config *config = config_new(source->path);
-    struct report report = {source->path ? source->path : "the command line", problem};
+    struct report report = report_on(config, problem);
     struct loading loading = {.config = config, .problem = problem};
     return kept_if(read_files(&loading, NULL) && read_command_line(config, source, problem) &&
-                       rule_index_build(config, &report) && checks_pass(config, &report) &&
-                       credentials_load(config, source->previous, &report),
+                       rule_index_build(config, &report) && checks_pass(config, &report),
+                   config);
+}
+
+bool config_load_credentials(struct config *config, const struct config *previous,
+                             struct problem *problem)
+{
+    struct report report = report_on(config, problem);
+    return credentials_load(config, previous, &report);
+}
+
+struct config *config_load(const struct config_source *source, struct problem *problem)
+{
+    struct config *config = config_read(source, problem);
+    return kept_if(config && config_look_up_accounts(config, problem) &&
+                       config_load_credentials(config, NULL, problem),
                    config);
 }
 
@@ -186,7 +204,8 @@ struct config *config_parse(struct slice yaml, struct problem *problem)
     struct loading loading = {.config = config, .problem = problem};
     struct reader reader = file_reader(&loading, config->path, "/");
     bool fine = read_yaml(&loading, &reader, yaml, NULL) && read_rules(&reader, 1) &&
-                rule_index_build(config, &reader.report) && checks_pass(config, &reader.report);
+                rule_index_build(config, &reader.report) && checks_pass(config, &reader.report) &&
+                config_look_up_accounts(config, problem);
     arena_clear(&loading.scratch);
     return kept_if(fine, config);
 }
@@ -231,7 +250,8 @@ struct config *config_load_capture(const char *path, struct problem *problem)
     struct config *config = config_new(path);
     struct loading loading = {.config = config, .problem = problem};
     return kept_if(read_files(&loading, key_find(config_keys, "capture")) &&
-                       capture_checks_pass(config, &(struct report){path, problem}),
+                       capture_checks_pass(config, &(struct report){path, problem}) &&
+                       config_look_up_accounts(config, problem),
                    config);
 }
 

@@ -1,5 +1,4 @@
 /* Booleans, keywords, numbers, names and paths. */
-#include <grp.h>
 #include <openssl/prov_ssl.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -249,31 +248,6 @@ static json_t *print_file_mode(const struct value_type *type, const void *value)
 }
 
 const struct value_type file_mode_type = {.parse = parse_file_mode, .print = print_file_mode};
-
-static bool parse_group(const struct input *in, void *value)
-{
-    uint64_t id = NO_GROUP;
-    if (!means_off(in->text) && !(slice_to_number(slice_of(in->text), &id) && id < NO_GROUP)) {
-        const struct group *group = getgrnam(in->text);
-        if (!group)
-            return fail(in->problem, "there is no group %s", quote(in->text).text);
-        id = group->gr_gid;
-    }
-    *(gid_t *)value = (gid_t)id;
-    return true;
-}
-
-static json_t *print_group(const struct value_type *type, const void *value)
-{
-    (void)type;
-    gid_t id = *(const gid_t *)value;
-    if (id == NO_GROUP)
-        return json_null();
-    const struct group *group = getgrgid(id);
-    return group ? text_to_json(group->gr_name) : json_integer(id);
-}
-
-const struct value_type group_type = {.parse = parse_group, .print = print_group};
 
 json_t *text_to_json(const char *text)
 {

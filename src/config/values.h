@@ -31,16 +31,17 @@ struct value_type {
 /* In plain_values.c. */
 extern const struct value_type boolean_type, count_type, limit_type, limit_or_zero_type,
     timeout_type, timeout_or_zero_type, tcp_keepalive_type, header_size_type, budget_type,
-    file_mode_type, group_type, path_type, access_log_type, rule_name_type, log_level_type,
-    reuse_order_type, retry_type, abandoned_writes_type, scheme_type, http_version_type,
-    tls_version_type, threads_type;
+    file_mode_type, path_type, access_log_type, rule_name_type, log_level_type, reuse_order_type,
+    retry_type, abandoned_writes_type, scheme_type, http_version_type, tls_version_type,
+    threads_type;
 
 /* In network_values.c. */
 extern const struct value_type listener_type, network_type, port_type, port_range_type, ip_type,
     dns_server_type, endpoint_type, match_type, server_name_type, parent_type, validation_type;
 
 /* In accounts.c. */
-extern const struct value_type allowed_user_type, captured_user_type, captured_group_type;
+extern const struct value_type allowed_user_type, captured_user_type, captured_group_type,
+    group_type;
 
 /* "off", or what YAML takes to mean the same. */
 bool means_off(const char *text);

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "daemon/access_file.h"
+#include "daemon/account_lookup.h"
 #include "daemon/descriptors.h"
 #include "daemon/listeners.h"
 #include "daemon/notifier.h"
@@ -29,8 +30,9 @@ struct daemon {
 
     struct task task;
     unsigned announced_client_cap;
-    struct successor *successor; /* while an upgrade is under way */
-    bool reload_postponed;       /* until that upgrade fails */
+    struct account_lookup *lookup; /* while a reload waits for the system's users and groups */
+    struct successor *successor;   /* while an upgrade is under way */
+    bool reload_postponed;         /* until that reload ends, or that upgrade fails */
     mono_t next_ca_check;
     bool told_to_stop;
     bool draining;
@@ -95,20 +97,6 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     return true;
 }
 
-static bool load_and_adopt(struct daemon *daemon, struct problem *problem)
-{
-    struct config_source source = daemon->launch->source;
-    source.previous = settings(daemon);
-    if (!source.path)
-        source.path = config_default_path();
-    struct config *config = config_load(&source, problem);
-    bool adopted = config && adopt(daemon, config, problem);
-    config_unref(config);
-    if (adopted)
-        daemon->launch->source.path = source.path;
-    return adopted;
-}
-
 /* Whether a reload or an upgrade may begin. */
 static bool is_steady(const struct daemon *daemon, struct problem *problem)
 {
@@ -118,22 +106,61 @@ static bool is_steady(const struct daemon *daemon, struct problem *problem)
     return !daemon->successor || fail(problem, "an upgrade is under way; try again when it ends");
 }
 
-static bool reload(void *context, struct problem *problem)
+/* Takes over `config`, which is NULL if the problem has refused it already. */
+static void end_reload(struct daemon *daemon, struct config *config, struct problem *problem)
 {
-    struct daemon *daemon = context;
-    if (!is_steady(daemon, problem)) {
-        log_warn(&daemon->log, "reload refused: %s", problem->text);
-        return false;
-    }
-    notify_reloading(&daemon->notifier);
-    bool accepted = load_and_adopt(daemon, problem);
+    bool accepted = config && config_load_credentials(config, settings(daemon), problem) &&
+                    adopt(daemon, config, problem);
+    config_unref(config);
     if (accepted)
         log_info(&daemon->log, "reloaded %s", source_name(settings(daemon)));
     else
         log_error(&daemon->log, "reload refused, and nothing changed: %s", problem->text);
     admin_note_reload(daemon->admin, accepted);
+    /* Whoever asked meanwhile may have changed the file, and needs the next reload's result. */
+    if (!daemon->reload_postponed)
+        admin_answer_reloads(daemon->admin, accepted ? NULL : problem->text);
     notify_reloaded(&daemon->notifier, accepted);
-    return accepted;
+}
+
+static struct config *read_again(const struct daemon *daemon, struct problem *problem)
+{
+    struct config_source source = daemon->launch->source;
+    source.path = settings(daemon)->path ? settings(daemon)->path : config_default_path();
+    return config_can_be_read_again(source.path, problem) ? config_read(&source, problem) : NULL;
+}
+
+static void begin_reload(void *context)
+{
+    struct daemon *daemon = context;
+    struct problem problem;
+    if (!is_steady(daemon, &problem)) {
+        log_warn(&daemon->log, "reload refused: %s", problem.text);
+        admin_answer_reloads(daemon->admin, problem.text);
+        return;
+    }
+    daemon->reload_postponed = daemon->lookup != NULL;
+    if (daemon->reload_postponed)
+        return;
+    notify_reloading(&daemon->notifier);
+    struct config *config = read_again(daemon, &problem);
+    if (!config || !config_has_accounts(config))
+        end_reload(daemon, config, &problem);
+    else if (!(daemon->lookup = account_lookup_start(config, &problem)))
+        end_reload(daemon, NULL, &problem);
+    task_wake(&daemon->task);
+}
+
+static void follow_reload(struct daemon *daemon)
+{
+    if (!account_lookup_is_done(daemon->lookup, &daemon->task))
+        return;
+    struct problem problem;
+    struct config *config = account_lookup_finish(daemon->lookup, &problem);
+    daemon->lookup = NULL;
+    end_reload(daemon, config, &problem);
+    if (daemon->reload_postponed)
+        begin_reload(daemon);
 }
 
 static void reopen_logs(struct daemon *daemon)
@@ -174,9 +201,11 @@ static bool start_successor(struct daemon *daemon, struct problem *problem)
 static bool begin_upgrade(void *context, struct problem *problem)
 {
     struct daemon *daemon = context;
-    bool begun = is_steady(daemon, problem) && successor_is_possible(problem) &&
-                 config_can_be_read_again(daemon->launch->source.path, problem) &&
-                 start_successor(daemon, problem);
+    bool begun =
+        is_steady(daemon, problem) && successor_is_possible(problem) &&
+        (!daemon->lookup || fail(problem, "a reload is under way; try again when it ends")) &&
+        config_can_be_read_again(settings(daemon)->path, problem) &&
+        start_successor(daemon, problem);
     if (begun)
         log_info(&daemon->log, "upgrading: started process %d", successor_pid(daemon->successor));
     else
@@ -215,8 +244,7 @@ static void follow_upgrade(struct daemon *daemon)
     } else if (state == SUCCESSOR_FAILED) {
         abandon_upgrade(daemon, problem.text);
         if (daemon->reload_postponed)
-            reload(daemon, &problem);
-        daemon->reload_postponed = false;
+            begin_reload(daemon);
     }
 }
 
@@ -225,6 +253,9 @@ static void stop(struct daemon *daemon)
     daemon->told_to_stop = true;
     if (daemon->successor)
         abandon_upgrade(daemon, "keepwarm was told to stop");
+    account_lookup_cancel(daemon->lookup);
+    daemon->lookup = NULL;
+    admin_answer_reloads(daemon->admin, "keepwarm is shutting down");
     log_info(&daemon->log, "draining; a second signal exits at once");
     if (daemon->draining)
         return;
@@ -250,7 +281,7 @@ static void obey(struct daemon *daemon, enum signal_request request)
     if (request == SIGNAL_RELOAD && daemon->successor)
         daemon->reload_postponed = true;
     else if (request == SIGNAL_RELOAD)
-        reload(daemon, &(struct problem){0});
+        begin_reload(daemon);
     else if (request == SIGNAL_REOPEN_LOGS)
         reopen_logs(daemon);
     else if (!daemon->told_to_stop)
@@ -283,6 +314,8 @@ static void run(struct task *task)
     if (request != SIGNAL_NONE)
         obey(daemon, request);
     watch_ca(daemon);
+    if (daemon->lookup)
+        follow_reload(daemon);
     if (daemon->successor)
         follow_upgrade(daemon);
     if (daemon->draining && task_due(task, daemon->earliest_exit) &&
@@ -298,7 +331,7 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
     if (!daemon->upstreams)
         return false;
     daemon->proxy = proxy_new(daemon->upstreams);
-    const struct admin_host host = {daemon->upstreams, daemon->proxy, reload, begin_upgrade,
+    const struct admin_host host = {daemon->upstreams, daemon->proxy, begin_reload, begin_upgrade,
                                     daemon};
     daemon->admin = admin_new(&host);
     listeners_init(&daemon->listeners, &host, daemon->admin, &daemon->launch->handover);

@@ -469,10 +469,9 @@ static struct config *load(const char *yaml, const struct config *previous)
     FILE *file = must_exist(fdopen(mkstemp(path), "w"));
     assert_true(fputs(yaml, file) >= 0 && fclose(file) == 0);
     struct problem problem;
-    struct config *config =
-        config_load(&(struct config_source){.path = path, .previous = previous}, &problem);
+    struct config *config = config_read(&(struct config_source){.path = path}, &problem);
     assert_int_equal(remove(path), 0);
-    assert_non_null(config);
+    assert_true(config && config_load_credentials(config, previous, &problem));
     return must_exist(config);
 }
 
