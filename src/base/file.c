@@ -44,7 +44,8 @@ static bool fill(int fd, const char *path, struct slice content, mode_t mode)
 
 bool file_create(const char *path, struct slice content, mode_t mode)
 {
-    return fill(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), path, content, mode);
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_SYNC | O_CLOEXEC, mode);
+    return fill(fd, path, content, mode);
 }
 
 bool file_replace(const char *path, struct slice content, mode_t mode)

@@ -8,7 +8,10 @@
 /* Appends the file. It stops soon after `limit` bytes, so a longer result means too large. */
 bool file_read(const char *path, size_t limit, struct buf *);
 
-/* Fails if the path exists. The mode is exact, whatever the umask. Leaves nothing on failure. */
+/*
+ * Fails if the path exists. The mode is exact, whatever the umask. Waits until the content is on
+ * the disk, and leaves nothing on failure.
+ */
 bool file_create(const char *path, struct slice content, mode_t);
 
 /* Creates or replaces a file, such that a reader sees all of the old one or all of the new. */

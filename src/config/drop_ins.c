@@ -164,6 +164,15 @@ static bool add_matches(struct finder *finder, char *const *field)
     return fine;
 }
 
+/* A pattern may match nothing, so only this tells of one that was meant as several. */
+static void warn_of_list_signs(const struct finder *finder, char *const *field)
+{
+    if (strpbrk(*field + literal_length(finder, *field), ",{ \\"))
+        warn_at(finder->config, field,
+                "include: the pattern matches nothing; it has a comma, brace, space or backslash, "
+                "but several patterns are written [a/*.yaml, b/*.yaml]");
+}
+
 /* Many people save YAML as .yml, and would not learn why their rules do nothing. */
 static void warn_of_yml_files(const struct finder *finder, char *const *field)
 {
@@ -203,8 +212,11 @@ bool drop_ins_find(struct config *config, const char *folder, struct arena *scra
     struct finder finder = {config, folder, scratch, report, found, identities};
     (void)stat(config->path, &identities[0]);
     for (size_t i = 0; i < config->include_count; i++) {
+        size_t before = found->count;
         if (config->includes[i] && !add_matches(&finder, &config->includes[i]))
             return false;
+        if (config->includes[i] && found->count == before)
+            warn_of_list_signs(&finder, &config->includes[i]);
     }
     for (size_t i = 0; i < config->include_count; i++) {
         if (config->includes[i])

@@ -56,7 +56,8 @@ static bool is_service_without_notify(void)
 
 bool successor_is_possible(struct problem *problem)
 {
-    if (getpid() == 1 || parent_is_container_init())
+    /* Its parent is outside the container. In a pod that shares process ids, its own is not 1. */
+    if (getppid() == 0 || parent_is_container_init())
         return fail(problem, "keepwarm is this container's first process, so its exit would end "
                              "the container; replace the container instead");
     if (is_service_without_notify())

@@ -7,7 +7,24 @@ import pytest
 from support import wait_until
 from support.capture import CAPTURED, FAR, SECOND, get, nft
 from support.network import TwoHosts
+from support.preload import preload
 from support.users import NAMELESS, NOBODY
+
+# Misspells the word $WORD in what goes to the kernel, which then answers as one without it would.
+KERNEL_WITHOUT = """
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags) {
+    const char *word = getenv("WORD");
+    for (const struct iovec *part = message->msg_iov;
+         part < message->msg_iov + message->msg_iovlen; part++)
+        for (char *at; (at = memmem(part->iov_base, part->iov_len, word, strlen(word) + 1));)
+            *at = 'x';
+    return ((__typeof__(&sendmsg))dlsym(RTLD_NEXT, "sendmsg"))(fd, message, flags);
+}
+"""
 
 
 def test_only_the_named_users_groups_and_ports(capturing, is_captured):
@@ -95,6 +112,22 @@ def test_daemons_own_user_is_refused(keepwarm, config, start_capture, args):
 def test_missing_privilege_is_named(keepwarm, config, start_capture):
     prefix = ["setpriv", "--bounding-set=-net_admin"]
     assert "needs CAP_NET_ADMIN" in start_capture(keepwarm(config()), prefix=prefix).refusal()
+
+
+@pytest.mark.parametrize("word, feature", [("nat", "CONFIG_NFT_NAT"), ("redir", "CONFIG_NFT_REDIR"),
+                                           ("fib", "CONFIG_NFT_FIB_INET")])
+def test_missing_kernel_feature_is_named(keepwarm, config, start_capture, tmp_path, word, feature):
+    variables = preload(tmp_path / "without.so", KERNEL_WITHOUT, WORD=word)
+    prefix = ["env", *map("=".join, variables.items())]
+    assert feature in start_capture(keepwarm(config()), prefix=prefix).refusal()
+    assert "table inet keepwarm\n" not in nft("list", "tables")
+
+
+def test_lists_may_overlap_and_be_as_long_as_allowed(capturing, is_captured):
+    capturing(capture={"users": [CAPTURED, CAPTURED, *range(70000, 70254)],
+                       "ports": [443, "1-1000", *range(2000, 2508, 2)],
+                       "except": ["10.0.0.0/8", "10.1.2.3/16", "::ffff:10.0.0.1", "::/0"]})
+    assert is_captured() and is_captured(2506, user=70253) and not is_captured(2505)
 
 
 def test_file_that_names_nobody_is_refused(keepwarm, start_capture):

@@ -13,9 +13,20 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from support import run_cli, wait_until
 from support.interception import LocalCa
+from support.preload import preload
 
 HOST, NEW_HOST = "api.example.test", "new.example.test"
 PEM = serialization.Encoding.PEM
+DIE_AT_SECOND_RENAME = """
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+int rename(const char *from, const char *to) {
+    static int calls;
+    if (++calls == 2) _exit(9);
+    return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+"""
 
 
 @pytest.fixture
@@ -122,6 +133,12 @@ def test_renewal_keeps_owner_and_mode_and_leaves_open_files_whole(local_ca, init
             for path in (tmp_path / "ca").iterdir()} == access
     assert {name for name, text in contents(tmp_path).items() if text != before[name]} == {
         "ca/ca.pem", "ca/ca.key"}
+
+
+def test_renewal_that_dies_halfway_is_mended_by_running_it_again(local_ca, init, tmp_path):
+    assert init(HOST, env=preload(tmp_path / "die.so", DIE_AT_SECOND_RENAME)).returncode == 9
+    assert "does not match" in check(tmp_path).stderr
+    assert init(HOST).returncode == check(tmp_path).returncode == 0
 
 
 def test_renewal_keeps_an_acl(local_ca, init, tmp_path):

@@ -5,6 +5,7 @@ import os
 import pathlib
 import shlex
 import subprocess
+import tempfile
 
 import pytest
 from cryptography import x509
@@ -12,6 +13,7 @@ from cryptography import x509
 from support import BINARY, hang_up, respond, sequence
 from support.daemon import environment
 from support.interception import LocalCa
+from support.users import NOBODY, WWW_DATA
 
 INTERCEPTED, TUNNELLED = "https://api.example.test/", "https://other.example.test/"
 BUNDLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO",
@@ -156,6 +158,19 @@ def test_folder_below_what_another_user_owns_is_refused(proxy, run, folders, the
     assert run(proxy, "env", "--dir", path).returncode == 0
     os.lchown(folders / theirs, 12345, 12345)
     assert "another user can write" in run(proxy, "env", "--dir", path).stderr
+
+
+@needs_root
+@pytest.mark.parametrize("group, code", [(WWW_DATA, 0), (NOBODY, 1)])
+def test_folder_may_be_writable_by_the_users_private_group(proxy, group, code):
+    with tempfile.TemporaryDirectory() as home, open(BINARY) as program:
+        os.chown(home, WWW_DATA, group)
+        os.chmod(home, 0o775)
+        result = subprocess.run(
+            [f"/dev/fd/{program.fileno()}", "env", "--admin", proxy.admin_address],
+            pass_fds=[program.fileno()], user=WWW_DATA, group=WWW_DATA, capture_output=True,
+            env={"HOME": home, "ASAN_OPTIONS": "detect_leaks=0"})
+    assert result.returncode == code, result.stderr
 
 
 def test_the_default_folders_are_held_to_the_same_rule(proxy, run, folders):

@@ -71,6 +71,13 @@ def test_yml_file_that_the_pattern_misses_draws_a_warning(check):
     assert names(check("include: [conf.d/*.yaml, conf.d/*.yml]", {}, "--json")) == ["a"]
 
 
+@pytest.mark.parametrize("pattern", ["conf.d/*.{yaml,yml}", "conf.d/a.yaml, conf.d/b.yaml",
+                                     "conf.d/*.yaml more/*.yaml", "conf.d\\*.yaml"])
+def test_pattern_that_could_never_match_draws_a_warning(check, pattern):
+    result = check(f"include: {pattern}\n", {"a.yaml": rules("a")})
+    assert result.returncode == 0 and ":1:10: include: the pattern matches nothing" in result.stderr
+
+
 def test_main_files_folder_is_not_a_pattern(tmp_path):
     save(tmp_path / "[prod] *", {"keepwarm.yaml": INCLUDE, "conf.d/a.yaml": rules("a")})
     result = run_cli("check", "-c", "keepwarm.yaml", "--json", cwd=tmp_path / "[prod] *")

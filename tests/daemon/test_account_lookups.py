@@ -2,11 +2,11 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
 from support import wait_until
+from support.preload import preload
 
 # Each lookup makes the file $ASKED, and then waits for the file $GATE.
 SLOW_DIRECTORY = """
@@ -23,23 +23,15 @@ HOLD(getpwnam) HOLD(getgrnam) HOLD(getgrgid)
 ROOT_ONLY = {"upstreams": [{"match": "a.test", "users": ["root"]}]}
 
 
-@pytest.fixture(scope="session")
-def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("slow") / "slow.so"
-    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-o", path, "-"],
-                   input=SLOW_DIRECTORY, text=True, check=True)
-    return path
-
-
 @pytest.fixture
 def gate(tmp_path):
     return tmp_path / "gate"
 
 
 @pytest.fixture
-def proxy(keepwarm, library, gate, tmp_path):
-    return keepwarm(env={"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0",
-                         "GATE": str(gate), "ASKED": str(tmp_path / "asked")})
+def proxy(keepwarm, gate, tmp_path):
+    return keepwarm(env=preload(tmp_path / "slow.so", SLOW_DIRECTORY, GATE=gate,
+                                ASKED=tmp_path / "asked"))
 
 
 @pytest.fixture

@@ -273,6 +273,12 @@ def test_another_user_may_not_upgrade(proxy):
     assert result.stdout.endswith("403") and "only root" in result.stdout
 
 
+def stop_child_of(process):
+    children = pathlib.Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    os.kill(int(children.read_text()), signal.SIGTERM)
+    assert process.wait(PATIENCE) == 0
+
+
 @needs_root
 @pytest.mark.parametrize("init", [None, "tini"])
 def test_first_process_of_a_container_refuses(keepwarm, tmp_path, init):
@@ -284,9 +290,19 @@ def test_first_process_of_a_container_refuses(keepwarm, tmp_path, init):
     result = proxy.cli("upgrade")
     assert result.returncode == 1 and "container's first process" in result.stderr
     assert proxy.stats()["pid"] == (2 if init else 1)
-    pid = proxy.process.pid
-    os.kill(int(pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text()), signal.SIGTERM)
-    assert proxy.process.wait(PATIENCE) == 0
+    stop_child_of(proxy.process)
+
+
+@needs_root
+def test_first_process_of_a_container_that_shares_process_ids_refuses(keepwarm, cleanup):
+    pod = cleanup.enter_context(subprocess.Popen(
+        ["unshare", "--pid", "--fork", "--kill-child", "sh", "-c", "echo; exec cat"],
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+    pod.stdout.readline()
+    proxy = keepwarm(prefix=["nsenter", f"--pid=/proc/{pod.pid}/ns/pid_for_children",
+                             "unshare", "--mount-proc"])
+    assert "container's first process" in proxy.cli("upgrade").stderr and proxy.stats()["pid"] > 1
+    stop_child_of(proxy.process)
 
 
 def test_service_that_systemd_could_not_follow_refuses(keepwarm):

@@ -1,7 +1,9 @@
 #include "cli/steering/workspace.h"
 
 #include <errno.h>
+#include <grp.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -38,9 +40,18 @@ static char *temporary_folder(void)
     return xasprintf("%s/keepwarm-%u", temporary ? temporary : "/tmp", geteuid());
 }
 
+/* Most distributions give each user such a group, and then make folders writable by it. */
+static bool is_private_group(gid_t id)
+{
+    const struct passwd *user = getpwuid(geteuid());
+    const struct group *group = id != 0 && user && user->pw_gid == id ? getgrgid(id) : NULL;
+    return group && strcmp(group->gr_name, user->pw_name) == 0 && !group->gr_mem[0];
+}
+
 static bool others_can_write(const struct stat *status)
 {
-    return !S_ISLNK(status->st_mode) && (status->st_mode & (S_IWGRP | S_IWOTH));
+    mode_t mode = S_ISLNK(status->st_mode) ? 0 : status->st_mode;
+    return (mode & S_IWOTH) || ((mode & S_IWGRP) && !is_private_group(status->st_gid));
 }
 
 /*
