@@ -1,5 +1,6 @@
 # keepwarm as a sidecar, for Kubernetes 1.29 or later. docs/containers.md says what has been tried.
 # Replace both images. keepwarm publishes none, so build yours from the Containerfile.
+# To capture an app that ignores http_proxy, remove each "#+" that starts a line.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -13,6 +14,7 @@ data:
       - match: api.example.com
         scheme: https
         max_per_route: 20    # for each pod
+#+    capture: {users: all}    # all but 65532, so the app must run as another user
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -33,7 +35,7 @@ spec:
       # An init container that always restarts is started before the app, and stopped after it.
       initContainers:
         - name: keepwarm
-          image: registry.example.com/keepwarm:0.1.0
+          image: registry.example.com/keepwarm:0.2.0
           restartPolicy: Always
           command: [keepwarm, -c, /etc/keepwarm/keepwarm.yaml]
           ports:
@@ -56,6 +58,21 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: keepwarm, mountPath: /etc/keepwarm, readOnly: true}
+#+        - name: capture
+#+          image: registry.example.com/keepwarm:0.2.0
+#+          restartPolicy: Always
+#+          command: [keepwarm, capture, -c, /etc/keepwarm/keepwarm.yaml, --user, "65532"]
+#+          resources:
+#+            requests: {cpu: 10m, memory: 16Mi}
+#+            limits: {memory: 64Mi}
+#+          securityContext:
+#+            runAsUser: 0   # Kubernetes gives an added capability only to root
+#+            allowPrivilegeEscalation: false
+#+            readOnlyRootFilesystem: true
+#+            capabilities: {drop: [ALL], add: [NET_ADMIN]}
+#+            seccompProfile: {type: RuntimeDefault}
+#+          volumeMounts:
+#+            - {name: keepwarm, mountPath: /etc/keepwarm, readOnly: true}
       containers:
         - name: app
           image: registry.example.com/app:1.0

@@ -75,3 +75,13 @@ def test_sidecar_manifest_holds_a_valid_configuration(tmp_path):
     (tmp_path / "keepwarm.yaml").write_text(config_map["data"]["keepwarm.yaml"])
     result = run_cli("check", "-c", tmp_path / "keepwarm.yaml")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_sidecar_manifest_is_valid_with_its_capture_lines(tmp_path):
+    manifest = re.sub(r"(?m)^#\+", "", (ROOT / "conf/sidecar.yaml").read_text())
+    config_map, deployment = yaml.safe_load_all(manifest)
+    sidecars = deployment["spec"]["template"]["spec"]["initContainers"]
+    assert [container["name"] for container in sidecars] == ["keepwarm", "capture"]
+    (tmp_path / "keepwarm.yaml").write_text(config_map["data"]["keepwarm.yaml"])
+    result = run_cli("check", "-c", tmp_path / "keepwarm.yaml")
+    assert result.returncode == 0 and "unencrypted" in result.stderr

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -98,6 +99,15 @@ def test_main_job(pod, api, manifest):
     assert "first process" in podman("exec", daemon, "keepwarm", "upgrade", check=False).stderr
     podman("stop", daemon)
     assert podman("inspect", "--format={{.State.ExitCode}}", daemon).stdout == "0\n"
+
+
+def test_optional_container_captures_the_app(pod, api, manifest, two_hosts):
+    _, capture = pod(re.sub(r"(?m)^#\+", "", manifest))
+    wait_until(lambda: "capturing" in podman("logs", capture).stderr)
+    for _ in range(20):
+        with Client((two_hosts.OTHER, 80)) as app:
+            assert app.post("/pay", headers={"Host": HOST}).text == "ok"
+    assert (len(api.requests), api.opened) == (20, 1)
 
 
 def test_apps_that_do_not_read_stay_within_the_memory_limit(pod, api, manifest):
