@@ -92,6 +92,9 @@ const char *quote_line(struct slice line, char text[QUOTED_LINE_SIZE])
     const size_t room = QUOTED_LINE_SIZE - sizeof("\"...\"");
     struct buf masked = {0};
     struct buf escaped = {0};
+    /* The blank may be the very fault. What follows it is no folded line. */
+    if (line.len > 0 && is_blank(line.ptr[0]))
+        buf_append(&masked, slice_first(line, 1));
     mask_line(&masked, slice_trim(line), false);
     log_append_escaped(&escaped, slice_first(buf_slice(&masked), room + 1));
     (void)snprintf(text, QUOTED_LINE_SIZE, "\"%.*s%s\"",

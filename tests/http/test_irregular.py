@@ -101,6 +101,8 @@ def test_refusal_quotes_its_line_escaped_and_masked(origin, proxy):
         "HTTP/1.1 20 OK\r\n\r\n": '"HTTP/1.1 20 OK"',
         "SSH-2.0-OpenSSH\r\n": '"SSH-2.0-OpenSSH"',
         CHUNKED + "zz\r\n": '"zz"',
+        CHUNKED + " 5\r\n": '" 5"',
+        " " + OK: '" HTTP/1.1 200 OK"',
     }
     for reply, quote in expected.items():
         origin.script(raw(reply))

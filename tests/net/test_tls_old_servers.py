@@ -29,10 +29,12 @@ def named_settings(response):
     return re.findall(r"\(([^()]*)\)", response.text)[-1].split(", ")
 
 
-def self_signed(folder, key="rsa:2048", digest="-sha256", name="*.example.test"):
+def self_signed(folder, key="rsa:2048", digest="-sha256", common_name="old",
+                alternatives="DNS:*.example.test"):
     cert_file, key_file = str(folder / "old.pem"), str(folder / "old.key")
-    subprocess.run(["openssl", "req", "-x509", "-nodes", "-newkey", key, digest, "-subj", "/CN=old",
-                    "-addext", f"subjectAltName=DNS:{name}", "-out", cert_file,
+    extension = ["-addext", f"subjectAltName={alternatives}"] if alternatives else []
+    subprocess.run(["openssl", "req", "-x509", "-nodes", "-newkey", key, digest,
+                    "-subj", f"/CN={common_name}", *extension, "-out", cert_file,
                     "-keyout", key_file], check=True, capture_output=True)
     return cert_file, key_file
 
@@ -93,6 +95,28 @@ def test_legacy_offers_no_cipher_that_skips_the_certificate(make_origin, keepwar
     assert origin.requests == []
 
 
+def test_settings_that_are_already_in_use_are_not_named(make_origin, keepwarm, ca):
+    origin = make_origin(tls=old_context(ca.issue(), "aNULL"))
+    response = keepwarm(rule(origin, ca_file=ca.file, legacy=True, min_version="1.0")).get(URL)
+    assert named_settings(response) == ["tls.server_name"] and "cipher" in response.text
+
+
+@pytest.mark.parametrize("common_name, alternatives, remedy", [
+    ("old", "IP:192.0.2.1,DNS:box.test", {"server_name": "box.test"}),
+    ("appliance", None, {"server_name": "appliance"}),
+    ("Default (self-signed)", None, {"verify": False})])
+def test_certificate_for_another_name_tells_what_to_set(make_origin, keepwarm, tmp_path,
+                                                        common_name, alternatives, remedy):
+    files = self_signed(tmp_path, common_name=common_name, alternatives=alternatives)
+    origin = make_origin(tls=old_context(files))
+    proxy = keepwarm(rule(origin, ca_file=files[0]))
+    [(setting, value)] = remedy.items()
+    hint = f"it is for {value}" if value else "it names no host"
+    assert f"; {hint} (tls.{setting})" in proxy.get(URL).text
+    assert proxy.reload(rule(origin, ca_file=files[0], **remedy)).status == 200
+    assert proxy.get(URL).status == 200
+
+
 class InsecureRenegotiation(RealServer):
     """OpenSSL can't be made to leave that extension out, but GnuTLS can."""
 
@@ -149,7 +173,7 @@ def test_name_that_openssl_finds_malformed_is_never_left_unchecked(tls_origin, k
 
 
 def test_name_with_an_underscore_is_verified_like_any_other(make_origin, keepwarm, tmp_path):
-    files = self_signed(tmp_path, name="my_service.test")
+    files = self_signed(tmp_path, alternatives="DNS:my_service.test")
     proxy = keepwarm(rule(make_origin(tls=old_context(files)), ca_file=files[0]))
     assert proxy.get("https://my_service.test/").status == 200
 

@@ -64,7 +64,7 @@ static const struct {
     {"tls.cert_file", "The upstream wants a client certificate that it trusts. Give it one:",
      "tls.cert_file: /path/to/client.pem\ntls.key_file: /path/to/client.key"},
     {"tls.verify",
-     "Check this host's clock, and have the upstream's certificate replaced. If you can't, you can "
+     "If this host's clock is right, have the upstream's certificate replaced. You can also "
      "turn the check off, but then anybody on the way can read and change the calls:",
      "tls.verify: false"},
     {"scheme",
