@@ -128,10 +128,12 @@ static void get_ca(const struct visit *visit)
 static void post_reload(const struct visit *visit)
 {
     const struct admin_host *host = &visit->admin->host;
-    if (visit->admin->overview.draining)
+    if (visit->admin->overview.draining) {
         reply_line(visit->request, STATUS_UNAVAILABLE, "the daemon is shutting down");
-    else if (server_postpone(visit->server, visit->request))
-        host->begin_reload(host->context);
+        return;
+    }
+    server_postpone(visit->server, visit->request);
+    host->begin_reload(host->context);
 }
 
 static void post_upgrade(const struct visit *visit)

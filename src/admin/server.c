@@ -19,7 +19,7 @@
 struct visitor {
     struct server *server;
     struct bufferevent *socket;
-    struct evhttp_connection *connection; /* NULL until the end of the turn that accepted it */
+    struct evhttp_connection *connection; /* NULL until the first task or request */
     struct evbuffer_cb_entry *input_watch;
     mono_t deadline;
     bool dismissed;
@@ -160,11 +160,11 @@ static void on_reply_sent(struct evhttp_request *request, void *visitor)
     await_request(visitor);
 }
 
-/* NULL only in the turn that accepted the connection, which is too soon for a request. */
 static struct visitor *visitor_of(struct server *server, struct evhttp_request *request)
 {
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
     struct visitor *visitor = TAILQ_FIRST(&server->visitors);
-    while (visitor && visitor->connection != evhttp_request_get_connection(request))
+    while (visitor->socket != evhttp_connection_get_bufferevent(connection))
         visitor = TAILQ_NEXT(visitor, link);
     return visitor;
 }
@@ -193,14 +193,9 @@ static void on_part_sent(struct evhttp_connection *connection, void *context)
     send_part(visitor, &part, more);
 }
 
-bool server_postpone(struct server *server, struct evhttp_request *request)
+void server_postpone(struct server *server, struct evhttp_request *request)
 {
-    struct visitor *visitor = visitor_of(server, request);
-    if (visitor)
-        visitor->request = request;
-    else
-        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
-    return visitor != NULL;
+    visitor_of(server, request)->request = request;
 }
 
 struct evhttp_request *server_resume(struct server *server, const char *path)
@@ -218,12 +213,8 @@ struct evhttp_request *server_resume(struct server *server, const char *path)
 void server_send_parts(struct server *server, struct evhttp_request *request, struct buf *first,
                        struct parts *parts)
 {
-    if (!server_postpone(server, request)) {
-        buf_clear(first);
-        parts->free(parts);
-        return;
-    }
     struct visitor *visitor = visitor_of(server, request);
+    visitor->request = request;
     visitor->parts = parts;
     /* For HTTP/1.0 with keep-alive, evhttp would declare a length of 0. */
     struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
@@ -238,12 +229,12 @@ static void on_request(struct evhttp_request *request, void *context)
 {
     struct server *server = context;
     struct visitor *visitor = visitor_of(server, request);
-    if (visitor) {
-        TAILQ_REMOVE(&server->visitors, visitor, link);
-        TAILQ_INSERT_TAIL(&server->visitors, visitor, link);
-        set_deadline(visitor, REPLY_TIMEOUT);
-        evhttp_request_set_on_complete_cb(request, on_reply_sent, visitor);
-    }
+    /* After a long turn, the loop accepts and reads before any task runs. */
+    find_connection(visitor);
+    TAILQ_REMOVE(&server->visitors, visitor, link);
+    TAILQ_INSERT_TAIL(&server->visitors, visitor, link);
+    set_deadline(visitor, REPLY_TIMEOUT);
+    evhttp_request_set_on_complete_cb(request, on_reply_sent, visitor);
     server->handle(server, request, server->context);
 }
 

@@ -17,8 +17,8 @@ typedef void request_handler(struct server *, struct evhttp_request *, void *con
 struct server *server_new(struct upstreams *, request_handler *, void *context);
 void server_free(struct server *);
 
-/* Keeps a request for a later reply. False if it had to be refused instead. */
-bool server_postpone(struct server *, struct evhttp_request *);
+/* Keeps a request for a later reply. */
+void server_postpone(struct server *, struct evhttp_request *);
 /* One that was kept for this path, to reply to now; or NULL if no connection waits for that. */
 struct evhttp_request *server_resume(struct server *, const char *path);
 

@@ -118,6 +118,14 @@ def test_ca_pem_is_the_certificate_alone(proxy, tmp_path):
     assert proxy.admin("/ca.pem").text == files["cert_file"].read_text()
 
 
+def test_requests_that_came_during_a_pause_are_answered(proxy, cleanup):
+    with proxy.paused():
+        clients = [cleanup.enter_context(Client(proxy.admin_port)) for _ in range(2)]
+        for client in clients:
+            client.send_request("POST", "/reload", {"Host": proxy.admin_address}, b"")
+    assert [client.response().status for client in clients] == [200, 200]
+
+
 def test_health_fails_and_reload_is_refused_while_draining(origin, proxy):
     gate = Gate()
     origin.script(gate.then(respond()))

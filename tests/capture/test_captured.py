@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import ssl
 import time
@@ -239,6 +240,7 @@ def captured_relay(request, capturing, dial, cleanup):
     def start(port):
         def relay(sock):
             with sock, contextlib.suppress(OSError), dial(port) as upstream:
+                os.fchown(sock.fileno(), CAPTURED, -1)
                 wire = Wire(sock)
                 opening = wire.read_some().replace(f"http://{HOST}".encode(), b"", 1)
                 if opening.startswith(b"CONNECT"):

@@ -66,7 +66,9 @@ CLIENTS = {
 
 @pytest.fixture
 def proxy(keepwarm, tls_origin, ca):
+    # Java is so slow to start that its second POST would find an idle age that is not yet proven.
     return keepwarm({"upstreams": [{"match": "api.example.test", "scheme": "https",
+                                    "learn_idle_timeout": False,
                                     "connect_to": tls_origin.authority,
                                     "tls": {"ca_file": ca.file}}]})
 

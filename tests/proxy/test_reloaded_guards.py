@@ -59,8 +59,8 @@ def test_so_is_one_that_another_host_may_no_longer_have(two_hosts, keepwarm, pee
 def test_reload_that_changes_nothing_leaves_another_hosts_tunnels(two_hosts, keepwarm, peer,
                                                                   free_port, tmp_path, ca):
     port, own_port, local_ca = free_port(), free_port(), LocalCa(tmp_path / "ca", HOST)
-    config = {"listen": f"0.0.0.0:{port}", "allow": [two_hosts.OTHER], "ca": local_ca.section,
-              "defaults": {"scheme": "https"}, "upstreams": [
+    config = {"listen": f"0.0.0.0:{port}", "allow": [two_hosts.OTHER, "127.0.0.1"],
+              "ca": local_ca.section, "defaults": {"scheme": "https"}, "upstreams": [
                   {"match": f"{HOST}:8443", "listen": f"0.0.0.0:{own_port}", "intercept": True,
                    "connect_to": peer.authority},
                   {"match": HOST, "connect_to": peer.authority}]}
@@ -78,10 +78,12 @@ def test_reload_that_changes_nothing_leaves_another_hosts_tunnels(two_hosts, kee
     assert all(server.read_some() for _, server in tunnels)
 
     # This shares the first tunnel's route, and asks for a port that CONNECT may not reach.
-    proxy.start_request("GET", f"http://{HOST}/")
+    proxy.connect(port).send_request("GET", f"http://{HOST}/")
     peer.accept().close()
     assert proxy.reload(config).status == 200
     assert [client.read_some() for client, server in tunnels if server.send("on")] == [b"on"] * 2
+    for client, _ in tunnels:
+        client.reset()
 
 
 @pytest.mark.parametrize("opening, stays_open", [
