@@ -25,7 +25,7 @@ def download(lab: Lab, origin: Origin) -> Iterator[Row]:
         said = subprocess.run(
             [program("curl"), "-q", "-so", "/dev/null", "-w", "%{time_total} %{size_download}",
              "--max-time", "30", *options, f"http://{link.authority}/far"],
-            capture_output=True, text=True, env={}).stdout.split()
+            capture_output=True, text=True, env={"LC_ALL": "C"}).stdout.split()
         return Figure([float(said[0]) * 1000], int(int(said[1]) != SIZE))
 
     times = lab.interleave({"keepwarm": lambda: fetch("-x", f"http://127.0.0.1:{proxy.port}"),

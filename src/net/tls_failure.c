@@ -110,7 +110,7 @@ static const ASN1_STRING *first_name(const X509 *certificate, const GENERAL_NAME
 static bool looks_like_host(struct slice name)
 {
     for (size_t i = 0; i < name.len; i++) {
-        if (!isalnum((uint8_t)name.ptr[i]) && !memchr("*-._", name.ptr[i], 4))
+        if (!isalnum((uint8_t)name.ptr[i]) && !(name.ptr[i] && strchr("*-._", name.ptr[i])))
             return false;
     }
     return name.len > 0 && name.len <= LONGEST_SHOWN_NAME;

@@ -105,12 +105,13 @@ def test_connection_that_opens_as_its_backend_is_ejected_is_not_kept(peer, origi
     slow, failing = peer.accept(), peer.accept()
     failing.close()
     wait_until(lambda: ejected(proxy))
+    gate.wait_for(4)
     slow.send(SettingsFrame().serialize())
     wait_until(lambda: proxy.route(ROUTE)["opened"] == 3)
     slow.close()  # the first reason is the one that counts
     wait_until(lambda: proxy.closed(ROUTE).get("ejected") == 1)
     gate.open()
-    assert {client.response().status for client in clients} == {200}
+    assert sorted(client.response().status for client in clients) == [200] * 4 + [502]
 
 
 def test_backend_that_never_answers_is_ejected(pair, balancing):

@@ -8,9 +8,10 @@ void validation_start(struct connection *conn)
 {
     struct h1_session *h1 = conn->session;
     const struct validation_request *request = route_settings(conn->route)->validate_request;
-    const struct head head = {.method = slice_of(request->method),
-                              .field_count = 1,
-                              .fields = {{SLICE("User-Agent"), SLICE("keepwarm")}}};
+    const struct head head = {
+        .method = slice_of(request->method),
+        .field_count = 1,
+        .fields = {{.name = SLICE("User-Agent"), .value = SLICE("keepwarm")}}};
     char host[ENDPOINT_TEXT_SIZE];
     const struct request_changes changes = {
         .path = slice_of(request->path),

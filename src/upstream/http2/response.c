@@ -180,7 +180,7 @@ static enum parse_result wait_or_fail(struct h2_stream *stream)
 static size_t unpack_head(const struct h2_stream *stream, struct head *head)
 {
     struct slice rest = slice_first(buf_slice(&stream->heads), stream->whole_heads);
-    struct field field;
+    struct field field = {0};
     uint64_t status = 0;
     packed_field_next(&rest, &field);
     slice_to_number(field.value, &status);
