@@ -71,3 +71,14 @@ bool client_flush(struct client *client)
         client->since = task_now(&client->task);
     return buf_len(&client->output) == 0;
 }
+
+void client_write(struct client *client, struct slice bytes)
+{
+    ssize_t len = client->gone || buf_len(&client->output) > 0 ? 0 : 1;
+    while (len > 0 && bytes.len > 0 && (len = stream_write(&client->stream, bytes)) > 0) {
+        bytes = slice_from(bytes, (size_t)len);
+        client->since = task_now(&client->task);
+    }
+    /* client_flush() will meet a failure again, and deal with it. */
+    buf_append(&client->output, bytes);
+}

@@ -92,3 +92,5 @@ void client_describe(struct client *, struct peer_description *);
 ssize_t client_read(struct client *, size_t room, bool continues);
 /* Writes `output`. False while some is left. For a client that is gone, it discards. */
 bool client_flush(struct client *);
+/* As appending to `output`, but what the socket takes at once is not copied. */
+void client_write(struct client *, struct slice);

@@ -330,7 +330,11 @@ static void pass_piece(struct exchange *exchange, const struct body_piece *piece
 {
     struct buf *output = &exchange->client->output;
     exchange->downloaded += piece->data.len;
-    body_write(output, exchange->framing, piece->data);
+    if (exchange->download == DOWNLOAD_RELAYING && exchange->framing != FRAMING_CHUNKED &&
+        piece->data.len >= OUTPUT_BATCH)
+        client_write(exchange->client, piece->data);
+    else
+        body_write(output, exchange->framing, piece->data);
     if (call_response_read(&exchange->call))
         body_write_end(output, exchange->framing, piece->trailers);
 }
@@ -382,7 +386,10 @@ static bool wants_download(const struct exchange *exchange)
 static enum progress relay_download(struct exchange *exchange)
 {
     enum progress progress = STUCK;
-    for (unsigned pieces = 0; pieces < PIECES_PER_STEP && wants_download(exchange); pieces++) {
+    const uint64_t enough = exchange->downloaded + OUTPUT_BATCH;
+    for (unsigned pieces = 0;
+         pieces < PIECES_PER_STEP && exchange->downloaded < enough && wants_download(exchange);
+         pieces++) {
         enum parse_result result = take_from_call(exchange);
         if (result == PARSE_FAILED)
             return report(exchange, call_failure(&exchange->call));

@@ -7,6 +7,7 @@
 /* A head and a small body in one read, without copying much of a large one. */
 #define HEAD_READ (16 * KIB)
 #define BODY_READ (64 * KIB)
+#define LONG_BODY_READ (256 * KIB)
 #define WORTH_SPLICING (64 * KIB)
 
 void h1_take_back(struct h1_session *h1)
@@ -168,11 +169,18 @@ enum parse_result h1_read_head(struct transfer *transfer, struct head *head)
     return result;
 }
 
+/* Each piece wakes the app. Large ones need room for many apps to stall while they hold one. */
+static size_t body_read_size(const struct h1_session *h1)
+{
+    bool has_room = budget_spare(&h1->input.store->budget, 0) >= 128 * LONG_BODY_READ;
+    return has_room && h1->now.body.remaining > BODY_READ ? LONG_BODY_READ : BODY_READ;
+}
+
 enum parse_result h1_read_body(struct transfer *transfer, struct body_piece *piece)
 {
     struct h1_session *h1 = h1_of(transfer);
     enum parse_result result = PARSE_DONE;
-    for (h1_take_back(h1); result == PARSE_DONE; result = read_more(transfer, BODY_READ)) {
+    for (h1_take_back(h1); result == PARSE_DONE; result = read_more(transfer, body_read_size(h1))) {
         const char *fault = body_read(&h1->now.body, buf_slice(&h1->input), piece);
         if (fault) {
             body_failure(&transfer->failure, fault, piece);
