@@ -25,24 +25,10 @@ ssize_t tls_receive(struct stream_tls *tls, char *into, size_t room)
     return len;
 }
 
-/* OpenSSL asks for one record's worth at a time. In a long body, one read fetches several. */
-static void read_ahead(struct stream_tls *tls, size_t asked)
-{
-    if (tls->output || tls->wanted < 2 * asked || buf_len(&tls->input) > 0)
-        return;
-    tls->input.store = &tls->stream->owner->loop->buffers;
-    ssize_t len = tls_receive(tls, buf_reserve(&tls->input, tls->wanted), tls->wanted);
-    if (len > 0)
-        buf_commit(&tls->input, (size_t)len);
-    else
-        buf_clear(&tls->input);
-}
-
 static int bio_read(BIO *bio, char *into, int room)
 {
     struct stream_tls *tls = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
-    read_ahead(tls, (size_t)room);
     struct slice early = slice_first(buf_slice(&tls->input), (size_t)room);
     if (early.len > 0) {
         memcpy(into, early.ptr, early.len);
@@ -232,7 +218,6 @@ ssize_t tls_read(struct stream *stream, char *into, size_t room)
     /* An end or a failure behind some data is met again by the next call. */
     while (tls->established && !tls->broken && total < room &&
            (total == 0 || SSL_has_pending(tls->ssl) || buf_len(&tls->input) > 0)) {
-        tls->wanted = room - total;
         len = tls_outcome(
             tls, SSL_read(tls_prepared(tls), into + total, (int)MIN(room - total, INT_MAX)));
         if (len <= 0)
@@ -240,7 +225,6 @@ ssize_t tls_read(struct stream *stream, char *into, size_t room)
         total += (size_t)len;
         tls->reads_without_data = 0;
     }
-    tls->wanted = 0;
     return total > 0 ? (ssize_t)total : len;
 }
 

@@ -27,7 +27,6 @@ struct stream_tls {
     struct tls_acceptor *acceptor; /* NULL for a client */
     struct handshake *handshake;   /* NULL before its first step and after its last */
     bool write_failed; /* OpenSSL is not told, as it would then refuse to read what has come */
-    size_t wanted;     /* by the read that is under way */
     mono_t turn;       /* of the last read from the socket */
     uint8_t reads_without_data; /* in that turn */
     bool established;

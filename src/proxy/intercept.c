@@ -128,7 +128,7 @@ bool intercept_step(struct client *client)
     if (result == IO_EOF || result == IO_ERROR)
         intercept_end_trial(client, result);
     /* Its request may be waiting, behind Nagle's algorithm, for its Finished to be acknowledged. */
-    if (result > 0)
+    if (result > 0 && !stream_may_have_input(&client->stream))
         stream_acknowledge(&client->stream);
     client_enter(client, result > 0 ? CLIENT_READING : CLIENT_DONE);
     return true;
