@@ -35,10 +35,14 @@ class Calls:
 
 def intercepted_calls(lab: Lab, origin: Origin) -> Iterator[Row]:
     label = "32 one-shot clients, intercepted"
-    samples = _compare(lab, origin, Setup(origin.tls_port, "tls"), Calls("/small", 1024, 32, True))
-    yield from cost_rows(label, samples, 0.90)
+    setup, calls = Setup(origin.tls_port, "tls"), Calls("/small", 1024, 32, True)
+    with lab.scope():
+        yield from cost_rows(label, _compare(lab, origin, setup, calls), 0.90)
+    # On its one core, keepwarm starts no thread unless it is told to.
+    samples = _compare(lab, origin, setup, calls, threads=1)
+    yield from cost_rows(f"{label}, `tls_threads: 1`", samples, 0.90)
     share = samples["keepwarm"].loop_share
-    yield Row(TABLE, f"The loop's share of the CPU, with {label}, %", {"keepwarm": share},
+    yield Row(TABLE, "The loop's share of the CPU with `tls_threads: 1`, %", {"keepwarm": share},
               at_most(share, 25, "%"))
 
 
@@ -72,25 +76,27 @@ def handshake_burst(lab: Lab, origin: Origin) -> Iterator[Row]:
                   {"keepwarm": figure}, at_most(figure, 50, "ms"))
 
 
-def _intercepting(lab: Lab, origin_port: int) -> Process:
+def _intercepting(lab: Lab, origin_port: int, threads: int | str = "auto") -> Process:
     folder = lab.folder / "wildcard-ca"
     if not folder.exists():
         subprocess.run([lab.options.binary, "ca", "init", "--dir", folder, "*.example.test"],
                        check=True, capture_output=True)
     return keepwarm_with(lab, {
         "ca": {"cert_file": str(folder / "ca.pem"), "key_file": str(folder / "ca.key")},
+        "limits": {"tls_threads": threads},
         "upstreams": [{"match": "*.example.test", "intercept": True,
                        "connect_to": f"127.0.0.1:{origin_port}",
                        "tls": {"ca_file": lab.ca.file}}]})
 
 
-def _compare(lab: Lab, origin: Origin, setup: Setup, calls: Calls) -> dict[str, Sample]:
+def _compare(lab: Lab, origin: Origin, setup: Setup, calls: Calls,
+             threads: int | str = "auto") -> dict[str, Sample]:
     """The peers end TLS on their own port, so only keepwarm pays for a CONNECT."""
     pem = lab.folder / "p256.pem"
     subprocess.run(["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt",
                     "ec_paramgen_curve:P-256", "-subj", f"/CN={HOST}", "-keyout", pem, "-out", pem],
                    check=True, capture_output=True)
-    proxies = {"keepwarm": _intercepting(lab, setup.port),
+    proxies = {"keepwarm": _intercepting(lab, setup.port, threads),
                **start_proxies(lab, replace(setup, certificate=pem))}
     return lab.interleave({
         name: functools.partial(_steady_state, lab, origin, proxy, calls, name == "keepwarm")

@@ -85,9 +85,10 @@ struct stream_kit *stream_kit_new(struct loop *loop)
 
 void stream_kit_set_threads(struct stream_kit *kit, unsigned threads)
 {
-    /* The loop can't keep more than a few of them busy. */
-    thread_pool_set_limit(kit->threads,
-                          threads == TLS_THREADS_AUTO ? MIN(usable_cores(), 8) : threads);
+    /* On one core a thread only adds switches, and the loop can't keep more than a few busy. */
+    if (threads == TLS_THREADS_AUTO)
+        threads = usable_cores() == 1 ? 0 : MIN(usable_cores(), 8);
+    thread_pool_set_limit(kit->threads, threads);
 }
 
 void stream_kit_free(struct stream_kit *kit)

@@ -1,6 +1,7 @@
 """Handshakes on threads. scripts/test-threads runs these under ThreadSanitizer."""
 
 import contextlib
+import os
 import pathlib
 import socket
 import ssl
@@ -93,6 +94,13 @@ def test_each_of_a_crowd_gets_its_own_certificate_and_answer(keepwarm, config, l
     assert all_are_served(crowd(proxy, local_ca.client_context(), 24, names=4))
     assert all(request.host == request.connection.server_name for request in tls_origin.requests)
     assert min(threads, 1) <= threads_of(proxy) <= threads
+
+
+def test_one_core_gets_no_thread(keepwarm, config, local_ca):
+    core = min(os.sched_getaffinity(0))
+    proxy = keepwarm(config("auto"), prefix=["taskset", "--cpu-list", str(core)])
+    apps = crowd(proxy, local_ca.client_context(), 8)
+    assert {app.call() for app in apps} == {b"HTTP/1.1 200 OK"} and threads_of(proxy) == 0
 
 
 def test_lone_handshakes_wake_no_thread(keepwarm, config, local_ca):
