@@ -17,7 +17,7 @@
 /* The request's body, as it is taken from the client. */
 enum upload_state {
     UPLOAD_RELAYING,      /* as fast as the call has room */
-    UPLOAD_READING_AHEAD, /* without that limit: the kernel holds all that the client will send */
+    UPLOAD_READING_AHEAD, /* without that limit, as the client has little more to send */
     UPLOAD_WHOLE,
     UPLOAD_BROKEN_OFF, /* the client has seen a refusal and stopped short, and still reads */
 };
@@ -465,11 +465,16 @@ static enum verdict judge(struct exchange *exchange)
     return is_futile ? VERDICT_GIVE_UP : verdict;
 }
 
-/* Only reading the rest of an upload that is held up shows whether its client sent all of it. */
+/* Only reading the rest of an upload that is held up shows how its client ended it. */
 static bool starts_reading_ahead(struct exchange *exchange)
 {
-    if (exchange->upload != UPLOAD_RELAYING || call_has_room(&exchange->call) ||
-        !presence_has_stopped_sending(exchange->client))
+    if (exchange->upload != UPLOAD_RELAYING || call_has_room(&exchange->call))
+        return false;
+    const struct body *body = &exchange->body;
+    bool may_hide_close_notify = exchange->client->stream.tls && body->framing == FRAMING_LENGTH &&
+                                 body->remaining <= MOST_READ_AHEAD &&
+                                 !call_has_arrived(&exchange->call);
+    if (!may_hide_close_notify && !presence_has_stopped_sending(exchange->client))
         return false;
     exchange->upload = UPLOAD_READING_AHEAD;
     return true;

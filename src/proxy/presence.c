@@ -11,7 +11,6 @@
 /* No event tells that a probe was acknowledged. */
 #define PROBE_POLL (5 * MILLISECOND)
 #define PROBE_PATIENCE SECOND
-#define MOST_READ_AHEAD (256 * KIB)
 
 static bool has_left(const struct presence *presence)
 {

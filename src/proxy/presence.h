@@ -6,6 +6,9 @@
 
 #include "proxy/client.h"
 
+/* How much of an upload that is held up may be read, to see what lies behind it. */
+#define MOST_READ_AHEAD (256 * KIB)
+
 enum presence_state {
     PRESENCE_ASSUMED,
     PRESENCE_PROBED,      /* it sent a FIN; if it has closed, a reset is on its way */

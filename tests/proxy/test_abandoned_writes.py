@@ -205,6 +205,21 @@ def test_write_larger_than_the_buffers_is_dropped_too(open_shop, size):
     shop.assert_dropped()
 
 
+@pytest.mark.parametrize("leaves", [True, False])
+def test_close_notify_is_seen_behind_a_body_that_waits(open_shop, leaves):
+    shop = open_shop()
+    client = shop.connect("tls")
+    shop.fill_the_pool()
+    client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 400_000)
+    shop.pay(client, bytes(200_000))
+    if leaves:
+        give_up(client, "close_notify alone")
+        shop.assert_dropped()
+    else:
+        assert stays(lambda: not shop.logged())
+        shop.assert_sent(200)
+
+
 def test_write_is_dropped_during_a_validation(open_shop):
     shop = open_shop(validate_after_inactivity=0, validate_request="GET /health",
                      validate_timeout="1m")
