@@ -4,6 +4,7 @@ import base64
 import os
 import pathlib
 import shlex
+import struct
 import subprocess
 import tempfile
 
@@ -160,12 +161,20 @@ def test_folder_below_what_another_user_owns_is_refused(proxy, run, folders, the
     assert "another user can write" in run(proxy, "env", "--dir", path).stderr
 
 
+def let_write_by_acl(path, user):
+    """As `setfacl -m u:USER:rwx` does. The entries are owner, user, group, mask and others."""
+    entries = [(1, 7, -1), (2, 7, user), (4, 5, -1), (16, 7, -1), (32, 5, -1)]
+    os.setxattr(path, "system.posix_acl_access",
+                struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries))
+
+
 @needs_root
-@pytest.mark.parametrize("group, code", [(WWW_DATA, 0), (NOBODY, 1)])
-def test_folder_may_be_writable_by_the_users_private_group(proxy, group, code):
+@pytest.mark.parametrize("group, guest, code", [
+    (WWW_DATA, None, 0), (NOBODY, None, 1), (WWW_DATA, NOBODY, 1)])
+def test_folder_may_be_writable_by_the_users_private_group(proxy, group, guest, code):
     with tempfile.TemporaryDirectory() as home, open(BINARY) as program:
         os.chown(home, WWW_DATA, group)
-        os.chmod(home, 0o775)
+        let_write_by_acl(home, guest) if guest else os.chmod(home, 0o775)
         result = subprocess.run(
             [f"/dev/fd/{program.fileno()}", "env", "--admin", proxy.admin_address],
             pass_fds=[program.fileno()], user=WWW_DATA, group=WWW_DATA, capture_output=True,

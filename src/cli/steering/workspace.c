@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -48,22 +49,29 @@ static bool is_private_group(gid_t id)
     return group && strcmp(group->gr_name, user->pw_name) == 0 && !group->gr_mem[0];
 }
 
-static bool others_can_write(const struct stat *status)
+/* With one, the group's bits stand for every user and group that it names. */
+static bool has_acl(const char *path)
+{
+    return getxattr(path, "system.posix_acl_access", NULL, 0) > 0;
+}
+
+static bool others_can_write(const char *path, const struct stat *status)
 {
     mode_t mode = S_ISLNK(status->st_mode) ? 0 : status->st_mode;
-    return (mode & S_IWOTH) || ((mode & S_IWGRP) && !is_private_group(status->st_gid));
+    return (mode & S_IWOTH) ||
+           ((mode & S_IWGRP) && (has_acl(path) || !is_private_group(status->st_gid)));
 }
 
 /*
  * Whether no other user can rename or replace what is in this folder, or change this link. In a
  * user namespace root has another number, but still owns "/".
  */
-static bool is_safe_step(const struct stat *status)
+static bool is_safe_step(const char *path, const struct stat *status)
 {
     struct stat top;
     bool has_trusted_owner = status->st_uid == geteuid() || status->st_uid == 0 ||
                              (stat("/", &top) == 0 && status->st_uid == top.st_uid);
-    return has_trusted_owner && (!others_can_write(status) || (status->st_mode & S_ISVTX));
+    return has_trusted_owner && (!others_can_write(path, status) || (status->st_mode & S_ISVTX));
 }
 
 /* NOLINTBEGIN(misc-no-recursion): at most MAX_LINKS deep. */
@@ -91,7 +99,7 @@ static bool is_safe_way(const char *path, int *links, struct problem *problem)
         char *step = xstrndup(path, end);
         struct stat status;
         if (lstat(step, &status) == 0)
-            is_safe = is_safe_step(&status)
+            is_safe = is_safe_step(step, &status)
                           ? !S_ISLNK(status.st_mode) || is_safe_link(step, links, problem)
                           : fail(problem, "another user can write to %s", step);
         free(step);
@@ -108,7 +116,7 @@ static bool make_folder(const char *path, struct problem *problem)
     struct stat status;
     if (!folder_make(path) || access(path, W_OK) != 0 || stat(path, &status) != 0)
         return fail(problem, "cannot write to %s: %s", path, strerror(errno));
-    if (status.st_uid != geteuid() || others_can_write(&status))
+    if (status.st_uid != geteuid() || others_can_write(path, &status))
         return fail(problem, "another user can write to %s", path);
     return is_safe_way(path, &(int){0}, problem);
 }
