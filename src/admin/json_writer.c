@@ -102,8 +102,3 @@ void put_time(struct buf *out, const char *key, wall_t time)
     put_key(out, key);
     buf_printf(out, "\"%s.%03dZ\"", text, (int)(time % SECOND / MILLISECOND));
 }
-
-void put_decimal(struct buf *out, const char *key, double number)
-{
-    put_seconds(out, key, (duration_t)(number * 1000 + 0.5) * MILLISECOND);
-}

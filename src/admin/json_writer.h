@@ -23,8 +23,6 @@ void put_seconds(struct buf *, const char *key, duration_t);
 void put_limit(struct buf *, const char *key, unsigned limit);
 /* As RFC 3339 in UTC, with milliseconds. 0 is null. */
 void put_time(struct buf *, const char *key, wall_t);
-/* To three places. It may not be negative. */
-void put_decimal(struct buf *, const char *key, double);
 
 /* Appends a duration as a decimal number of seconds, exactly. */
 void append_seconds(struct buf *, duration_t);
