@@ -1,5 +1,4 @@
-/* Local users and groups, as the file names them. config_look_up_accounts() gives names their ids.
- */
+/* Local users and groups, as the file names them. config_look_up_accounts() finds their ids. */
 #pragma once
 
 #include <sys/types.h>
