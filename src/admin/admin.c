@@ -367,4 +367,6 @@ void admin_upgrade_failed(struct admin *admin, const char *reason)
 void admin_set_draining(struct admin *admin)
 {
     admin->overview.draining = true;
+    for (struct evhttp_request *request; (request = next_waiting(admin, "/reload"));)
+        reply_line(request, STATUS_UNAVAILABLE, "the daemon is shutting down");
 }

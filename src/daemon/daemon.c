@@ -255,7 +255,6 @@ static void stop(struct daemon *daemon)
         abandon_upgrade(daemon, "keepwarm was told to stop");
     account_lookup_cancel(daemon->lookup);
     daemon->lookup = NULL;
-    admin_answer_reloads(daemon->admin, "keepwarm is shutting down");
     log_info(&daemon->log, "draining; a second signal exits at once");
     if (daemon->draining)
         return;

@@ -80,3 +80,13 @@ def test_sighup_meanwhile_is_not_lost(proxy, begin_reload, gate):
 def test_stop_does_not_wait_for_the_lookup(proxy, begin_reload):
     begin_reload(ROOT_ONLY)
     assert proxy.stop() == 0
+
+
+def test_reload_that_waits_when_the_stop_comes_is_refused(proxy, begin_reload, peer):
+    proxy.start_request("GET", f"http://{peer.authority}/")
+    upstream = peer.accept()  # this keeps the daemon draining
+    client = begin_reload(ROOT_ONLY)
+    proxy.process.terminate()
+    assert client.response().status == 503
+    upstream.close()
+    assert proxy.process.wait() == 0
