@@ -8,6 +8,8 @@
 #define WAITED_IN_VAIN SECOND
 /* HPACK readers take no longer field, and end the whole connection over one. */
 #define LONGEST_HTTP2_FIELD (64 * KIB)
+/* How long an HTTP/2 upstream has, beyond a round trip, to answer Expect: 100-continue. */
+#define CONTINUE_PATIENCE (100 * MILLISECOND)
 
 static mono_t now_of(const struct call *call)
 {
@@ -338,11 +340,38 @@ static void note_head(struct call *call, const struct head *head)
     connection_note_status(attempt->conn, head->status);
 }
 
+/* Some servers, such as nginx, honour Expect only over HTTP/1.1. The app would wait in vain. */
+static bool is_continue_overdue(const struct call *call)
+{
+    const struct attempt *attempt = &call->transfer.attempt;
+    return call_awaits_continue(call) && transport_of(call)->multiplexes &&
+           task_due(call->plan.owner,
+                    attempt->began + attempt->conn->times.connecting + CONTINUE_PATIENCE);
+}
+
+static void make_continue(struct call *call, struct head *head)
+{
+    memset(head, 0, offsetof(struct head, fields));
+    head->status = 100;
+    head->reason = slice_of(status_reason(head->status));
+    call->transfer.awaits_continue = false;
+    call->made_continue = true;
+}
+
 enum parse_result call_read_head(struct call *call, struct head *head)
 {
     if (call->state != CALL_ACTIVE)
         return call->state == CALL_OVER ? PARSE_FAILED : PARSE_MORE;
     enum parse_result result = transport_of(call)->read_head(&call->transfer, head);
+    /* At a second 100, some apps would send the body again. */
+    if (result == PARSE_DONE && head->status == 100 && call->made_continue) {
+        call->made_continue = false;
+        result = transport_of(call)->read_head(&call->transfer, head);
+    }
+    if (result == PARSE_MORE && is_continue_overdue(call)) {
+        make_continue(call, head);
+        return PARSE_DONE;
+    }
     if (result == PARSE_DONE)
         note_head(call, head);
     return follow_up(call, result);

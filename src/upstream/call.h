@@ -45,7 +45,8 @@ struct call {
     struct lookup lookup;
     mono_t asked_at;
     bool pins, has_pinned_lease;
-    bool no_replay; /* by the retry rule, or because its body will not be kept */
+    bool no_replay;     /* by the retry rule, or because its body will not be kept */
+    bool made_continue; /* it stands in for a 100 Continue that the upstream may yet send */
     struct replay replay;
     struct call_record record;
     struct transfer transfer;

@@ -273,3 +273,21 @@ def test_trailers_behind_a_sized_body_do_no_harm(origin, proxy):
     client = proxy.connect()
     assert [client.get(origin).text for _ in range(2)] == ["ok", "ok"]
     assert origin.opened == 1
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["ignored", "answered late"])
+def test_app_gets_one_go_ahead_from_an_upstream_that_is_silent_about_expect(origin, proxy, late):
+    def read_first(exchange):
+        body = b"".join(exchange.body_pieces())
+        if late:
+            exchange.send_head(100)
+        exchange.send_head(200)
+        exchange.send_body(body)
+        exchange.end()
+
+    origin.script(read_first)
+    client = proxy.start_request("PUT", origin,
+                                 headers={"Expect": "100-continue", "Content-Length": 4})
+    assert client.response_head().status == 100
+    response = client.send("data").response()
+    assert (response.interim, response.text) == ([], "data")
