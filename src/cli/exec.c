@@ -72,7 +72,9 @@ static void summarise(struct problem *line, const struct tally *before, const st
         fail(line, "%lld request%s served, %lld upstream connection%s opened", requests,
              plural(requests), opened, plural(opened));
     if (tunnels > 0)
-        fail(line, "%s; %lld tunnel%s not pooled (pooling https:// takes intercept: true)",
+        fail(line,
+             "%s; %lld tunnel%s not pooled (pooling https:// takes intercept: true; if that is "
+             "set, run keepwarm doctor)",
              line->text, tunnels, plural(tunnels));
 }
 

@@ -159,6 +159,7 @@ def test_plain_intercepted_and_tunnelled_urls_all_work(shell, tls_origin, ca, cl
     assert tls_origin.opened == 2
     assert "2 requests served" in closing_line(result)
     assert "1 tunnel not pooled" in closing_line(result)
+    assert closing_line(result).endswith("run keepwarm doctor)")
 
 
 @pytest.mark.parametrize("command", [CLIENTS["curl"], CLIENTS["node"], OTHER_LIBRARIES["fetch"],
