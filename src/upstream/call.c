@@ -8,7 +8,7 @@
 #define WAITED_IN_VAIN SECOND
 /* HPACK readers take no longer field, and end the whole connection over one. */
 #define LONGEST_HTTP2_FIELD (64 * KIB)
-/* How long an HTTP/2 upstream has, beyond a round trip, to answer Expect: 100-continue. */
+/* How long an upstream that ignores Expect has, beyond a round trip, to refuse the request. */
 #define CONTINUE_PATIENCE (100 * MILLISECOND)
 
 static mono_t now_of(const struct call *call)
@@ -341,10 +341,20 @@ static void note_head(struct call *call, const struct head *head)
 }
 
 /* Some servers, such as nginx, honour Expect only over HTTP/1.1. The app would wait in vain. */
+static void learn_about_expect(struct call *call, unsigned status)
+{
+    if (call->transfer.owed_continue && transport_of(call)->multiplexes &&
+        (status == 100 || status / 100 == 2)) {
+        call->plan.route->ignores_expect = status != 100;
+        call->transfer.owed_continue = false;
+    }
+}
+
 static bool is_continue_overdue(const struct call *call)
 {
     const struct attempt *attempt = &call->transfer.attempt;
-    return call_awaits_continue(call) && transport_of(call)->multiplexes &&
+    return call_awaits_continue(call) && call->plan.route->ignores_expect &&
+           transport_of(call)->multiplexes &&
            task_due(call->plan.owner,
                     attempt->began + attempt->conn->times.connecting + CONTINUE_PATIENCE);
 }
@@ -363,6 +373,8 @@ enum parse_result call_read_head(struct call *call, struct head *head)
     if (call->state != CALL_ACTIVE)
         return call->state == CALL_OVER ? PARSE_FAILED : PARSE_MORE;
     enum parse_result result = transport_of(call)->read_head(&call->transfer, head);
+    if (result == PARSE_DONE)
+        learn_about_expect(call, head->status);
     /* At a second 100, some apps would send the body again. */
     if (result == PARSE_DONE && head->status == 100 && call->made_continue) {
         call->made_continue = false;

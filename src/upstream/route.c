@@ -80,7 +80,7 @@ void route_reset_backends(struct route *route)
     route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination,
                                    route->chosen.any.sa_family ? &route->chosen : NULL);
     backends_unref(previous);
-    route->requires_http1 = route->sends_stray_bodies = false;
+    route->requires_http1 = route->ignores_expect = route->sends_stray_bodies = false;
     pool_route_forget_upstream(&route->pool);
     pool_route_set_dial_capacity(&route->upstreams->pool, &route->pool,
                                  route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1);

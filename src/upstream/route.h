@@ -58,6 +58,7 @@ struct route {
     struct backends *backends;
     union address chosen;    /* the only address that it dials; AF_UNSPEC for those of its name */
     bool requires_http1;     /* the upstream has said so, over HTTP/2 */
+    bool ignores_expect;     /* over HTTP/2, it last took a body without sending 100 Continue */
     bool sends_stray_bodies; /* after replies that may have none */
     struct failure dial_failure;
     struct open_times dial_failure_times;

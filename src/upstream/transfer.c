@@ -12,6 +12,7 @@ void transfer_init(struct transfer *transfer, struct task *owner, const struct h
     transfer->is_write = !method_is_safe(head->method);
     transfer->awaits_continue = !transfer->request_ended && !head->http10 &&
                                 head_lists(head, FIELD_EXPECT, SLICE("100-continue"));
+    transfer->owed_continue = transfer->awaits_continue;
 }
 
 void transfer_destroy(struct transfer *transfer)

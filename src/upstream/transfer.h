@@ -57,7 +57,8 @@ struct transfer {
     bool request_ended;
     bool whole; /* `body` still starts at its first byte */
     bool is_head, is_write, awaits_continue, needs_http1;
-    bool must_arrive; /* see call_insist() */
+    bool owed_continue; /* the upstream has sent none, even if the app no longer awaits it */
+    bool must_arrive;   /* see call_insist() */
 
     struct attempt attempt;
     struct failure failure; /* its type is ERROR_NONE until there is one */

@@ -160,14 +160,12 @@ def refuse_early(exchange):
 
 
 @both_protocols
-def test_refused_expectation_leaves_no_half_sent_request_in_the_pool(origin, proxy, protocol):
+def test_refused_expectation_leaves_no_half_sent_request_in_the_pool(origin, proxy):
     origin.script(sequence(refuse_early, lambda exchange: exchange.read_body()))
-    client, began = proxy.connect(), time.monotonic()
+    client = proxy.connect()
     client.send_request("PUT", origin, {"Expect": "100-continue", "Content-Length": 1000})
     response = client.response()
-    assert (response.status, response.text) == (413, "too big")
-    # On a busy machine, an HTTP/2 origin may be so slow that keepwarm gives the go-ahead itself.
-    assert not response.interim or (protocol == "2" and time.monotonic() - began >= 0.1)
+    assert (response.interim, response.status, response.text) == ([], 413, "too big")
     assert proxy.get(origin).text == "ok"
     assert origin.requests[0].body == b""
 

@@ -5,7 +5,7 @@ from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 
 from support import (Gate, echo, in_background, raw, respond, respond_chunked, sequence, stall,
-                     wait_until)
+                     stays, wait_until)
 from support.flow import MIB, Flood, upload
 
 
@@ -275,19 +275,30 @@ def test_trailers_behind_a_sized_body_do_no_harm(origin, proxy):
     assert origin.opened == 1
 
 
-@pytest.mark.parametrize("late", [False, True], ids=["ignored", "answered late"])
-def test_app_gets_one_go_ahead_from_an_upstream_that_is_silent_about_expect(origin, proxy, late):
-    def read_first(exchange):
+def echo_after_reading(late_go_ahead=False):
+    def step(exchange):
         body = b"".join(exchange.body_pieces())
-        if late:
+        if late_go_ahead:
             exchange.send_head(100)
         exchange.send_head(200)
         exchange.send_body(body)
         exchange.end()
+    return step
 
-    origin.script(read_first)
-    client = proxy.start_request("PUT", origin,
-                                 headers={"Expect": "100-continue", "Content-Length": 4})
-    assert client.response_head().status == 100
-    response = client.send("data").response()
-    assert (response.interim, response.text) == ([], "data")
+
+def test_go_ahead_is_made_up_only_for_an_upstream_that_ignores_expect(origin, proxy):
+    def upload(gets_go_ahead):
+        client = proxy.start_request("PUT", origin,
+                                     headers={"Expect": "100-continue", "Content-Length": 4})
+        if gets_go_ahead:
+            assert client.response_head().status == 100
+        else:
+            assert stays(lambda: not client.has_input())
+        response = client.send("data").response()
+        assert (response.interim, response.text) == ([], "data")
+
+    origin.default = echo_after_reading()
+    origin.script(echo_after_reading(), echo_after_reading(),
+                  echo_after_reading(late_go_ahead=True))
+    for gets_go_ahead in False, True, True, False:
+        upload(gets_go_ahead)
