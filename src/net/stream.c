@@ -12,6 +12,7 @@
 
 /* Longer than a connection of a busy route stays idle. */
 #define RECHECK_AFTER_MS 200
+#define MOST_UNSENT (128 * KIB)
 
 static void on_event(evutil_socket_t fd, short what, void *context)
 {
@@ -254,6 +255,13 @@ bool stream_shutdown(struct stream *stream)
 void stream_acknowledge(struct stream *stream)
 {
     setsockopt(stream->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
+}
+
+void stream_pace(struct stream *stream)
+{
+    if (!stream->paced)
+        setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MOST_UNSENT}, sizeof(int));
+    stream->paced = true;
 }
 
 const char *stream_error(const struct stream *stream)

@@ -29,6 +29,7 @@ struct stream {
     bool presumed_empty : 1;
     bool watched : 1;
     bool corked : 1;
+    bool paced : 1;
     uint16_t error;       /* the first errno, or 0 if TLS failed */
     uint32_t presumed_at; /* in milliseconds; wraps */
     uint32_t written;     /* bytes that the kernel has taken; wraps */
@@ -83,6 +84,11 @@ void stream_cork(struct stream *);
 bool stream_shutdown(struct stream *);
 /* Acknowledges at once, for a peer whose Nagle algorithm is waiting on that. */
 void stream_acknowledge(struct stream *);
+/*
+ * Has writes go at the reader's pace. Otherwise the kernel takes megabytes at once, which passes
+ * for a fast reader and widens the sender's window.
+ */
+void stream_pace(struct stream *);
 
 /* Takes `ssl`, a client. `already_read` is what the socket has given of it so far. */
 void stream_start_tls(struct stream *, struct stream_kit *, SSL *ssl, struct slice already_read);

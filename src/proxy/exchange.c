@@ -330,6 +330,8 @@ static void pass_piece(struct exchange *exchange, const struct body_piece *piece
 {
     struct buf *output = &exchange->client->output;
     exchange->downloaded += piece->data.len;
+    if (exchange->downloaded >= OUTPUT_BATCH && call_is_multiplexed(&exchange->call))
+        stream_pace(&exchange->client->stream);
     if (exchange->download == DOWNLOAD_RELAYING && exchange->framing != FRAMING_CHUNKED &&
         piece->data.len >= OUTPUT_BATCH)
         client_write(exchange->client, piece->data);

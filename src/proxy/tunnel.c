@@ -294,6 +294,8 @@ static bool flush(struct tunnel *tunnel, struct flow *flow)
 static ssize_t fill(struct tunnel *tunnel, struct flow *flow)
 {
     struct stream *source = flow->source;
+    if (flow->bulk && flow == &tunnel->down)
+        stream_pace(flow->sink);
     if (flow->bulk && stream_may_have_input(source))
         flow->pipe = pipe_take(&client_proxy(tunnel->client)->io->pipes);
     ssize_t len = flow->pipe ? pipe_fill(flow->pipe, source, SPLICE_SIZE)

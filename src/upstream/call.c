@@ -343,7 +343,7 @@ static void note_head(struct call *call, const struct head *head)
 /* Some servers, such as nginx, honour Expect only over HTTP/1.1. The app would wait in vain. */
 static void learn_about_expect(struct call *call, unsigned status)
 {
-    if (call->transfer.owed_continue && transport_of(call)->multiplexes &&
+    if (call->transfer.owed_continue && call_is_multiplexed(call) &&
         (status == 100 || status / 100 == 2)) {
         call->plan.route->ignores_expect = status != 100;
         call->transfer.owed_continue = false;
@@ -354,7 +354,7 @@ static bool is_continue_overdue(const struct call *call)
 {
     const struct attempt *attempt = &call->transfer.attempt;
     return call_awaits_continue(call) && call->plan.route->ignores_expect &&
-           transport_of(call)->multiplexes &&
+           call_is_multiplexed(call) &&
            task_due(call->plan.owner,
                     attempt->began + attempt->conn->times.connecting + CONTINUE_PATIENCE);
 }
@@ -392,6 +392,11 @@ enum parse_result call_read_head(struct call *call, struct head *head)
 enum parse_result call_read_body(struct call *call, struct body_piece *piece)
 {
     return follow_up(call, transport_of(call)->read_body(&call->transfer, piece));
+}
+
+bool call_is_multiplexed(const struct call *call)
+{
+    return transport_of(call)->multiplexes;
 }
 
 bool call_can_splice(const struct call *call)

@@ -122,6 +122,7 @@ bool call_awaits_upstream(const struct call *);
  */
 enum parse_result call_read_head(struct call *, struct head *);
 enum parse_result call_read_body(struct call *, struct body_piece *);
+bool call_is_multiplexed(const struct call *);
 bool call_can_splice(const struct call *);
 enum parse_result call_splice(struct call *, struct pipe *);
 

@@ -1,5 +1,6 @@
 """Bodies stream both ways, whole, in bounded memory, and never with an invented end."""
 
+import contextlib
 import random
 import socket
 import statistics
@@ -10,6 +11,7 @@ import pytest
 from support import (PATIENCE, Gate, Truncated, both_protocols, echo, in_background, raw, respond,
                      respond_chunked, sequence, stays, truncate, wait_until)
 from support.flow import MIB, NO_QUARANTINE, Flood, upload
+from support.relay import Relay
 from support.wire import chunk
 
 CHUNKED = {"Transfer-Encoding": "chunked"}
@@ -287,6 +289,16 @@ def test_slow_reader_holds_back_the_origin(origin, keepwarm):
     assert flood.wait_until_blocked() < flood.size / 2
     assert proxy.resident_bytes() - before < 4 * MIB
     assert sum(map(len, client.body_pieces(client.response_head()))) == flood.size
+
+
+@pytest.mark.parametrize("protocol", ["2"])
+def test_app_that_does_not_read_widens_no_window_on_a_long_link(origin, keepwarm, cleanup):
+    link = cleanup.enter_context(contextlib.closing(Relay(origin.port, 0.05)))
+    proxy, flood = keepwarm(), Flood(48 * MIB)
+    origin.script(flood)
+    client = proxy.start_request("GET", f"http://{link.authority}/")
+    assert flood.wait_until_blocked() < 2 * MIB
+    client.reset()
 
 
 @both_protocols
