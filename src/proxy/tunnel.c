@@ -243,6 +243,15 @@ static bool has_client_given_up(struct tunnel *tunnel)
     return presence.state == PRESENCE_GAVE_UP;
 }
 
+/* What came during the dial is still in the socket. */
+static bool has_more_than_a_hello(struct tunnel *tunnel)
+{
+    struct client *client = tunnel->client;
+    if (stream_probe(&client->stream) > 0)
+        client_read(client, READ_SIZE, false);
+    return buf_len(&client->input) > 0 && carried(tunnel) != PROTOCOL_TLS;
+}
+
 static bool dial(struct tunnel *tunnel)
 {
     struct opener *opener = tunnel->opener;
@@ -253,8 +262,7 @@ static bool dial(struct tunnel *tunnel)
     } else if ((phase == OPEN_FAILED || phase == OPEN_DONE) && has_client_given_up(tunnel)) {
         if (phase == OPEN_FAILED)
             route_note_failure(tunnel->route, &opener->failure);
-        tunnel->route->counters.abandoned +=
-            buf_len(&tunnel->client->input) > 0 && carried(tunnel) != PROTOCOL_TLS;
+        tunnel->route->counters.abandoned += has_more_than_a_hello(tunnel);
         tunnel_abort(tunnel);
     } else if (phase == OPEN_FAILED) {
         report(tunnel, &opener->failure);

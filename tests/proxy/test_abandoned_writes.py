@@ -366,6 +366,7 @@ def test_bytes_that_wait_for_a_tunnel_are_dropped_too(two_hosts, origin, keepwar
     proxy = keepwarm({"log": {"access": log}})
     with packets_lost(origin.port):
         client = proxy.connect().send_request("CONNECT", origin.authority, {"Host": "x"})
+        wait_until(lambda: proxy.stats()["routes"])
         give_up(client.send_request("POST", "/", {"Host": "x"}, b"100"))
     line = json.loads(wait_until(log.read_text))
     assert (line["status"], line["sent"], origin.requests) == (499, False, [])
