@@ -35,7 +35,7 @@ spec:
       # An init container that always restarts is started before the app, and stopped after it.
       initContainers:
         - name: keepwarm
-          image: registry.example.com/keepwarm:0.2.0
+          image: registry.example.com/keepwarm:0.3.0
           restartPolicy: Always
           command: [keepwarm, -c, /etc/keepwarm/keepwarm.yaml]
           ports:
@@ -59,7 +59,7 @@ spec:
           volumeMounts:
             - {name: keepwarm, mountPath: /etc/keepwarm, readOnly: true}
 #+        - name: capture
-#+          image: registry.example.com/keepwarm:0.2.0
+#+          image: registry.example.com/keepwarm:0.3.0
 #+          restartPolicy: Always
 #+          command: [keepwarm, capture, -c, /etc/keepwarm/keepwarm.yaml, --user, "65532"]
 #+          resources:

@@ -1,6 +1,24 @@
 # Each folder includes only those before it.
 sources = []
-foreach layer : ['base', 'http', 'pool', 'net', 'config', 'capture', 'upstream', 'proxy', 'admin', 'daemon']
+layers = [
+  'base',
+  'tls',
+  'net',
+  'dns',
+  'ca',
+  'peer',
+  'http',
+  'pool',
+  'config',
+  'capture',
+  'upstream',
+  'proxy',
+  'doctor',
+  'dashboard',
+  'admin',
+  'daemon',
+]
+foreach layer : layers
   subdir(layer)
 endforeach
 

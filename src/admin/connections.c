@@ -1,6 +1,6 @@
 #include "admin/connections.h"
 
-#include "admin/json_writer.h"
+#include "base/json_writer.h"
 
 struct listing {
     struct buf *out;

@@ -4,7 +4,7 @@
 #include <event2/bufferevent.h>
 #include <unistd.h>
 
-#include "net/peer.h"
+#include "peer/peer.h"
 
 static const char *header(struct evhttp_request *request, const char *name)
 {

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "admin/json_writer.h"
-#include "admin/overview.h"
+#include "base/json_writer.h"
+#include "doctor/overview.h"
 
 /* A part takes about a millisecond to write. */
 #define PART_SIZE (64 * KIB)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "admin/json_writer.h"
+#include "base/json_writer.h"
 
 #define PREFIX "keepwarm_"
 #define INFINITE UINT64_MAX

@@ -1,7 +1,7 @@
 /* /metrics, in Prometheus's text format. */
 #pragma once
 
-#include "admin/doctor.h"
+#include "doctor/doctor.h"
 
 #define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "admin/json_writer.h"
+#include "base/json_writer.h"
 
 #define USUAL_ROW_SIZE (2 * KIB)
 

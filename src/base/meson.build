@@ -1,3 +1,15 @@
-sources += files('buf.c', 'file.c', 'timer.c', 'histogram.c', 'log.c', 'log_sink.c', 'loop.c', 'memory.c',
-                 'problem.c')
+sources += files(
+  'buf.c',
+  'endpoint.c',
+  'failure.c',
+  'file.c',
+  'histogram.c',
+  'json_writer.c',
+  'log.c',
+  'log_sink.c',
+  'loop.c',
+  'memory.c',
+  'problem.c',
+  'timer.c',
+)
 embed = find_program('embed.sh')

@@ -1,1 +1,6 @@
-sources += files('heartbeat.c', 'monitor.c', 'nftables.c', 'redirect.c')
+sources += files(
+  'heartbeat.c',
+  'monitor.c',
+  'nftables.c',
+  'redirect.c',
+)

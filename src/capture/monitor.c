@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "capture/heartbeat.h"
-#include "net/socket_table.h"
+#include "peer/socket_table.h"
 
 #define RETRY_INTERVAL (100 * MILLISECOND)
 #define REPAIR_INTERVAL (2 * SECOND)

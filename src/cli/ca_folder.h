@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/problem.h"
-#include "net/ca_certificate.h"
+#include "ca/certificate.h"
 
 struct ca_folder {
     char *cert, *key; /* absolute paths */

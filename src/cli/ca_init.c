@@ -8,10 +8,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "ca/file.h"
 #include "cli/ca_folder.h"
 #include "config/values.h"
-#include "net/ca_file.h"
-#include "net/tls_context.h"
+#include "tls/context.h"
 
 /* Twenty years, since a new root means a restart of every app. */
 #define ROOT_DAYS 7300

@@ -9,8 +9,8 @@
 
 #include "base/file.h"
 #include "base/units.h"
-#include "net/ca_certificate.h"
-#include "net/ca_file.h"
+#include "ca/certificate.h"
+#include "ca/file.h"
 
 /* The tools run others from sbin, which is not on the PATH that `su` or cron leaves. */
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

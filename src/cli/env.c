@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "cli/admin_client.h"
+#include "cli/app_env/app_env.h"
+#include "cli/app_env/workspace.h"
 #include "cli/options.h"
-#include "cli/steering/steering.h"
-#include "cli/steering/workspace.h"
 
 #define DEFAULT_FORMAT "shell"
 
@@ -46,14 +46,14 @@ int cli_env(int argc, char **argv)
 
     struct problem problem;
     struct listen_address address;
-    struct steering steering = {0};
+    struct app_env env = {0};
     char *folder = NULL;
     bool ready = admin_locate(&address, admin, config, &problem) &&
                  (folder = workspace_open(dir, false, &problem)) != NULL &&
-                 steering_prepare(&steering, &address, folder, &problem);
-    for (size_t i = 0; ready && i < steering.count; i++)
-        print_variable(for_shell ? "export " : "", &steering.variables[i]);
-    steering_clear(&steering);
+                 app_env_prepare(&env, &address, folder, &problem);
+    for (size_t i = 0; ready && i < env.count; i++)
+        print_variable(for_shell ? "export " : "", &env.variables[i]);
+    app_env_clear(&env);
     free(folder);
     return ready ? EXIT_FINE : report_failure(&problem);
 }

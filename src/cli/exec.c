@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "cli/admin_client.h"
+#include "cli/app_env/app_env.h"
+#include "cli/app_env/workspace.h"
 #include "cli/options.h"
-#include "cli/steering/steering.h"
-#include "cli/steering/workspace.h"
 #include "config/config.h"
 #include "config/schemes.h"
 
@@ -164,15 +164,15 @@ static int exit_code_for(int status)
     return EXIT_SIGNALLED + WTERMSIG(status);
 }
 
-static bool steer_this_process(const struct listen_address *admin, const char *dir,
-                               struct problem *problem)
+static bool set_up_this_process(const struct listen_address *admin, const char *dir,
+                                struct problem *problem)
 {
-    struct steering steering = {0};
+    struct app_env env = {0};
     char *folder = workspace_open(dir, true, problem);
-    bool ready = folder && steering_prepare(&steering, admin, folder, problem);
-    for (size_t i = 0; ready && i < steering.count; i++)
-        setenv(steering.variables[i].name, steering.variables[i].value, true);
-    steering_clear(&steering);
+    bool ready = folder && app_env_prepare(&env, admin, folder, problem);
+    for (size_t i = 0; ready && i < env.count; i++)
+        setenv(env.variables[i].name, env.variables[i].value, true);
+    app_env_clear(&env);
     free(folder);
     return ready;
 }
@@ -243,7 +243,7 @@ int cli_exec(int argc, char **argv)
     if (or_direct && !is_serving(&address, &problem))
         return run_direct(command, config, &problem);
     /* The daemon may stop between two questions. The environment changes only after the last. */
-    if (!take_tally(&before, &address, &problem) || !steer_this_process(&address, dir, &problem))
+    if (!take_tally(&before, &address, &problem) || !set_up_this_process(&address, dir, &problem))
         return or_direct && !is_serving(&address, &problem) ? run_direct(command, config, &problem)
                                                             : report_failure(&problem);
     int status;

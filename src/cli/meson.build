@@ -21,4 +21,4 @@ cli_sources = files(
   'terminal.c',
   'upgrade.c',
 )
-subdir('steering')
+subdir('app_env')

@@ -5,9 +5,9 @@
 
 #include "http/parser.h"
 #include "http/writer.h"
-#include "net/dialer.h"
-#include "net/tls_client.h"
+#include "net/happy_eyeballs.h"
 #include "net/tls_failure.h"
+#include "tls/client.h"
 
 #define LONGEST_ANSWER (10 * SECOND)
 #define READ_SIZE (16 * KIB)
@@ -36,7 +36,7 @@ bool probe_client_init(struct probe_client *client, const struct probe_target *t
     log_init(&client->log, &client->loop);
     client->log.level = LEVEL_ERROR;
     task_init(&client->task, &client->loop, return_to_caller);
-    client->kit = stream_kit_new(&client->loop);
+    client->runtime = tls_runtime_new(&client->loop);
     client->resolver = resolver_new(&client->loop, &client->log, &target->config->dns, problem);
     if (!client->resolver)
         probe_client_destroy(client);
@@ -54,7 +54,7 @@ void probe_client_destroy(struct probe_client *client)
     disconnect(client);
     if (client->resolver)
         resolver_free(client->resolver);
-    stream_kit_free(client->kit);
+    tls_runtime_free(client->runtime);
     task_cancel(&client->task);
     log_destroy(&client->log);
     loop_destroy(&client->loop);
@@ -99,17 +99,17 @@ static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_
     if (!resolve_all(client, deadline, &addresses, problem))
         return false;
     mono_t resolved = clock_now();
-    struct dialer dialer;
-    dialer_start(&dialer, &addresses, &client->task);
+    struct eyeballs eyeballs;
+    eyeballs_start(&eyeballs, &addresses, &client->task);
     enum dial_result result;
-    while ((result = dialer_step(&dialer, deadline, &client->stream)) == DIAL_WAITING)
+    while ((result = eyeballs_step(&eyeballs, deadline, &client->stream)) == DIAL_WAITING)
         await(client, NEVER);
-    dialer_stop(&dialer);
+    eyeballs_stop(&eyeballs);
 
     struct failure failure = {.cause = "out of file descriptors"};
-    for (size_t i = 0; i < dialer.started; i++)
-        dialer_failure(&dialer, i, &failure);
-    *dial = (struct probe_dial){.address = addresses.addresses[dialer.winner],
+    for (size_t i = 0; i < eyeballs.started; i++)
+        eyeballs_failure(&eyeballs, i, &failure);
+    *dial = (struct probe_dial){.address = addresses.addresses[eyeballs.winner],
                                 .dns = resolved - began,
                                 .tcp = clock_now() - resolved};
     return result == DIAL_DONE || fail(problem, "%s", failure.cause);
@@ -123,7 +123,7 @@ static bool shake_hands(struct probe_client *client, mono_t deadline, struct pro
     mono_t began = clock_now();
     SSL *ssl = tls_client_new(target->tls, name ? name : target->destination.endpoint.host,
                               ALPN_HTTP1, NULL);
-    stream_start_tls(&client->stream, client->kit, ssl, SLICE(""));
+    stream_start_tls(&client->stream, client->runtime, ssl, SLICE(""));
     ssize_t result;
     do
         result = stream_handshake(&client->stream);

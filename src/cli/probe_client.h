@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/config.h"
+#include "dns/resolver.h"
 #include "http/message.h"
-#include "net/resolver.h"
 #include "net/stream.h"
 
 struct probe_target {
@@ -20,7 +20,7 @@ struct probe_client {
     struct log log;
     struct task task;
     struct resolver *resolver;
-    struct stream_kit *kit;
+    struct tls_runtime *runtime;
     struct stream stream;
     struct buf input;
 };

@@ -5,13 +5,14 @@
 #pragma once
 
 #include "base/log.h"
+#include "ca/ca.h"
 #include "config/accounts.h"
 #include "config/arena.h"
-#include "net/ca.h"
-#include "net/dns_settings.h"
+#include "dns/settings.h"
+#include "http/url.h"
 #include "net/listener.h"
-#include "net/tls_context.h"
 #include "pool/limits.h"
+#include "tls/context.h"
 
 enum retry_policy {
     RETRY_NEVER,

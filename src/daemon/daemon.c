@@ -88,7 +88,7 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
         upstreams_configure(daemon->upstreams, config);
     listeners_apply(&daemon->listeners, config, &plan);
     proxy_reconfigure(daemon->proxy);
-    stream_kit_set_threads(daemon->io.streams, config->limits.tls_threads);
+    tls_runtime_set_threads(daemon->io.tls, config->limits.tls_threads);
     fit_clients_to_descriptors(daemon);
     daemon->next_ca_check = 0;
     task_wake(&daemon->task);

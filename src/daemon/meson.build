@@ -1,2 +1,12 @@
-sources += files('access_file.c', 'account_lookup.c', 'daemon.c', 'descriptors.c', 'handover.c',
-                 'inherited.c', 'listeners.c', 'notifier.c', 'signals.c', 'successor.c')
+sources += files(
+  'access_file.c',
+  'account_lookup.c',
+  'daemon.c',
+  'descriptors.c',
+  'handover.c',
+  'inherited.c',
+  'listeners.c',
+  'notifier.c',
+  'signals.c',
+  'successor.c',
+)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "http/failure.h"
+#include "base/failure.h"
 #include "http/message.h"
 
 #define MAX_CHUNK_LINE 4096

@@ -1,1 +1,10 @@
-sources += files('body.c', 'failure.c', 'field.c', 'mask.c', 'message.c', 'parser.c', 'request.c', 'url.c', 'writer.c')
+sources += files(
+  'body.c',
+  'field.c',
+  'mask.c',
+  'message.c',
+  'parser.c',
+  'request.c',
+  'url.c',
+  'writer.c',
+)

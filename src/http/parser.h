@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "http/failure.h"
+#include "base/failure.h"
 #include "http/message.h"
 
 enum parse_result {

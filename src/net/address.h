@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <sys/socket.h>
 
-#include "http/url.h"
+#include "base/endpoint.h"
 
 /* "[IPv6]:65535" and a NUL. */
 #define ADDRESS_TEXT_SIZE (INET6_ADDRSTRLEN + 8)
@@ -19,6 +19,13 @@ union address {
         sa_family_t family;
         pid_t pid;
     } local;
+};
+
+#define MAX_HOST_ADDRESSES 64
+
+struct address_list {
+    union address addresses[MAX_HOST_ADDRESSES];
+    size_t count;
 };
 
 struct network {

@@ -4,7 +4,7 @@
 
 void io_init(struct io *io, struct loop *loop, struct log *log)
 {
-    *io = (struct io){.loop = loop, .log = log, .streams = stream_kit_new(loop)};
+    *io = (struct io){.loop = loop, .log = log, .tls = tls_runtime_new(loop)};
     pipe_store_init(&io->pipes, loop);
     closer_init(&io->closer, loop);
 }
@@ -13,7 +13,7 @@ void io_destroy(struct io *io)
 {
     pipe_store_shed(&io->pipes);
     closer_shed(&io->closer);
-    stream_kit_free(io->streams);
+    tls_runtime_free(io->tls);
     free(io->own_addresses);
 }
 

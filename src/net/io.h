@@ -9,7 +9,7 @@
 struct io {
     struct loop *loop;
     struct log *log;
-    struct stream_kit *streams;
+    struct tls_runtime *tls;
     struct pipe_store pipes;
     struct closer closer;
 

@@ -9,9 +9,9 @@
 #include <openssl/types.h>
 #include <sys/types.h>
 
+#include "base/failure.h"
 #include "base/loop.h"
-#include "http/failure.h"
-#include "net/tls_acceptor.h"
+#include "tls/acceptor.h"
 
 /* A read or write gives a positive count, or one of these. */
 enum {
@@ -41,11 +41,11 @@ struct stream {
 #define TLS_THREADS_AUTO (~0U)
 
 /* What the TLS streams of one loop share. */
-struct stream_kit *stream_kit_new(struct loop *);
+struct tls_runtime *tls_runtime_new(struct loop *);
 /* How many threads may work on handshakes: TLS_THREADS_AUTO, or a number. At first, none. */
-void stream_kit_set_threads(struct stream_kit *, unsigned threads);
+void tls_runtime_set_threads(struct tls_runtime *, unsigned threads);
 /* Close every stream first. */
-void stream_kit_free(struct stream_kit *);
+void tls_runtime_free(struct tls_runtime *);
 
 /* Takes a connected socket. */
 void stream_open(struct stream *, int fd, struct task *owner);
@@ -91,14 +91,14 @@ void stream_acknowledge(struct stream *);
 void stream_pace(struct stream *);
 
 /* Takes `ssl`, a client. `already_read` is what the socket has given of it so far. */
-void stream_start_tls(struct stream *, struct stream_kit *, SSL *ssl, struct slice already_read);
+void stream_start_tls(struct stream *, struct tls_runtime *, SSL *ssl, struct slice already_read);
 /*
  * Whether the owner may work on an app's handshake in this turn. If not, it is woken to ask again.
  * Thousands of apps can speak or leave at once, and other requests must get in between.
  */
-bool stream_kit_admit(struct stream_kit *, struct task *owner);
+bool tls_runtime_admit(struct tls_runtime *, struct task *owner);
 /* The same as stream_start_tls(), for a server. */
-void stream_accept_tls(struct stream *, struct stream_kit *, struct tls_acceptor *,
+void stream_accept_tls(struct stream *, struct tls_runtime *, struct tls_acceptor *,
                        struct slice already_read);
 /*
  * Positive once done. Until it has ended, another thread may have the connection: the stream may

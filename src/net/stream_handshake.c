@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 #include "net/stream_tls.h"
-#include "net/tls_client.h"
+#include "tls/client.h"
 
 #define READ_SIZE (16 * KIB)
 #define ADMITTED_PER_TURN 128
@@ -24,15 +24,15 @@ struct handshake {
     int fd;               /* -1 once the stream has let go of the socket */
 };
 
-bool stream_kit_admit(struct stream_kit *kit, struct task *owner)
+bool tls_runtime_admit(struct tls_runtime *runtime, struct task *owner)
 {
     mono_t now = task_now(owner);
-    kit->admitted = kit->turn == now ? kit->admitted + 1 : 1;
-    kit->turn = now;
-    if (kit->admitted <= ADMITTED_PER_TURN)
+    runtime->admitted = runtime->turn == now ? runtime->admitted + 1 : 1;
+    runtime->turn = now;
+    if (runtime->admitted <= ADMITTED_PER_TURN)
         return true;
-    kit->last_retry = MAX(kit->last_retry, now) + RETRY_SPACING;
-    task_wake_at(owner, kit->last_retry);
+    runtime->last_retry = MAX(runtime->last_retry, now) + RETRY_SPACING;
+    task_wake_at(owner, runtime->last_retry);
     return false;
 }
 
@@ -64,7 +64,7 @@ static void end(struct stream_tls *tls)
 {
     if (!tls->handshake)
         return;
-    tls->kit->handshakes--;
+    tls->runtime->handshakes--;
     buf_clear(&tls->handshake->output);
     pthread_mutex_destroy(&tls->handshake->lock);
     free(tls->handshake);
@@ -86,7 +86,7 @@ static void on_step_done(struct job *job)
 
 static void begin(struct stream_tls *tls)
 {
-    tls->kit->handshakes++;
+    tls->runtime->handshakes++;
     tls->handshake = xmalloc(sizeof(*tls->handshake));
     *tls->handshake = (struct handshake){.job = {.run = take_step, .done = on_step_done},
                                          .tls = tls,
@@ -101,19 +101,20 @@ static void start_step(struct stream_tls *tls)
     /* Work that is begun goes first, and so do dials, which requests are already waiting for. */
     bool urgent = handshake->steps++ > 0 || !tls->acceptor;
     /* When it would hold up nobody, the loop saves the time that waking a thread takes. */
-    if (tls->kit->handshakes == 1 && TAILQ_EMPTY(&tls->stream->owner->loop->ready)) {
+    if (tls->runtime->handshakes == 1 && TAILQ_EMPTY(&tls->stream->owner->loop->ready)) {
         take_step(&handshake->job);
         return;
     }
     handshake->in_pool = true;
-    thread_pool_add(tls->kit->threads, &handshake->job, urgent);
+    thread_pool_add(tls->runtime->threads, &handshake->job, urgent);
 }
 
 /* False if it was too late. */
 static bool cancel_step(struct stream_tls *tls)
 {
     struct handshake *handshake = tls->handshake;
-    if (handshake && handshake->in_pool && thread_pool_cancel(tls->kit->threads, &handshake->job))
+    if (handshake && handshake->in_pool &&
+        thread_pool_cancel(tls->runtime->threads, &handshake->job))
         handshake->in_pool = false;
     return !handshake || !handshake->in_pool;
 }
@@ -159,12 +160,12 @@ ssize_t stream_handshake(struct stream *stream)
     struct stream_tls *tls = stream->tls;
     if (!tls->handshake && (tls->broken || tls->established))
         return tls->broken ? IO_ERROR : 1;
-    if (tls->acceptor && !stream_kit_admit(tls->kit, stream->owner))
+    if (tls->acceptor && !tls_runtime_admit(tls->runtime, stream->owner))
         return IO_AGAIN;
     for (;;) {
         struct handshake *handshake = tls->handshake;
         if (handshake && handshake->in_pool && socket_read_may_succeed(stream))
-            thread_pool_await(tls->kit->threads, &handshake->job);
+            thread_pool_await(tls->runtime->threads, &handshake->job);
         if (handshake && handshake->in_pool) {
             stream_watch(stream);
             /* In a long queue, work for apps that have left would make the rest give up too. */
@@ -187,7 +188,7 @@ ssize_t stream_handshake(struct stream *stream)
 void handshake_recall(struct stream_tls *tls)
 {
     if (tls->handshake && tls->handshake->in_pool)
-        thread_pool_finish(tls->kit->threads, &tls->handshake->job);
+        thread_pool_finish(tls->runtime->threads, &tls->handshake->job);
 }
 
 void handshake_abandon(struct stream_tls *tls)
@@ -201,5 +202,5 @@ void handshake_abandon(struct stream_tls *tls)
     pthread_mutex_lock(&tls->handshake->lock);
     tls->handshake->fd = -1;
     pthread_mutex_unlock(&tls->handshake->lock);
-    thread_pool_await(tls->kit->threads, &tls->handshake->job);
+    thread_pool_await(tls->runtime->threads, &tls->handshake->job);
 }

@@ -5,7 +5,7 @@
 #include <openssl/err.h>
 #include <sys/socket.h>
 
-#include "net/tls_context.h"
+#include "tls/context.h"
 
 #define READS_WITHOUT_DATA_PER_TURN 3
 
@@ -72,36 +72,36 @@ static long bio_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH || (command == BIO_CTRL_EOF && tls->at_eof);
 }
 
-struct stream_kit *stream_kit_new(struct loop *loop)
+struct tls_runtime *tls_runtime_new(struct loop *loop)
 {
-    struct stream_kit *kit = xcalloc(1, sizeof(*kit));
-    kit->threads = thread_pool_new(loop);
-    kit->method = must_exist(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "stream"));
-    BIO_meth_set_read(kit->method, bio_read);
-    BIO_meth_set_write(kit->method, bio_write);
-    BIO_meth_set_ctrl(kit->method, bio_control);
-    return kit;
+    struct tls_runtime *runtime = xcalloc(1, sizeof(*runtime));
+    runtime->threads = thread_pool_new(loop);
+    runtime->method = must_exist(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "stream"));
+    BIO_meth_set_read(runtime->method, bio_read);
+    BIO_meth_set_write(runtime->method, bio_write);
+    BIO_meth_set_ctrl(runtime->method, bio_control);
+    return runtime;
 }
 
-void stream_kit_set_threads(struct stream_kit *kit, unsigned threads)
+void tls_runtime_set_threads(struct tls_runtime *runtime, unsigned threads)
 {
     /* On one core a thread only adds switches, and the loop can't keep more than a few busy. */
     if (threads == TLS_THREADS_AUTO)
         threads = usable_cores() == 1 ? 0 : MIN(usable_cores(), 8);
-    thread_pool_set_limit(kit->threads, threads);
+    thread_pool_set_limit(runtime->threads, threads);
 }
 
-void stream_kit_free(struct stream_kit *kit)
+void tls_runtime_free(struct tls_runtime *runtime)
 {
-    thread_pool_free(kit->threads);
-    BIO_meth_free(kit->method);
-    free(kit);
+    thread_pool_free(runtime->threads);
+    BIO_meth_free(runtime->method);
+    free(runtime);
 }
 
 static void attach(struct stream_tls *tls, SSL *ssl)
 {
     tls->ssl = ssl;
-    BIO *bio = must_exist(BIO_new(tls->kit->method));
+    BIO *bio = must_exist(BIO_new(tls->runtime->method));
     BIO_set_data(bio, tls);
     BIO_set_init(bio, 1);
     SSL_set_bio(ssl, bio, bio);
@@ -111,25 +111,25 @@ static void attach(struct stream_tls *tls, SSL *ssl)
     SSL_set_options(ssl, SSL_OP_IGNORE_UNEXPECTED_EOF);
 }
 
-static struct stream_tls *tls_new(struct stream *stream, struct stream_kit *kit,
+static struct stream_tls *tls_new(struct stream *stream, struct tls_runtime *runtime,
                                   struct slice already_read)
 {
     stream->tls = xmalloc(sizeof(*stream->tls));
-    *stream->tls = (struct stream_tls){.stream = stream, .kit = kit};
+    *stream->tls = (struct stream_tls){.stream = stream, .runtime = runtime};
     buf_append(&stream->tls->input, already_read);
     return stream->tls;
 }
 
-void stream_start_tls(struct stream *stream, struct stream_kit *kit, SSL *ssl,
+void stream_start_tls(struct stream *stream, struct tls_runtime *runtime, SSL *ssl,
                       struct slice already_read)
 {
-    attach(tls_new(stream, kit, already_read), ssl);
+    attach(tls_new(stream, runtime, already_read), ssl);
 }
 
-void stream_accept_tls(struct stream *stream, struct stream_kit *kit, struct tls_acceptor *acceptor,
-                       struct slice already_read)
+void stream_accept_tls(struct stream *stream, struct tls_runtime *runtime,
+                       struct tls_acceptor *acceptor, struct slice already_read)
 {
-    tls_new(stream, kit, already_read)->acceptor = acceptor;
+    tls_new(stream, runtime, already_read)->acceptor = acceptor;
 }
 
 void tls_moved(struct stream *stream)

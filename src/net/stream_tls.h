@@ -5,9 +5,9 @@
 
 #include "net/stream_socket.h"
 #include "net/thread_pool.h"
-#include "net/tls_acceptor.h"
+#include "tls/acceptor.h"
 
-struct stream_kit {
+struct tls_runtime {
     BIO_METHOD *method;
     struct thread_pool *threads;
     unsigned handshakes; /* that have begun and not ended */
@@ -23,7 +23,7 @@ struct stream_kit {
 struct stream_tls {
     /* These belong to the loop. */
     struct stream *stream; /* NULL if it was closed while a thread had the rest */
-    struct stream_kit *kit;
+    struct tls_runtime *runtime;
     struct tls_acceptor *acceptor; /* NULL for a client */
     struct handshake *handshake;   /* NULL before its first step and after its last */
     bool write_failed; /* OpenSSL is not told, as it would then refuse to read what has come */

@@ -1,1 +1,8 @@
-sources += files('conn.c', 'core.c', 'idle_estimate.c', 'pool.c', 'report.c', 'schedule.c')
+sources += files(
+  'conn.c',
+  'core.c',
+  'idle_estimate.c',
+  'pool.c',
+  'report.c',
+  'schedule.c',
+)

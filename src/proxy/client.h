@@ -1,7 +1,7 @@
 /* One connection from an app, and what all its states share. An idle one holds no buffer. */
 #pragma once
 
-#include "net/peer.h"
+#include "peer/peer.h"
 #include "proxy/internal.h"
 
 enum client_state {

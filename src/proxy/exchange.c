@@ -1,9 +1,9 @@
 /* The life of a request, from top to bottom. Its two directions run independently. */
 #include "proxy/exchange.h"
 
+#include "proxy/abandonment.h"
 #include "proxy/access_log.h"
-#include "proxy/departure.h"
-#include "proxy/relay_loop.h"
+#include "proxy/capture/relay_loop.h"
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
@@ -50,7 +50,7 @@ struct exchange {
     struct pipe *pipe; /* what it holds follows the client's output */
 
     uint64_t discarded; /* of the response, as the client had left */
-    struct departure departure;
+    struct abandonment abandonment;
     struct call call;
 };
 
@@ -74,7 +74,7 @@ static bool is_uploading(const struct exchange *exchange)
 static void log_status(struct exchange *exchange, unsigned status)
 {
     bool has_left =
-        access_log_is_on(exchange->client) && departure_has_happened(&exchange->departure);
+        access_log_is_on(exchange->client) && abandonment_has_happened(&exchange->abandonment);
     exchange->access.status = has_left ? 0 : status;
 }
 
@@ -146,7 +146,8 @@ void exchange_start(struct client *client, const struct head *head, const struct
                                    .public_only = target->public_only,
                                    .pin = &client->pin};
     call_start(&exchange->call, &plan, head, &changes);
-    departure_init(&exchange->departure, client, &exchange->call, !method_is_safe(head->method));
+    abandonment_init(&exchange->abandonment, client, &exchange->call,
+                     !method_is_safe(head->method));
 }
 
 /* Ending */
@@ -459,7 +460,7 @@ static enum progress conclude(struct exchange *exchange)
 static enum verdict judge(struct exchange *exchange)
 {
     const struct call *call = &exchange->call;
-    enum verdict verdict = departure_judge(&exchange->departure, is_uploading(exchange));
+    enum verdict verdict = abandonment_judge(&exchange->abandonment, is_uploading(exchange));
     bool is_futile =
         exchange->client->gone && (exchange->upload == UPLOAD_BROKEN_OFF ||
                                    (exchange->discarded > SHORT_REMAINDER &&

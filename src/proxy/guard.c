@@ -1,7 +1,7 @@
 #include "proxy/guard.h"
 
-#include "net/dialer.h"
-#include "proxy/captured.h"
+#include "net/happy_eyeballs.h"
+#include "proxy/capture/captured.h"
 
 void guard_reconsider(struct client *client)
 {

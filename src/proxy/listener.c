@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "net/tcp.h"
-#include "proxy/capture_port.h"
+#include "proxy/capture/port.h"
 #include "proxy/session.h"
 
 #define ACCEPTS_PER_TURN 64

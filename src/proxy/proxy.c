@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "net/socket_table.h"
-#include "proxy/capture_port.h"
-#include "proxy/rejections.h"
+#include "peer/socket_table.h"
+#include "proxy/capture/port.h"
+#include "proxy/intercept/rejections.h"
 #include "proxy/session.h"
 
 struct proxy *proxy_new(struct upstreams *upstreams)

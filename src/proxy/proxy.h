@@ -1,7 +1,7 @@
 /* The side that faces apps: accepts clients, and serves their requests through the upstreams. */
 #pragma once
 
-#include "net/peer_names.h"
+#include "peer/names.h"
 #include "upstream/upstreams.h"
 
 struct proxy;

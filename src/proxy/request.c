@@ -1,6 +1,6 @@
 #include "proxy/request.h"
 
-#include "proxy/captured.h"
+#include "proxy/capture/captured.h"
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
 #include "proxy/reply.h"

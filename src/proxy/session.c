@@ -1,9 +1,9 @@
 #include "proxy/session.h"
 
-#include "proxy/captured.h"
+#include "proxy/capture/captured.h"
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
-#include "proxy/intercept.h"
+#include "proxy/intercept/intercept.h"
 #include "proxy/protocol.h"
 #include "proxy/reply.h"
 #include "proxy/request.h"

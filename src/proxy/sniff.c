@@ -1,10 +1,10 @@
 #include "proxy/sniff.h"
 
-#include "proxy/captured.h"
+#include "proxy/capture/captured.h"
+#include "proxy/capture/relay_loop.h"
 #include "proxy/guard.h"
-#include "proxy/intercept.h"
+#include "proxy/intercept/intercept.h"
 #include "proxy/protocol.h"
-#include "proxy/relay_loop.h"
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
@@ -69,7 +69,7 @@ static bool is_served_as_http(const struct client *client, const struct rule *ru
 
 static bool has_turn(struct client *client)
 {
-    return stream_kit_admit(client_proxy(client)->io->streams, &client->task);
+    return tls_runtime_admit(client_proxy(client)->io->tls, &client->task);
 }
 
 static bool decide(struct client *client, struct target *target, enum protocol protocol,

@@ -5,7 +5,7 @@
 #include "proxy/presence.h"
 #include "proxy/protocol.h"
 #include "proxy/reply.h"
-#include "upstream/opener.h"
+#include "upstream/connector.h"
 
 #define READ_SIZE (32 * KIB)
 /* A read of this much is taken for bulk. Less is cheaper to copy than to splice. */
@@ -45,7 +45,7 @@ struct tunnel {
     struct client *client;
     struct route *route;
     enum tunnel_state state;
-    struct opener *opener; /* while dialing */
+    struct connector *connector; /* while dialing */
     bool owes_answer, is_upgrade;
     enum protocol protocol; /* by the app's first bytes, once those have been sent */
     mono_t keep_alive_at;   /* NEVER once the probes are on */
@@ -104,7 +104,7 @@ struct tunnel *tunnel_start(struct client *client, const struct target *target,
 {
     struct tunnel *tunnel = tunnel_new(client, target_acquire_route(target, client));
     struct open_plan plan = {.public_only = target->public_only, .address = target->address};
-    tunnel->opener = opener_new(tunnel->route, plan, &tunnel->upstream, &client->task);
+    tunnel->connector = connector_new(tunnel->route, plan, &tunnel->upstream, &client->task);
     tunnel->owes_answer = answers_connect;
     access_begin(&tunnel->access, client, NULL, target);
     return tunnel;
@@ -158,7 +158,7 @@ void tunnel_discard(struct tunnel *tunnel)
     tunnel->route->tunnels_open -= tunnel->state == TUNNEL_OPEN;
     give_back_pipe(tunnel, &tunnel->up);
     give_back_pipe(tunnel, &tunnel->down);
-    opener_free(tunnel->opener);
+    connector_free(tunnel->connector);
     stream_close(&tunnel->upstream);
     buf_clear(&tunnel->access.request);
     route_release(tunnel->route);
@@ -254,27 +254,27 @@ static bool has_more_than_a_hello(struct tunnel *tunnel)
 
 static bool dial(struct tunnel *tunnel)
 {
-    struct opener *opener = tunnel->opener;
-    enum open_phase phase = opener_step(opener);
-    tunnel->record.opening = opener_times(opener);
+    struct connector *connector = tunnel->connector;
+    enum open_phase phase = connector_step(connector);
+    tunnel->record.opening = connector_times(connector);
     if (phase == OPEN_FAILED && is_unnoticed(tunnel)) {
         tunnel_discard(tunnel);
     } else if ((phase == OPEN_FAILED || phase == OPEN_DONE) && has_client_given_up(tunnel)) {
         if (phase == OPEN_FAILED)
-            route_note_failure(tunnel->route, &opener->failure);
+            route_note_failure(tunnel->route, &connector->failure);
         tunnel->route->counters.abandoned += has_more_than_a_hello(tunnel);
         tunnel_abort(tunnel);
     } else if (phase == OPEN_FAILED) {
-        report(tunnel, &opener->failure);
+        report(tunnel, &connector->failure);
     } else if (phase == OPEN_DONE) {
         if (tunnel->owes_answer)
             reply_write_established(tunnel->client);
         tunnel->owes_answer = false;
         tunnel->keep_alive_at = task_now(&tunnel->client->task) + KEEP_ALIVE_AFTER;
         tunnel->access.status = 200;
-        tunnel->record.address = opener->backend->address;
-        opener_free(opener);
-        tunnel->opener = NULL;
+        tunnel->record.address = connector->backend->address;
+        connector_free(connector);
+        tunnel->connector = NULL;
         tunnel->state = TUNNEL_TENTATIVE;
         if (tunnel->up.state != FLOW_HELD)
             count_as_open(tunnel);

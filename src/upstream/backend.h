@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/config.h"
-#include "net/resolver.h"
-#include "net/tls_client.h"
+#include "dns/resolver.h"
+#include "tls/client.h"
 #include "upstream/health.h"
 
 /* A connection's place among those of its backend. */

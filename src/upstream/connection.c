@@ -8,7 +8,7 @@
 bool connection_begin(struct connection *conn, struct transfer *transfer, bool reused,
                       duration_t idled)
 {
-    assert(!conn->opener && !transfer->attempt.conn);
+    assert(!conn->connector && !transfer->attempt.conn);
     mono_t now = task_now(transfer->owner);
     transfer->attempt = (struct attempt){.conn = conn,
                                          .reused = reused,
@@ -107,7 +107,7 @@ void connection_free(struct connection *conn)
                   route->name, conn->pool.requests, close_reason_name(conn->pool.retiring));
         backend_lose_connection(conn->backend, &conn->use);
     }
-    opener_free(conn->opener);
+    connector_free(conn->connector);
     host_watch_stop(&conn->dns);
     task_cancel(&conn->task);
     free(conn);
@@ -120,7 +120,7 @@ unsigned route_drain(struct route *route)
     for (struct pool_conn *next, *each = TAILQ_FIRST(&route->pool.conns); each; each = next) {
         next = TAILQ_NEXT(each, route_link);
         struct connection *conn = connection_of(each);
-        affected += !each->retiring && !conn->opener;
+        affected += !each->retiring && !conn->connector;
         connection_retire(conn, CLOSE_DRAINED);
         /* A pin keeps using a connection that is merely retiring. */
         conn->drained = true;

@@ -1,7 +1,7 @@
 /* One pooled connection, and the transport that carries transfers on it. */
 #pragma once
 
-#include "upstream/opener.h"
+#include "upstream/connector.h"
 #include "upstream/transfer.h"
 
 /* A protocol. Except for the last four, which may be NULL together, each has all of these. */
@@ -43,8 +43,8 @@ struct connection {
     struct route *route;
     struct task task;
     struct stream stream;
-    struct opener *opener;   /* until it is established */
-    struct backend *backend; /* from then on */
+    struct connector *connector; /* until it is established */
+    struct backend *backend;     /* from then on */
     struct backend_use use;
     struct status_run statuses;
     unsigned capacity; /* how many requests it can carry at once */

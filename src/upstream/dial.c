@@ -7,8 +7,8 @@ static void fail_dial(struct connection *conn)
 {
     struct route *route = conn->route;
     route->counters.failed_dials++;
-    route->dial_failure = conn->opener->failure;
-    route->dial_failure_times = opener_times(conn->opener);
+    route->dial_failure = conn->connector->failure;
+    route->dial_failure_times = connector_times(conn->connector);
     if (conn->pool.state == CONN_SPARE) {
         route->last_failure = route->dial_failure;
         log_warn(route->upstreams->io->log, "%s: cannot open a connection: %s", route->name,
@@ -24,20 +24,20 @@ static void establish(struct connection *conn, unsigned capacity)
     SSL *ssl = stream_ssl(&conn->stream);
     route->counters.opened++;
     route->counters.tls_resumed += ssl && SSL_session_reused(ssl);
-    histogram_record(&route->counters.connect, now - conn->opener->began);
+    histogram_record(&route->counters.connect, now - conn->connector->began);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
     if (!conn->single_use)
         pool_route_set_dial_capacity(connection_pool(conn), &route->pool, capacity);
 
-    conn->backend = conn->opener->backend;
+    conn->backend = conn->connector->backend;
     conn->use.conn = &conn->pool;
     conn->capacity = capacity;
     backend_gain_connection(conn->backend, &conn->use);
-    conn->times = opener_times(conn->opener);
+    conn->times = connector_times(conn->connector);
     host_watch_endpoint(&conn->dns, route->upstreams->resolver, &conn->backend->name->first_hop,
                         &conn->task);
-    opener_free(conn->opener);
-    conn->opener = NULL;
+    connector_free(conn->connector);
+    conn->connector = NULL;
     log_debug(route->upstreams->io->log, "%s: opened a connection to %s", route->name,
               address_format(&conn->backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
     pool_conn_ready(connection_pool(conn), now, &conn->pool, connection_offered_capacity(conn));
@@ -52,7 +52,7 @@ static void establish(struct connection *conn, unsigned capacity)
 static unsigned start_transport(struct connection *conn, struct failure *failure)
 {
     SSL *ssl = stream_ssl(&conn->stream);
-    bool required = conn->opener->plan.alpn == ALPN_HTTP2;
+    bool required = conn->connector->plan.alpn == ALPN_HTTP2;
     bool http2 = ssl ? tls_client_chose_http2(ssl) : required;
     conn->transport = http2 ? &http2_transport : &http1_transport;
     if (http2 || !required)
@@ -67,7 +67,7 @@ static void run(struct task *task)
     struct connection *conn = CONTAINER_OF(task, struct connection, task);
     if (conn->pool.state == CONN_CLOSING)
         return;
-    enum open_phase phase = opener_step(conn->opener);
+    enum open_phase phase = connector_step(conn->connector);
     if (conn->pool.state == CONN_CLOSING)
         return; /* it was itself what gave way for want of a descriptor */
     if (phase == OPEN_FAILED)
@@ -83,7 +83,7 @@ static void run(struct task *task)
         if (conn->session)
             conn->transport->free(conn);
         conn->dead = false;
-        opener_reject(conn->opener, &failure);
+        connector_reject(conn->connector, &failure);
     }
 }
 
@@ -105,6 +105,6 @@ void dial_start(struct route *route, const struct pool_action *action)
     route_hold(route);
     pool_conn_add(&route->upstreams->pool, &conn->pool, action);
     task_init(&conn->task, route->upstreams->io->loop, run);
-    conn->opener = opener_new(route, plan, &conn->stream, &conn->task);
+    conn->connector = connector_new(route, plan, &conn->stream, &conn->task);
     task_wake(&conn->task);
 }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "net/dialer.h"
+#include "net/happy_eyeballs.h"
 #include "upstream/parent.h"
 
 /* How long a name that has its answer waits for the others. */

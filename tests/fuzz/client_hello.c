@@ -1,5 +1,5 @@
 /* A ClientHello: the result is the same however it arrives, and the name is in canonical form. */
-#include "net/client_hello.h"
+#include "tls/hello.h"
 
 #include "fuzz.h"
 

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "net/ca.h"
-#include "net/ca_certificate.h"
+#include "ca/ca.h"
+#include "ca/certificate.h"
 
 /* Last, because it makes a macro of fail(). */
 #include <cmocka.h>

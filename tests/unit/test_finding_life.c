@@ -1,7 +1,7 @@
 /* When a finding appears and ends, on a fake clock that ticks once a second. */
 #include "unit.h"
 
-#include "admin/findings/life.h"
+#include "doctor/findings/life.h"
 
 static const struct threshold three_and_a_tenth = {.count = 3, .percent = 10};
 

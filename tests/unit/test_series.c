@@ -1,7 +1,7 @@
 /* The packed hour of history. */
 #include "unit.h"
 
-#include "admin/series.h"
+#include "doctor/series.h"
 
 static struct step read_one(const struct series *series, uint64_t number)
 {

@@ -150,7 +150,7 @@ static unsigned start(struct connection *conn, struct failure *failure)
     struct h1_session *h1 = conn->session = xmalloc(sizeof(*h1));
     *h1 = (struct h1_session){.output = loop_buf(conn->task.loop),
                               .input = loop_buf(conn->task.loop),
-                              .ends_at_parent = conn->opener->ends_at_parent,
+                              .ends_at_parent = conn->connector->ends_at_parent,
                               .hinted_responses = UINT64_MAX};
     tcp_bound_retransmission(conn->stream.fd, route_settings(conn->route)->tcp_keepalive);
     return 1;

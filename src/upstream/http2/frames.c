@@ -14,7 +14,7 @@ unsigned h2_capacity(const struct h2_session *h2)
 void h2_retire(struct h2_session *h2, enum close_reason reason)
 {
     struct connection *conn = h2->conn;
-    if (conn->opener)
+    if (conn->connector)
         conn->dead = true;
     else if (conn->pool.leases == 0)
         connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since, reason);
@@ -84,7 +84,7 @@ static void on_settings(struct h2_session *h2)
     struct connection *conn = h2->conn;
     h2->has_settings = true;
     unsigned capacity = h2_capacity(h2);
-    if (conn->opener || conn->pool.retiring)
+    if (conn->connector || conn->pool.retiring)
         return;
     if (capacity == 0) {
         h2_retire(h2, CLOSE_GOAWAY);

@@ -22,7 +22,7 @@ static void end_session(struct h2_session *h2, enum error_type type, const char 
     }
     h2_retire(h2, type == ERROR_CONNECTION_TERMINATED ? CLOSE_UPSTREAM_CLOSED : CLOSE_ERROR);
     /* Slow clients may hold their streams for a long while yet. */
-    if (!conn->opener)
+    if (!conn->connector)
         stream_close(&conn->stream);
 }
 
@@ -231,7 +231,7 @@ static unsigned start(struct connection *conn, struct failure *failure)
     else if (conn->dead)
         failure_set(failure, ERROR_HTTP_PROTOCOL_ERROR,
                     "the upstream did not start an HTTP/2 session (http_version)");
-    else if (task_due(&conn->task, conn->opener->step_deadline))
+    else if (task_due(&conn->task, conn->connector->step_deadline))
         failure_set(
             failure, ERROR_CONNECTION_TIMEOUT,
             "the upstream allowed no HTTP/2 stream in time (connect_timeout, http_version)");

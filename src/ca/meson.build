@@ -1,0 +1,6 @@
+sources += files(
+  'ca.c',
+  'certificate.c',
+  'file.c',
+  'server.c',
+)

@@ -1,0 +1,7 @@
+sources += files(
+  'address_book.c',
+  'channel.c',
+  'client.c',
+  'host_files.c',
+  'resolver.c',
+)

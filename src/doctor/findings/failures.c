@@ -1,0 +1,196 @@
+/* Findings about calls that fail. */
+#include "doctor/findings/advice.h"
+#include "doctor/findings/kinds.h"
+
+#define MIN_FAILURES 3
+
+/* upstream_failing */
+
+static struct signs observe_failing(const struct facts *facts)
+{
+    const struct tally *news = facts->news;
+    const struct symptoms *symptoms = facts->symptoms;
+    if (symptoms->hanging)
+        return (struct signs){symptoms->unanswered, symptoms->unanswered};
+    /* A request lost to a stale connection is that finding's. */
+    uint64_t failures = minus(news->failures, minus(news->stale, news->retries));
+    uint64_t served = news->answers + news->tunnels;
+    if (failures + served > 0)
+        return (struct signs){failures, failures + served};
+    /* With no calls, the dials for min_idle still tell. */
+    if (news->requests > 0 || symptoms->unanswered > 0)
+        return (struct signs){0};
+    return (struct signs){news->opened ? 0 : news->failed_dials, news->opened};
+}
+
+static void describe_failing(struct buf *out, const struct facts *facts)
+{
+    const struct tally *since = facts->since;
+    const struct failure *failure = &facts->route->last_failure;
+    if (facts->symptoms->hanging) {
+        buf_printf(out, "The upstream hung: it answered none of %ju requests in %s.",
+                   (uintmax_t)facts->symptoms->unanswered, brief(facts->symptoms->silence).text);
+        if (since->failures > 0)
+            buf_printf(out, " %ju failed.", (uintmax_t)since->failures);
+    } else if (since->failures > 0) {
+        buf_printf(out, "%ju of the last %ju requests failed.", (uintmax_t)since->failures,
+                   (uintmax_t)MAX(since->requests + since->tunnels, since->failures));
+    } else {
+        buf_printf(out, "%ju attempts to connect failed.", (uintmax_t)since->failed_dials);
+    }
+    if (failure->type != ERROR_NONE && since->failures + since->failed_dials > 0) {
+        buf_printf(out, " The latest error is %s: ", error_type_name(failure->type));
+        log_append_escaped(out, slice_of(failure->cause));
+    }
+}
+
+/* By the first setting that the error names, so that the error and the advice agree. */
+static const struct {
+    const char *setting, *prose, *lines;
+} tls_remedies[] = {
+    {"tls.legacy",
+     "The upstream's TLS may be too old or too weak. Have it updated, or allow that for this host:",
+     "tls.legacy: true"},
+    {"tls.min_version",
+     "The upstream may speak only an older version of TLS. Have it updated, or allow that for this "
+     "host:",
+     "tls.min_version: \"1.0\""},
+    {"tls.server_name",
+     "The upstream does not know this name. If it is the right server, give the name that its "
+     "certificate has:",
+     "tls.server_name: NAME"},
+    {"tls.ca_file", "If a private CA signed the upstream's certificate, trust that CA:",
+     "tls.ca_file: /path/to/ca.pem"},
+    {"tls.cert_file", "The upstream wants a client certificate that it trusts. Give it one:",
+     "tls.cert_file: /path/to/client.pem\ntls.key_file: /path/to/client.key"},
+    {"tls.verify",
+     "If this host's clock is right, have the upstream's certificate replaced. You can also "
+     "turn the check off, but then anybody on the way can read and change the calls:",
+     "tls.verify: false"},
+    {"scheme",
+     "This port may not speak TLS. Try the other settings that the error names, or dial the port "
+     "that does:",
+     "connect_to: HOST:PORT"},
+};
+
+static bool names_first(const struct failure *failure, const char *setting)
+{
+    /* The causes of other types may quote the upstream. */
+    bool of_tls =
+        failure->type == ERROR_TLS_CERTIFICATE_ERROR || failure->type == ERROR_TLS_ALERT_RECEIVED ||
+        failure->type == ERROR_TLS_PROTOCOL_ERROR || failure->type == ERROR_CONNECTION_TERMINATED;
+    const char *bracket = strrchr(failure->cause, '(');
+    return of_tls && bracket && strncmp(bracket + 1, setting, strlen(setting)) == 0;
+}
+
+static void advise_on_error(struct buf *out, const struct route *route)
+{
+    for (size_t i = 0; i < COUNT_OF(tls_remedies); i++) {
+        if (names_first(&route->last_failure, tls_remedies[i].setting)) {
+            buf_printf(out, "%s", tls_remedies[i].prose);
+            advise_settings(out, route, "%s", tls_remedies[i].lines);
+            return;
+        }
+    }
+    switch (route->last_failure.type) {
+    case ERROR_DNS_ERROR:
+    case ERROR_DNS_TIMEOUT:
+        buf_printf(out,
+                   "Check the name and the resolver, or give the address yourself:\n\n"
+                   "dns:\n  hosts:\n    \"%s\": ADDRESS",
+                   route->destination.endpoint.host);
+        break;
+    case ERROR_CONNECTION_REFUSED:
+    case ERROR_DESTINATION_IP_UNROUTABLE:
+        buf_printf(out, "Check that the upstream is running, and that this host can reach it. If "
+                        "it has moved, dial it where it is now:");
+        advise_settings(out, route, "connect_to: HOST:PORT");
+        break;
+    default:
+        buf_printf(out, "Log the heads as they are sent and received, to see what goes wrong:");
+        advise_settings(out, route, "wire_log: true");
+    }
+}
+
+static void advise_failing(struct buf *out, const struct facts *facts)
+{
+    const struct tally *since = facts->since;
+    bool mostly_hung = since->failures + since->failed_dials == 0 ||
+                       2 * since->timeouts >= MAX(since->failures, 1);
+    if (facts->symptoms->hanging || mostly_hung)
+        advise_on_hang(out, facts->symptoms);
+    else
+        advise_on_error(out, facts->route);
+}
+
+const struct finding_kind upstream_failing = {
+    .code = "upstream_failing",
+    .title = "The upstream is failing",
+    .critical = true,
+    .threshold = {MIN_FAILURES, .percent = 10},
+    .observe = observe_failing,
+    .describe = describe_failing,
+    .advise = advise_failing,
+};
+
+/* upstream_5xx */
+
+static struct signs observe_5xx(const struct facts *facts)
+{
+    return (struct signs){tally_5xx(facts->news), facts->news->answers};
+}
+
+static void describe_5xx(struct buf *out, const struct facts *facts)
+{
+    buf_printf(out, "%ju of the upstream's last %ju responses had a 5xx status. The latest was %u.",
+               (uintmax_t)tally_5xx(facts->since), (uintmax_t)facts->since->answers,
+               facts->route->last_5xx);
+}
+
+static void advise_5xx(struct buf *out, const struct facts *facts)
+{
+    buf_printf(out, "These statuses come from the upstream, and keepwarm passed them on. Look at "
+                    "its logs or its status page. To see which calls get them, log the heads:");
+    advise_settings(out, facts->route, "wire_log: true");
+}
+
+const struct finding_kind upstream_5xx = {
+    .code = "upstream_5xx",
+    .title = "The upstream answers with 5xx",
+    .critical = true,
+    .threshold = {MIN_FAILURES, .percent = 10},
+    .observe = observe_5xx,
+    .describe = describe_5xx,
+    .advise = advise_5xx,
+};
+
+/* writes_dropped */
+
+static struct signs observe_dropped(const struct facts *facts)
+{
+    return (struct signs){facts->news->abandoned, facts->news->abandoned + facts->news->answers};
+}
+
+static void describe_dropped(struct buf *out, const struct facts *facts)
+{
+    buf_printf(out, "keepwarm dropped %ju write%s that the app gave up on before delivery.",
+               COUNTED(facts->since->abandoned));
+}
+
+static void advise_dropped(struct buf *out, const struct facts *facts)
+{
+    buf_printf(out, "An app that timed out needs no change here: look for a slow or unreachable "
+                    "upstream. The access log lists these requests with status 499. Only for an "
+                    "app that closes on purpose, without reading the answer, deliver every write:");
+    advise_settings(out, facts->route, "abandoned_writes: send");
+}
+
+const struct finding_kind writes_dropped = {
+    .code = "writes_dropped",
+    .title = "Abandoned writes were dropped",
+    .critical = true,
+    .threshold = {.count = 1},
+    .observe = observe_dropped,
+    .describe = describe_dropped,
+    .advise = advise_dropped,
+};

@@ -1,0 +1,205 @@
+/* Findings about handshakes that the pool should have saved. */
+#include "doctor/findings/advice.h"
+#include "doctor/findings/kinds.h"
+
+#define MIN_REOPENED 3
+
+/* stale_connections */
+
+static struct signs observe_stale(const struct facts *facts)
+{
+    return (struct signs){facts->news->stale, facts->news->answers};
+}
+
+static void describe_stale(struct buf *out, const struct facts *facts)
+{
+    const struct tally *since = facts->since;
+    uint64_t replayed = MIN(since->retries, since->stale);
+    buf_printf(out,
+               "%ju reused connections were closed or reset just as a request went out: %ju "
+               "requests were replayed, and %ju failed.",
+               (uintmax_t)since->stale, (uintmax_t)replayed, (uintmax_t)(since->stale - replayed));
+    duration_t learned = facts->symptoms->pool.learned_idle_timeout;
+    if (learned < NEVER)
+        buf_printf(out, " The upstream hangs up after %s idle.", brief(learned).text);
+}
+
+static void advise_stale(struct buf *out, const struct facts *facts)
+{
+    const struct route_settings *settings = route_settings(facts->route);
+    duration_t learned = facts->symptoms->pool.learned_idle_timeout;
+    duration_t idle =
+        learned < NEVER ? learned * 3 / 4 : MIN(settings->pool.idle_timeout / 2, 4 * SECOND);
+    buf_printf(out,
+               "Retire connections before the upstream does, and test those that have been idle. "
+               "`keepwarm probe %s` measures its timeout.",
+               facts->route->name);
+    advise_settings(out, facts->route, "idle_timeout: %s%s%s", brief(idle).text,
+                    settings->pool.learn_idle_timeout ? "" : "\nlearn_idle_timeout: true",
+                    settings->validate_request ? "" : "\nvalidate_request: HEAD /");
+}
+
+const struct finding_kind stale_connections = {
+    .code = "stale_connections",
+    .title = "Reused connections turn out dead",
+    .threshold = {.count = 2},
+    .observe = observe_stale,
+    .describe = describe_stale,
+    .advise = advise_stale,
+};
+
+/* no_reuse and handshake_churn */
+
+#define SEE_THE_HEADS "wire_log: true"
+
+static const struct {
+    const char *who;
+    const char *prose;
+    const char *setting;
+} closers[CLOSE_REASONS] = {
+    [CLOSE_TTL] = {"by keepwarm, at the age that ttl allows",
+                   "Let connections live longer:", "ttl: "},
+    [CLOSE_IDLE] = {"by keepwarm, after idle_timeout",
+                    "Keep idle connections for longer than the gaps between requests, or keep one "
+                    "warm:",
+                    "min_idle: 1\nidle_timeout: "},
+    [CLOSE_MAX_REQUESTS] = {"by keepwarm, after max_requests",
+                            "Let a connection serve more requests:", "max_requests: off"},
+    [CLOSE_EVICTED] = {.who = "by keepwarm, to stay within max_total"},
+    [CLOSE_KEEP_ALIVE_HINT] = {"because of the upstream's Keep-Alive header",
+                               "Raise the upstream's keep-alive timeout and request limit. Failing "
+                               "that, have the next connection opened ahead of need:",
+                               "min_idle: 1"},
+    [CLOSE_LEARNED_IDLE] = {"just before the upstream's idle timeout",
+                            "Raise the upstream's keep-alive timeout. Failing that, have the next "
+                            "connection opened ahead of need:",
+                            "min_idle: 1"},
+    [CLOSE_UPSTREAM_CLOSED] = {"by the upstream, without warning",
+                               "Turn on keep-alive at the upstream, or raise its timeout. Failing "
+                               "that, have the next connection opened ahead of need:",
+                               "min_idle: 1"},
+    [CLOSE_CONNECTION_CLOSE] =
+        {"by the upstream, with Connection: close or a body of no stated length "
+         "(or a login tied them to one client)",
+         "Turn on keep-alive at the upstream, or raise its limit on requests per connection. "
+         "Failing that, have the next connection opened ahead of need:",
+         "min_idle: 1"},
+    [CLOSE_GOAWAY] = {"by the upstream, with GOAWAY",
+                      "Raise the upstream's limit on requests per connection. Failing that, have "
+                      "the next connection opened ahead of need:",
+                      "min_idle: 1"},
+    [CLOSE_VALIDATION_FAILED] = {"after failing validation",
+                                 "Something on the way drops idle connections. Keep them alive, or "
+                                 "lower idle_timeout:",
+                                 "tcp_keepalive: 10s"},
+    [CLOSE_CLIENT_ABORTED] = {"because the client left before the end of the response",
+                              "Have the app read whole responses, or raise its timeout. To see "
+                              "which calls it abandons, log the heads:",
+                              SEE_THE_HEADS},
+    [CLOSE_ERROR] = {"after a protocol error or stray bytes from the upstream",
+                     "Log the heads as they are sent and received, to see what goes wrong:",
+                     SEE_THE_HEADS},
+};
+
+static bool is_by_a_setting(enum close_reason reason)
+{
+    return reason == CLOSE_TTL || reason == CLOSE_IDLE || reason == CLOSE_MAX_REQUESTS ||
+           reason == CLOSE_EVICTED;
+}
+
+/* The findings before these close connections too, and say better why. */
+static uint64_t reopened(const struct facts *facts)
+{
+    bool explained = facts->found[FINDING_UPSTREAM_FAILING] || facts->found[FINDING_UPSTREAM_5XX] ||
+                     facts->found[FINDING_STALE_CONNECTIONS];
+    return explained || !closers[facts->symptoms->usual_close].who ? 0 : facts->symptoms->reopened;
+}
+
+static struct signs observe_no_reuse(const struct facts *facts)
+{
+    const struct tally *news = facts->news;
+    bool applies = reopened(facts) > 0 && !is_by_a_setting(facts->symptoms->usual_close);
+    return (struct signs){applies ? minus(news->answers, news->reused) : 0, news->answers};
+}
+
+static struct signs observe_churn(const struct facts *facts)
+{
+    return (struct signs){facts->found[FINDING_NO_REUSE] ? 0 : reopened(facts),
+                          facts->news->answers};
+}
+
+/* The commonest reason that has advice. */
+static enum close_reason usual_close(const struct facts *facts)
+{
+    enum close_reason usual = facts->symptoms->usual_close;
+    if (!closers[usual].who)
+        usual = CLOSE_ERROR;
+    for (enum close_reason reason = CLOSE_NONE + 1; reason < CLOSE_REASONS; reason++) {
+        if (closers[reason].who && facts->since->closed[reason] > facts->since->closed[usual])
+            usual = reason;
+    }
+    return usual;
+}
+
+static void describe_poor_reuse(struct buf *out, const struct facts *facts)
+{
+    const struct tally *since = facts->since;
+    enum close_reason reason = usual_close(facts);
+    buf_printf(out,
+               "The last %ju requests opened %ju connections and reused %ju. %ju were closed %s "
+               "[%s].",
+               (uintmax_t)since->answers, (uintmax_t)minus(since->answers, since->reused),
+               (uintmax_t)since->reused, (uintmax_t)since->closed[reason], closers[reason].who,
+               close_reason_name(reason));
+    if (since->irregular > 0)
+        buf_printf(out,
+                   " The upstream sent %ju irregular response%s, after which a connection is not "
+                   "safe to reuse.",
+                   COUNTED(since->irregular));
+}
+
+static void advise_poor_reuse(struct buf *out, const struct facts *facts)
+{
+    const struct route *route = facts->route;
+    const struct pool_limits *limits = &route_settings(route)->pool;
+    enum close_reason reason = usual_close(facts);
+    if (reason == CLOSE_EVICTED) {
+        buf_printf(out,
+                   "Routes are taking each other's slots. Make room for them all:\n\n"
+                   "limits:\n  max_total: %.0f",
+                   2.0 * route->upstreams->config->limits.max_total);
+        return;
+    }
+    if (facts->since->irregular > 0 &&
+        2 * facts->since->irregular >= facts->since->closed[reason]) {
+        buf_printf(out, "Have the upstream send well-formed responses. To see what is wrong with "
+                        "them, log the heads:");
+        advise_settings(out, route, SEE_THE_HEADS);
+        return;
+    }
+    struct duration_text value = {""};
+    if (reason == CLOSE_TTL)
+        value = brief(MAX(4 * limits->ttl, 10 * MINUTE));
+    if (reason == CLOSE_IDLE)
+        value = brief(MAX(4 * limits->idle_timeout, 55 * SECOND));
+    buf_printf(out, "%s", closers[reason].prose);
+    advise_settings(out, route, "%s%s", closers[reason].setting, value.text);
+}
+
+const struct finding_kind no_reuse = {
+    .code = "no_reuse",
+    .title = "Connections are not reused",
+    .threshold = {MIN_REOPENED, .percent = 90},
+    .observe = observe_no_reuse,
+    .describe = describe_poor_reuse,
+    .advise = advise_poor_reuse,
+};
+
+const struct finding_kind handshake_churn = {
+    .code = "handshake_churn",
+    .title = "Connections keep being reopened",
+    .threshold = {MIN_REOPENED, .percent = 15},
+    .observe = observe_churn,
+    .describe = describe_poor_reuse,
+    .advise = advise_poor_reuse,
+};

@@ -1,0 +1,69 @@
+/*
+ * Looks at every route once a second, and keeps the history, the findings and the events. It reads
+ * the routes' counters, so requests pay nothing for it.
+ */
+#pragma once
+
+#include "doctor/findings/findings.h"
+#include "doctor/labels.h"
+#include "doctor/recorder.h"
+
+/* Only a route that is in use, or was lately, has this. */
+struct activity {
+    struct symptoms symptoms;
+    struct recorder recorder;
+    struct findings findings;
+    mono_t last_active;
+};
+
+struct watch {
+    uint64_t route_id;
+    struct route *route;  /* valid from a look until the loop next runs */
+    struct tally counted; /* at the last look */
+    struct habits habits;
+    struct activity *activity; /* may be NULL */
+    bool labelled;             /* in /metrics; only then does it have a series */
+    struct series series;
+    UT_hash_handle hh;
+};
+
+struct monitor {
+    struct upstreams *upstreams;
+    struct watch *watches; /* a uthash table, oldest first */
+    struct labels labels;
+    struct events events;
+    struct largest_routes largest;
+
+    struct {
+        struct tally counted;
+        struct recorder recorder;
+        struct series series;
+    } total;
+
+    mono_t started, last_look;
+    wall_t started_at;
+    uint64_t step;            /* the number of the open one */
+    uint64_t newest_route_id; /* at the last look */
+    bool reloaded;            /* since then */
+    struct task task;
+};
+
+#define FOR_EACH_WATCH(each, monitor) \
+    for (struct watch * (each) = (monitor)->watches; (each); (each) = (each)->hh.next)
+
+struct monitor *monitor_new(struct upstreams *);
+void monitor_free(struct monitor *);
+
+/* Brings everything up to this moment. Call it before reading anything. */
+void monitor_look(struct monitor *);
+/* Does no more than make each watch's `route` valid again. */
+void monitor_match_routes(struct monitor *);
+void monitor_note_reload(struct monitor *);
+
+/* NULL if the route has been forgotten. */
+struct watch *monitor_find(const struct monitor *, uint64_t route_id);
+
+static inline mono_t monitor_step_start(const struct monitor *monitor, uint64_t step)
+{
+    return monitor->started + (duration_t)step * STEP_TIME;
+}

@@ -1,0 +1,5 @@
+sources += files(
+  'names.c',
+  'peer.c',
+  'socket_table.c',
+)

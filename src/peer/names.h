@@ -1,0 +1,22 @@
+/*
+ * The names of a peer's user and systemd unit. A user database may be slow, so a thread finds them
+ * and they are cached; a question gets whatever is known so far.
+ */
+#pragma once
+
+#include "peer/peer.h"
+
+#define PEER_NAME_SIZE 256
+
+/* Printable ASCII. Each is empty if unknown. */
+struct peer_description {
+    char user[PEER_NAME_SIZE]; /* the number, until the name is known */
+    char unit[PEER_NAME_SIZE];
+};
+
+struct peer_names *peer_names_new(void);
+/* Does not wait for a lookup that is under way. */
+void peer_names_free(struct peer_names *);
+
+/* Identifies the peer if that is still to do, and starts to look up the names that it lacks. */
+void peer_describe(struct peer_names *, struct peer *, struct peer_description *);

@@ -1,0 +1,37 @@
+/*
+ * What becomes of a call when its client leaves. An app that gave up believes that its write
+ * failed, and may already have sent it again, so such a write must not go out.
+ */
+#pragma once
+
+#include "proxy/presence.h"
+#include "upstream/call.h"
+
+/* What is worth sending or reading, though nobody wants it, to keep a connection. */
+#define SHORT_REMAINDER (256 * KIB)
+
+struct abandonment {
+    struct client *client;
+    struct call *call;
+    bool is_write;
+    mono_t began;
+    struct presence presence;
+    mono_t salvage_ends; /* 0 until the response is left to nobody */
+};
+
+enum verdict {
+    VERDICT_GO_ON,
+    VERDICT_HOLD, /* send nothing yet: it takes a round trip to learn that the app still waits */
+    VERDICT_GIVE_UP,
+};
+
+/* For a call that has just started. */
+void abandonment_init(struct abandonment *, struct client *, struct call *, bool is_write);
+
+/*
+ * Before each call_send(). Keeps the client's `gone` up to date. `uploading` says that more of the
+ * body is to be read from the client.
+ */
+enum verdict abandonment_judge(struct abandonment *, bool uploading);
+/* Asks the kernel whether the client has left by now. */
+bool abandonment_has_happened(struct abandonment *);

@@ -1,0 +1,6 @@
+sources += files(
+  'client.c',
+  'context.c',
+  'file.c',
+  'hello.c',
+)

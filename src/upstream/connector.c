@@ -1,0 +1,277 @@
+#include "upstream/connector.h"
+
+#include <assert.h>
+
+#include "net/tcp.h"
+#include "net/tls_failure.h"
+
+struct connector *connector_new(struct route *route, struct open_plan plan, struct stream *stream,
+                                struct task *owner)
+{
+    struct connector *connector = xcalloc(1, sizeof(*connector));
+    connector->route = route;
+    connector->stream = stream;
+    connector->owner = owner;
+    connector->plan = plan;
+    connector->began = task_now(owner);
+    connector->deadline = connector->began + route_settings(route)->connect_timeout;
+    connector->backends = plan.address ? backends_new(route->upstreams->resolver, route->rule,
+                                                      &route->destination, plan.address)
+                                       : route->backends;
+    connector->backends->references += !plan.address;
+    connector->tls = plan.pooled && route->destination.https;
+    connector->ends_at_parent = connector->backends->has_parent && plan.pooled && !connector->tls &&
+                                plan.alpn != ALPN_HTTP2 && !route->rule->connect_to;
+    lookup_start(&connector->lookup, connector->backends, plan.public_only, owner);
+    return connector;
+}
+
+void connector_free(struct connector *connector)
+{
+    if (!connector)
+        return;
+    lookup_stop(&connector->lookup);
+    eyeballs_stop(&connector->eyeballs);
+    parent_request_clear(&connector->parent);
+    while (connector->order.count > 0)
+        backend_order_remove(&connector->order, connector->order.backends[0]);
+    backends_unref(connector->backends);
+    free(connector);
+}
+
+/* Moving on */
+
+/* A backend that hangs may use half of the time that is left, if others are waiting their turn. */
+static void allow_time(struct connector *connector, size_t in_use)
+{
+    mono_t now = task_now(connector->owner);
+    connector->step_deadline = connector->deadline;
+    for (size_t i = in_use; i < connector->order.count; i++) {
+        if (!connector->order.backends[i]->lacks_family)
+            connector->step_deadline = now + (connector->deadline - now) / 2;
+    }
+}
+
+static enum open_phase dial_next(struct connector *connector)
+{
+    stream_close(connector->stream);
+    parent_request_clear(&connector->parent);
+    connector->backend = NULL;
+    if (connector->order.count == 0 || task_due(connector->owner, connector->deadline)) {
+        if (!connector->failure.type)
+            failure_set(&connector->failure, ERROR_CONNECTION_TIMEOUT,
+                        "no time was left to connect (connect_timeout)");
+        return OPEN_FAILED;
+    }
+    connector->connected = 0;
+    /* An ejected backend never races one that is in use. */
+    struct backend *const *next = connector->order.backends;
+    struct address_list addresses = {.count = 0};
+    do
+        addresses.addresses[addresses.count++] = (*next++)->address;
+    while (addresses.count < connector->order.count && (*next)->health.state == HEALTH_IN_USE);
+    eyeballs_start(&connector->eyeballs, &addresses, connector->owner);
+    allow_time(connector, addresses.count);
+    task_wake(connector->owner);
+    return OPEN_DIALING;
+}
+
+static void give_up_on(struct connector *connector, struct backend *backend,
+                       const struct failure *failure)
+{
+    /* An address of a family that this host lacks says less than one that answered. */
+    if (!connector->failure.type || failure->type != ERROR_DESTINATION_IP_UNROUTABLE)
+        connector->failure = *failure;
+    if (backend_note_failed_dial(backend, task_now(connector->owner), failure->type))
+        route_note_backend_failure(connector->route, backend);
+    backend_order_remove(&connector->order, backend);
+}
+
+static enum open_phase move_on(struct connector *connector, const struct failure *failure)
+{
+    stream_close(connector->stream); /* first, as its TLS knows the backend's sessions */
+    give_up_on(connector, connector->backend, failure);
+    return dial_next(connector);
+}
+
+void connector_reject(struct connector *connector, const struct failure *failure)
+{
+    assert(connector->phase == OPEN_DONE);
+    connector->phase = move_on(connector, failure);
+    task_wake(connector->owner);
+}
+
+/* The steps. Each returns the phase that follows. */
+
+static enum open_phase await_descriptor(struct connector *connector)
+{
+    if (!upstreams_shed_idle(connector->route->upstreams)) {
+        failure_set(&connector->failure, ERROR_CONNECTION_LIMIT_REACHED,
+                    "keepwarm is out of file descriptors (LimitNOFILE, or ulimit -n)");
+        return OPEN_FAILED;
+    }
+    task_wake(connector->owner);
+    return connector->phase;
+}
+
+static enum open_phase resolve(struct connector *connector)
+{
+    struct failure failure;
+    enum lookup_result result = lookup_step(&connector->lookup, connector->deadline, &failure);
+    if (result == LOOKUP_WAITING)
+        return OPEN_RESOLVING;
+    lookup_stop(&connector->lookup);
+    if (result == LOOKUP_FOUND) {
+        connector->resolved = task_now(connector->owner);
+        const union address *avoid =
+            connector->plan.avoid.any.sa_family ? &connector->plan.avoid : NULL;
+        backends_order(connector->backends, connector->resolved, avoid, &connector->order);
+        return dial_next(connector);
+    }
+    if (!has_spare_descriptor()) {
+        /* c-ares reports the lack of one as a server that can't be reached. */
+        lookup_start(&connector->lookup, connector->backends, connector->plan.public_only,
+                     connector->owner);
+        return await_descriptor(connector);
+    }
+    connector->failure = failure;
+    return OPEN_FAILED;
+}
+
+/* A backend that is still ejected is used only when no other can be reached. */
+static enum open_phase finish(struct connector *connector)
+{
+    struct backend *backend = connector->backend;
+    bool ejected = backend->health.state == HEALTH_EJECTED;
+    backend_note_dial(backend);
+    for (size_t i = 0; ejected && i < connector->order.count; i++) {
+        if (connector->order.backends[i]->health.state == HEALTH_IN_USE) {
+            stream_close(connector->stream);
+            backend_order_remove(&connector->order, backend);
+            return dial_next(connector);
+        }
+    }
+    /* A pooled connection is judged by its answers. A tunnel shows nothing more than this. */
+    if (ejected || !connector->plan.pooled)
+        route_note_backend_success(connector->route, backend);
+    return OPEN_DONE;
+}
+
+static enum open_phase start_tls(struct connector *connector)
+{
+    struct route *route = connector->route;
+    const struct route_settings *settings = route_settings(route);
+    connector->connected = task_now(connector->owner);
+    if (!connector->tls)
+        return finish(connector);
+    const char *name =
+        settings->tls_server_name ? settings->tls_server_name : route->destination.endpoint.host;
+    struct tls_sessions *sessions =
+        connector->skips_sessions ? NULL : &connector->backend->sessions;
+    stream_start_tls(connector->stream, route->upstreams->io->tls,
+                     tls_client_new(settings->tls_context, name, connector->plan.alpn, sessions),
+                     SLICE(""));
+    return OPEN_HANDSHAKING;
+}
+
+static enum open_phase on_connected(struct connector *connector)
+{
+    const struct io *io = connector->route->upstreams->io;
+    const union address *address = &connector->backend->address;
+    allow_time(connector, 1);
+    if (peer_is_among(connector->stream->fd, address_port(address), io->own_addresses,
+                      io->own_address_count)) {
+        struct failure failure;
+        failure_set(&failure, ERROR_PROXY_LOOP_DETECTED,
+                    "%s is keepwarm itself; set it as the app's proxy, not as its server (listen)",
+                    address_format(address, (char[ADDRESS_TEXT_SIZE]){0}));
+        return move_on(connector, &failure);
+    }
+    if (connector->plan.pooled)
+        tcp_keep_alive(connector->stream->fd, route_settings(connector->route)->tcp_keepalive);
+    if (!connector->backends->has_parent || connector->ends_at_parent)
+        return start_tls(connector);
+    parent_request_start(&connector->parent, connector->backend->name);
+    return OPEN_ASKING_PARENT;
+}
+
+static enum open_phase dial(struct connector *connector)
+{
+    struct eyeballs *eyeballs = &connector->eyeballs;
+    enum dial_result result = eyeballs_step(eyeballs, connector->step_deadline, connector->stream);
+    if (result == DIAL_WAITING)
+        return OPEN_DIALING;
+    if (result == DIAL_NO_DESCRIPTOR)
+        return await_descriptor(connector);
+    const struct backend_order tried = connector->order;
+    for (size_t i = 0; i < eyeballs->started; i++) {
+        struct failure failure;
+        if (!eyeballs_failure(eyeballs, i, &failure))
+            continue;
+        if (connector->backends->has_parent)
+            failure_blame_parent(&failure);
+        give_up_on(connector, tried.backends[i], &failure);
+    }
+    eyeballs_stop(eyeballs);
+    if (result == DIAL_FAILED)
+        return dial_next(connector);
+    connector->backend = tried.backends[eyeballs->winner];
+    return on_connected(connector);
+}
+
+static enum open_phase time_out(struct connector *connector, const char *what)
+{
+    if (!task_due(connector->owner, connector->step_deadline))
+        return connector->phase;
+    struct failure failure;
+    failure_set(&failure, ERROR_CONNECTION_TIMEOUT, "%s took too long (connect_timeout)", what);
+    return move_on(connector, &failure);
+}
+
+static enum open_phase ask_parent(struct connector *connector)
+{
+    struct failure failure;
+    size_t limit = connector->route->config->limits.max_header_size;
+    enum parse_result result =
+        parent_request_step(&connector->parent, connector->stream, limit, &failure);
+    if (result == PARSE_MORE)
+        return time_out(connector, "the parent proxy");
+    return result == PARSE_DONE ? start_tls(connector) : move_on(connector, &failure);
+}
+
+static enum open_phase handshake(struct connector *connector)
+{
+    ssize_t result = stream_handshake(connector->stream);
+    if (result > 0 || result == IO_AGAIN)
+        return result > 0 ? finish(connector) : time_out(connector, "the TLS handshake");
+    struct failure failure;
+    tls_explain_handshake(connector->stream, result, &failure);
+    if (!tls_client_offered_session(stream_ssl(connector->stream)))
+        return move_on(connector, &failure);
+    /* Some servers fail a handshake that they can't resume, so it gets one more try. */
+    tls_sessions_clear(&connector->backend->sessions);
+    connector->skips_sessions = true;
+    connector->failure = failure;
+    return dial_next(connector);
+}
+
+enum open_phase connector_step(struct connector *connector)
+{
+    if (connector->phase == OPEN_RESOLVING)
+        connector->phase = resolve(connector);
+    if (connector->phase == OPEN_DIALING)
+        connector->phase = dial(connector);
+    if (connector->phase == OPEN_ASKING_PARENT)
+        connector->phase = ask_parent(connector);
+    if (connector->phase == OPEN_HANDSHAKING)
+        connector->phase = handshake(connector);
+    return connector->phase;
+}
+
+struct open_times connector_times(const struct connector *connector)
+{
+    mono_t now = task_now(connector->owner);
+    mono_t resolved = connector->resolved ? connector->resolved : now;
+    mono_t connected = connector->connected && connector->tls ? connector->connected : now;
+    return (struct open_times){resolved - connector->began, connected - resolved, now - connected};
+}
