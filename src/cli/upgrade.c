@@ -13,8 +13,6 @@ static bool upgrade(const struct listen_address *address, struct problem *proble
     body.len -= body.len > 0 && body.ptr[body.len - 1] == '\n';
     if (reply.status == 200)
         printf("Upgraded: %.*s.\n", SLICE_ARGS(body));
-    else if (reply.status == 404)
-        fail(problem, "the running daemon is too old to upgrade itself; restart it this once");
     else if (reply.status == 409 || reply.status == 500)
         fail(problem, "%.*s\nThe old process is still serving.", SLICE_ARGS(body));
     else

@@ -25,7 +25,7 @@ def anchors(page):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     assert [f"{page.name}: {file.name}#{anchor}"
-            for page in [README, *PAGES] for file, anchor in links(page)
+            for page in [README, ROOT / "CHANGELOG.md", *PAGES] for file, anchor in links(page)
             if not file.exists() or (anchor and anchor not in anchors(file))] == []
 
 

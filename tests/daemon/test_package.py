@@ -35,6 +35,8 @@ def test_package_is_clean_and_hardened(deb, unpacked):
         assert mark in elf
     assert run(binary, "--version").split()[1] == run("dpkg-deb", "-f", deb, "Version").strip()
 
+    assert "## 0.1.0" in (unpacked / "usr/share/doc/keepwarm/CHANGELOG.md").read_text()
+
     [service] = unpacked.glob("**/keepwarm.service")
     report = run("systemd-analyze", "security", "--offline=true", service)
     assert float(re.search(r"Overall exposure level.*: (\d+\.\d)", report)[1]) < 2
@@ -136,17 +138,6 @@ def test_package_upgrade_hands_over_under_load_and_systemd_follows(machine, orig
     machine.run(f"kill -KILL {third}")
     wait_until(lambda: machine.show("NRestarts") == "1")
     assert get(origin.url).status == 200
-
-
-def test_package_upgrade_restarts_a_daemon_that_cannot_upgrade_itself(machine, origin):
-    # Such a daemon is known by its statistics, and here none can be had.
-    machine.run("rm -f /usr/sbin/policy-rc.d /run/keepwarm/control.sock")
-    origin.default = echo()
-    invocation = machine.show("InvocationID")
-    with Load(PROXY_PORT, origin.url) as load:
-        machine.run("dpkg --install --no-triggers /run/test/keepwarm.deb")
-        load.wait_for_more()
-    assert machine.show("ActiveState") == "active" and machine.show("InvocationID") != invocation
 
 
 def test_sandbox_allows_keys_logs_and_socket_groups(machine, make_origin, ca, dns):

@@ -313,9 +313,3 @@ def test_service_that_systemd_could_not_follow_refuses(keepwarm):
 def test_configuration_from_a_pipe_refuses(keepwarm):
     proxy = keepwarm(prefix=["bash", "-c", 'exec "$0" -c <(cat "$2")'])
     assert "can't be read again" in proxy.cli("upgrade").stderr
-
-
-def test_daemon_that_is_too_old_is_named_as_the_cause(origin):
-    origin.script(sequence(respond(404), hang_up()))
-    result = run_cli("upgrade", "--admin", origin.authority)
-    assert result.returncode == 1 and "too old" in result.stderr
