@@ -11,7 +11,6 @@ systemd = dependency('libsystemd', required: get_option('systemd'))
 nftables = dependency('libnftables', required: get_option('capture'))
 libraries = [
   dependency('libevent_core', version: '>= 2.1.12'),
-  dependency('libevent_extra'),
   dependency('openssl', version: ['>= 3.0', '< 5']),
   dependency('libcares', version: ['>= 1.18', '< 2']),
   dependency('yaml-0.1'),

@@ -1,6 +1,5 @@
 #include "admin/admin.h"
 
-#include <event2/keyvalq_struct.h>
 #include <stdlib.h>
 
 #include "admin/connections.h"
@@ -11,6 +10,7 @@
 #include "admin/server.h"
 #include "admin/stats.h"
 #include "base/asset.h"
+#include "proxy/reply.h"
 
 extern const struct asset dashboard_files[];
 
@@ -28,9 +28,8 @@ struct admin {
 /* A request that has passed the guards. */
 struct visit {
     struct admin *admin;
-    struct server *server;
-    struct evhttp_request *request;
-    const char *path;
+    struct admin_request *request;
+    struct slice path, query;
     const char *route; /* from ?route=, or NULL */
     uint64_t since;    /* from ?since=, or 0 */
 };
@@ -71,15 +70,15 @@ static void get_history(const struct visit *visit)
 {
     struct monitor *monitor = visit->admin->monitor;
     monitor_look(monitor);
-    reply_in_parts(visit->server, visit->request, JSON_TYPE,
-                   history_parts(monitor, visit->route, visit->since));
+    reply_in_parts(visit->request, JSON_TYPE, history_parts(monitor, visit->route, visit->since));
 }
 
-static const struct asset *find_asset(const char *path)
+static const struct asset *find_asset(struct slice path)
 {
-    const char *name = strcmp(path, "/") == 0 ? "index.html" : path + (*path == '/');
+    slice_split(&path, '/');
+    struct slice name = path.len > 0 ? path : SLICE("index.html");
     for (const struct asset *asset = dashboard_files; asset->name; asset++) {
-        if (strcmp(asset->name, name) == 0)
+        if (slice_equal(slice_of(asset->name), name))
             return asset;
     }
     return NULL;
@@ -132,7 +131,7 @@ static void post_reload(const struct visit *visit)
         reply_line(visit->request, STATUS_UNAVAILABLE, "the daemon is shutting down");
         return;
     }
-    server_postpone(visit->server, visit->request);
+    server_postpone(visit->request, "reload");
     host->begin_reload(host->context);
 }
 
@@ -147,7 +146,7 @@ static void post_upgrade(const struct visit *visit)
     else if (visit->admin->overview.draining)
         reply_line(visit->request, STATUS_UNAVAILABLE, "the daemon is shutting down");
     else if (host->begin_upgrade(host->context, &problem))
-        server_postpone(visit->server, visit->request);
+        server_postpone(visit->request, "upgrade");
     else
         reply_line(visit->request, STATUS_CONFLICT, problem.text);
 }
@@ -189,68 +188,62 @@ static const struct page {
     {.path = "/drain", .serve = post_drain, .post = true, .by_route = true},
 };
 
-static const struct page *find_page(const char *path)
+static const struct page *find_page(struct slice path)
 {
     for (size_t i = 0; i < COUNT_OF(pages); i++) {
-        if (strcmp(pages[i].path, path) == 0)
+        if (slice_equal(slice_of(pages[i].path), path))
             return &pages[i];
     }
     static const struct page dashboard = {.serve = get_asset};
-    return find_asset(path) ? &dashboard : NULL;
+    return slice_starts_nocase(path, SLICE("/")) && find_asset(path) ? &dashboard : NULL;
 }
 
-static bool takes_method(const struct page *page, enum evhttp_cmd_type method)
+static bool takes_method(const struct page *page, struct slice method)
 {
-    return page->post ? method == EVHTTP_REQ_POST
-                      : method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD;
+    return page->post ? slice_equal(method, SLICE("POST"))
+                      : slice_equal(method, SLICE("GET")) || slice_equal(method, SLICE("HEAD"));
 }
 
 /* Any URL names its route. */
-static bool parse_route(const char *text, char name[ENDPOINT_TEXT_SIZE])
+static bool parse_route(struct slice text, char name[ENDPOINT_TEXT_SIZE])
 {
     struct url url;
-    return url_parse(&url, slice_of(text)) == NULL &&
+    return url_parse(&url, text) == NULL &&
            endpoint_format(&url.endpoint, scheme_prefix(url.https), name);
 }
 
-static bool parse_step(const char *text, uint64_t *step)
-{
-    *step = strtoull(text, NULL, 10);
-    return *text && text[strspn(text, "0123456789")] == '\0';
-}
-
 /* No other key passes: a mistyped one must not drain every route. */
-static bool parse_query(const char *query, const struct page *page, struct visit *visit,
+static bool parse_query(const struct page *page, struct visit *visit,
                         char route[ENDPOINT_TEXT_SIZE])
 {
-    struct evkeyvalq pairs;
-    if (evhttp_parse_query_str(query, &pairs) != 0)
-        return false;
-    bool valid = !TAILQ_EMPTY(&pairs);
-    const struct evkeyval *pair;
-    TAILQ_FOREACH (pair, &pairs, next) {
-        if (strcmp(pair->key, "route") == 0 && !visit->route && parse_route(pair->value, route))
+    bool valid = true;
+    for (struct slice pairs = visit->query; valid && pairs.len > 0;) {
+        struct slice pair = slice_split(&pairs, '&');
+        struct slice key = slice_split(&pair, '=');
+        struct buf value = {0};
+        url_decode(&value, pair);
+        if (slice_equal(key, SLICE("route")) && !visit->route &&
+            parse_route(buf_slice(&value), route))
             visit->route = route;
-        else if (strcmp(pair->key, "since") != 0 || !page->by_step ||
-                 !parse_step(pair->value, &visit->since))
-            valid = false;
+        else
+            valid = slice_equal(key, SLICE("since")) && page->by_step &&
+                    slice_to_number(buf_slice(&value), &visit->since);
+        buf_clear(&value);
     }
-    evhttp_clear_headers(&pairs);
     return valid;
 }
 
 static void serve_page(struct visit visit, const struct page *page)
 {
     struct admin *admin = visit.admin;
-    struct evhttp_request *request = visit.request;
-    if (!takes_method(page, evhttp_request_get_command(request))) {
+    struct admin_request *request = visit.request;
+    if (!takes_method(page, request->head->method)) {
         reply_add_header(request, "Allow", page->post ? "POST" : "GET, HEAD");
         reply_line(request, STATUS_BAD_METHOD, page->post ? "use POST" : "use GET");
         return;
     }
-    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
     char route[ENDPOINT_TEXT_SIZE];
-    if (page->by_route && query && *query && !parse_query(query, page, &visit, route)) {
+    if (page->by_route && !parse_query(page, &visit, route)) {
         reply_line(request, STATUS_BAD_REQUEST,
                    page->by_step
                        ? "the query here is like ?route=https://api.example.com:443&since=STEP"
@@ -263,21 +256,25 @@ static void serve_page(struct visit visit, const struct page *page)
     page->serve(&visit);
 }
 
-static void on_request(struct server *server, struct evhttp_request *request, void *context)
+static void on_request(struct admin_request *request, void *context)
 {
     struct admin *admin = context;
     const char *objection = guard_objection(request, admin->host.upstreams->config);
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    const struct page *page = path ? find_page(path) : NULL;
+    struct slice target = request->head->target;
+    struct url url;
+    struct slice query = url_split(&url, target) == NULL ? url.path : target;
+    struct slice path = slice_split(&query, '?');
+    const struct page *page = find_page(path);
+    reply_add_header(request, "Date", reply_date(admin->host.proxy).ptr);
     if (admin->replaced)
-        reply_add_header(request, "Connection", "close");
-    if (objection && evhttp_request_get_uri(request)[0] != '/')
+        request->keep_alive = false;
+    if (objection && target.ptr[0] != '/')
         reply_line(request, STATUS_FORBIDDEN,
                    "this is keepwarm's admin address; the proxy is at its `listen` address");
     else if (objection)
         reply_line(request, STATUS_FORBIDDEN, objection);
     else if (page)
-        serve_page((struct visit){admin, server, request, .path = path}, page);
+        serve_page((struct visit){admin, request, .path = path, .query = query}, page);
     else
         reply_line(
             request, STATUS_NOT_FOUND,
@@ -329,24 +326,24 @@ void admin_note_reload(struct admin *admin, bool applied)
     admin->config_text = NULL;
 }
 
-static struct evhttp_request *next_waiting(struct admin *admin, const char *path)
+static struct admin_request *next_waiting(struct admin *admin, const char *event)
 {
-    struct evhttp_request *request = server_resume(admin->server, path);
-    return request ? request : server_resume(admin->control, path);
+    struct admin_request *request = server_resume(admin->server, event);
+    return request ? request : server_resume(admin->control, event);
 }
 
 void admin_answer_reloads(struct admin *admin, const char *refusal)
 {
-    for (struct evhttp_request *request; (request = next_waiting(admin, "/reload"));)
+    for (struct admin_request *request; (request = next_waiting(admin, "reload"));)
         reply_line(request, refusal ? STATUS_BAD_REQUEST : STATUS_OK,
                    refusal ? refusal : "reloaded");
 }
 
 static void answer_upgrade(struct admin *admin, int status, const char *line)
 {
-    struct evhttp_request *request = next_waiting(admin, "/upgrade");
+    struct admin_request *request = next_waiting(admin, "upgrade");
     if (request) {
-        reply_add_header(request, "Connection", "close");
+        request->keep_alive = false;
         reply_line(request, status, line);
     }
 }
@@ -367,6 +364,6 @@ void admin_upgrade_failed(struct admin *admin, const char *reason)
 void admin_set_draining(struct admin *admin)
 {
     admin->overview.draining = true;
-    for (struct evhttp_request *request; (request = next_waiting(admin, "/reload"));)
+    for (struct admin_request *request; (request = next_waiting(admin, "reload"));)
         reply_line(request, STATUS_UNAVAILABLE, "the daemon is shutting down");
 }

@@ -1,20 +1,18 @@
 #include "admin/guard.h"
 
 #include <dirent.h>
-#include <event2/bufferevent.h>
 #include <unistd.h>
 
 #include "peer/peer.h"
 
-static const char *header(struct evhttp_request *request, const char *name)
+/* Its `ptr` is NULL if there is none. */
+static struct slice header(const struct head *head, struct slice name)
 {
-    return evhttp_find_header(evhttp_request_get_input_headers(request), name);
-}
-
-static int socket_of(struct evhttp_request *request)
-{
-    struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    return bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
+    for (size_t i = 0; i < head->field_count; i++) {
+        if (slice_equal_nocase(head->fields[i].name, name))
+            return head->fields[i].value;
+    }
+    return (struct slice){0};
 }
 
 enum socket_end {
@@ -44,38 +42,37 @@ static bool is_own_name(const char *host)
 }
 
 /* A page can point its own name at this address (DNS rebinding), but Host gives it away. */
-static bool names_this_host(const char *authority)
+static bool names_this_host(struct slice authority)
 {
     struct endpoint endpoint;
     union address literal;
-    if (endpoint_parse(&endpoint, slice_of(authority)) != NULL)
+    if (endpoint_parse(&endpoint, authority) != NULL)
         return false;
     return address_parse(&literal, endpoint.host, 0) || strcmp(endpoint.host, "localhost") == 0 ||
            is_own_name(endpoint.host);
 }
 
-static bool is_cross_origin(struct evhttp_request *request)
+static bool is_cross_origin(const struct head *head)
 {
-    const char *site = header(request, "Sec-Fetch-Site");
-    if (site && strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0)
+    struct slice site = header(head, SLICE("Sec-Fetch-Site"));
+    if (site.ptr && !slice_equal(site, SLICE("same-origin")) && !slice_equal(site, SLICE("none")))
         return true;
-    const char *origin = header(request, "Origin");
-    const char *host = header(request, "Host");
+    struct slice origin = header(head, SLICE("Origin"));
     struct url url;
-    return origin && (!host || url_parse(&url, slice_of(origin)) != NULL || url.https ||
-                      !slice_equal_nocase(url.authority, slice_of(host)));
+    return origin.ptr && (url_parse(&url, origin) != NULL || url.https ||
+                          !slice_equal_nocase(url.authority, head_value(head, FIELD_HOST)));
 }
 
-const char *guard_objection(struct evhttp_request *request, const struct config *config)
+const char *guard_objection(const struct admin_request *request, const struct config *config)
 {
-    union address peer = address_at(socket_of(request), FAR_END);
+    const struct head *head = request->head;
+    union address peer = address_at(request->fd, FAR_END);
     bool on_unix = peer.any.sa_family == AF_UNIX; /* which no browser can reach */
-    const char *host = header(request, "Host");
-    if (host && !on_unix && !names_this_host(host))
+    if (head_has(head, FIELD_HOST) && !on_unix && !names_this_host(head_value(head, FIELD_HOST)))
         return "the Host header must be an IP address, localhost or this host's name";
-    if (evhttp_request_get_command(request) != EVHTTP_REQ_POST)
+    if (!slice_equal(head->method, SLICE("POST")))
         return NULL;
-    if (is_cross_origin(request))
+    if (is_cross_origin(head))
         return "a POST from another site's page is refused";
     if (!on_unix && !address_is_loopback(&peer) && !config_allows_client(config, &peer))
         return "a POST must come from this host, or from a network in `allow`";
@@ -107,9 +104,8 @@ static bool may_be_own_connection(int accepted)
     return found;
 }
 
-bool guard_trusts_user(struct evhttp_request *request)
+bool guard_trusts_user(const struct admin_request *request)
 {
-    int fd = socket_of(request);
-    uid_t user = peer_user(fd);
-    return (user == 0 || user == geteuid()) && !may_be_own_connection(fd);
+    uid_t user = peer_user(request->fd);
+    return (user == 0 || user == geteuid()) && !may_be_own_connection(request->fd);
 }

@@ -1,7 +1,6 @@
 /* Answering an admin request. */
 #pragma once
 
-#include <event2/http.h>
 #include <jansson.h>
 
 #include "admin/server.h"
@@ -19,22 +18,21 @@ enum {
     STATUS_UNAVAILABLE = 503,
 };
 
-/* Each sends a 200, and takes the body. A buffer must have no store. */
-void reply_buf(struct evhttp_request *, const char *content_type, struct buf *body);
-void reply_json_text(struct evhttp_request *, struct buf *body);
-void reply_json(struct evhttp_request *, json_t *body);
+/* Each sends a 200, and takes the body. */
+void reply_buf(struct admin_request *, const char *content_type, struct buf *body);
+void reply_json_text(struct admin_request *, struct buf *body);
+void reply_json(struct admin_request *, json_t *body);
 
 /* A 200 whose body is written as the client reads it. Takes the parts. */
-void reply_in_parts(struct server *, struct evhttp_request *, const char *content_type,
-                    struct parts *);
+void reply_in_parts(struct admin_request *, const char *content_type, struct parts *);
 
 /* A 200 with a copy of `body`. */
-void reply_copy(struct evhttp_request *, const char *content_type, struct slice body);
+void reply_copy(struct admin_request *, const char *content_type, struct slice body);
 
 /* One line of plain text. */
-void reply_line(struct evhttp_request *, int status, const char *line);
+void reply_line(struct admin_request *, int status, const char *line);
 
 /* Takes the JSON, and returns it as the text of a reply, to free(). */
 char *json_to_text(json_t *);
 
-void reply_add_header(struct evhttp_request *, const char *name, const char *value);
+void reply_add_header(struct admin_request *, const char *name, const char *value);

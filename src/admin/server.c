@@ -1,32 +1,45 @@
 #include "admin/server.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
+#include <errno.h>
 #include <event2/event.h>
-#include <event2/listener.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+#include "http/body.h"
+#include "http/parser.h"
+#include "http/writer.h"
+#include "net/stream.h"
 
 #define MAX_VISITORS 64
 #define MAX_HEAD_SIZE (32 * KIB) /* a browser sends the cookies of everything on localhost */
 #define MAX_BODY_SIZE (4 * KIB)
-/* evhttp would wait for the end of a chunk-size line however long it grew. */
-#define MAX_UNPARSED (2 * MAX_HEAD_SIZE)
 #define REQUEST_TIMEOUT (10 * SECOND)
 #define REPLY_TIMEOUT (30 * SECOND)
 #define ACCEPT_PAUSE (100 * MILLISECOND)
 
-/* One connection. evhttp owns it, and says when it closes. */
+enum visitor_state {
+    VISITOR_READING,
+    VISITOR_POSTPONED,
+    VISITOR_REPLYING,
+};
+
+/* One connection. */
 struct visitor {
     struct server *server;
-    struct bufferevent *socket;
-    struct evhttp_connection *connection; /* NULL until the first task or request */
-    struct evbuffer_cb_entry *input_watch;
-    mono_t deadline;
-    bool dismissed;
-    struct evhttp_request *request; /* whose reply is postponed, or is under way in `parts` */
-    struct parts *parts;
     struct task task;
+    struct stream stream;
+    struct buf input, output;
+    uint32_t scanned;
+    enum visitor_state state;
+    mono_t deadline;
     TAILQ_ENTRY(visitor) link;
+
+    struct admin_request request;
+    bool wants_body;      /* the method is not HEAD */
+    const char *awaited;  /* while postponed */
+    struct parts *parts;  /* the rest of the reply, if any */
+    enum framing framing; /* of those parts */
 };
 
 struct server {
@@ -34,13 +47,16 @@ struct server {
     request_handler *handle;
     void *context;
 
-    struct evhttp *http;
-    struct evhttp_bound_socket *bound;
-    struct event *accept_failed;
-    struct task resume;
+    struct task task;
+    struct event *listener;         /* NULL if off */
     TAILQ_HEAD(, visitor) visitors; /* longest without a request first */
     unsigned visitor_count;
 };
+
+static struct visitor *visitor_of(struct admin_request *request)
+{
+    return CONTAINER_OF(request, struct visitor, request);
+}
 
 static void drop_parts(struct visitor *visitor)
 {
@@ -49,263 +65,269 @@ static void drop_parts(struct visitor *visitor)
     visitor->parts = NULL;
 }
 
-/* The caller is about to end the reply. */
-static struct evhttp_request *take_request(struct visitor *visitor)
-{
-    struct evhttp_request *request = visitor->request;
-    visitor->request = NULL;
-    return request;
-}
-
 static void visitor_free(struct visitor *visitor)
 {
-    drop_parts(visitor);
-    /* When a connection fails, evhttp leaves an unfinished reply to its writer. */
-    if (visitor->request && !evhttp_request_get_connection(visitor->request))
-        evhttp_request_free(visitor->request);
     TAILQ_REMOVE(&visitor->server->visitors, visitor, link);
     visitor->server->visitor_count--;
-    evbuffer_remove_cb_entry(bufferevent_get_input(visitor->socket), visitor->input_watch);
-    bufferevent_decref(visitor->socket);
+    drop_parts(visitor);
+    stream_close(&visitor->stream);
+    buf_clear(&visitor->input);
+    buf_clear(&visitor->output);
+    buf_clear(&visitor->request.fields);
     task_cancel(&visitor->task);
     free(visitor);
 }
 
-static void on_close(struct evhttp_connection *connection, void *visitor)
+/* Replies */
+
+static void begin_reply(struct visitor *visitor, unsigned status)
 {
-    (void)connection;
-    visitor_free(visitor);
+    struct admin_request *request = &visitor->request;
+    write_status_line(&visitor->output, status, slice_of(status_reason(status)));
+    buf_append(&visitor->output, buf_slice(&request->fields));
+    buf_clear(&request->fields);
+    write_persistence(&visitor->output, request->keep_alive, NEVER);
+    buf_append(&visitor->output, SLICE("\r\n"));
+    visitor->state = VISITOR_REPLYING;
+    task_wake(&visitor->task);
 }
 
-static void set_deadline(struct visitor *visitor, duration_t from_now)
+void server_reply(struct admin_request *request, unsigned status, struct slice body)
 {
-    visitor->deadline = clock_now() + from_now;
-    task_wake_at(&visitor->task, visitor->deadline);
+    struct visitor *visitor = visitor_of(request);
+    buf_printf(&request->fields, "Content-Length: %zu\r\n", body.len);
+    begin_reply(visitor, status);
+    if (visitor->wants_body)
+        buf_append(&visitor->output, body);
+}
+
+void server_reply_in_parts(struct admin_request *request, struct parts *parts)
+{
+    struct visitor *visitor = visitor_of(request);
+    visitor->parts = parts;
+    visitor->framing = request->head->http10 ? FRAMING_UNTIL_CLOSE : FRAMING_CHUNKED;
+    if (visitor->framing == FRAMING_CHUNKED)
+        write_field(&request->fields, SLICE("Transfer-Encoding"), SLICE("chunked"));
+    else
+        request->keep_alive = false;
+    begin_reply(visitor, 200);
+    if (!visitor->wants_body)
+        drop_parts(visitor);
+}
+
+void server_postpone(struct admin_request *request, const char *event)
+{
+    visitor_of(request)->state = VISITOR_POSTPONED;
+    visitor_of(request)->awaited = event;
+}
+
+struct admin_request *server_resume(struct server *server, const char *event)
+{
+    struct visitor *visitor;
+    TAILQ_FOREACH (visitor, &server->visitors, link) {
+        if (visitor->state == VISITOR_POSTPONED && strcmp(visitor->awaited, event) == 0)
+            return &visitor->request;
+    }
+    return NULL;
 }
 
 static void await_request(struct visitor *visitor)
 {
     const struct limits *limits = &visitor->server->upstreams->config->limits;
-    set_deadline(visitor, MIN(REQUEST_TIMEOUT, limits->client_head_timeout));
+    visitor->state = VISITOR_READING;
+    visitor->deadline = clock_now() + MIN(REQUEST_TIMEOUT, limits->client_head_timeout);
 }
 
-static void dismiss(struct visitor *visitor)
+static void write_next_part(struct visitor *visitor)
 {
-    visitor->dismissed = true;
-    task_wake(&visitor->task);
+    struct buf part = {0};
+    bool more = visitor->parts->next(visitor->parts, &part);
+    body_write(&visitor->output, visitor->framing, buf_slice(&part));
+    buf_clear(&part);
+    if (!more) {
+        body_write_end(&visitor->output, visitor->framing, SLICE(""));
+        drop_parts(visitor);
+    }
 }
 
-/* evhttp has no hook for a new connection, but makes it the argument of the socket's callbacks. */
-static bool find_connection(struct visitor *visitor)
+/* False if the connection has ended. */
+static bool send_reply(struct visitor *visitor)
 {
-    void *connection;
-    bufferevent_getcb(visitor->socket, NULL, NULL, NULL, &connection);
-    visitor->connection = connection;
-    if (connection)
-        evhttp_connection_set_closecb(connection, on_close, visitor);
-    return connection != NULL;
+    ssize_t result = stream_flush(&visitor->stream, &visitor->output);
+    if (result < 0)
+        return result == IO_AGAIN;
+    if (visitor->parts) {
+        write_next_part(visitor);
+    } else if (visitor->request.keep_alive) {
+        await_request(visitor);
+    } else {
+        stream_shutdown(&visitor->stream);
+        closer_add(&visitor->server->upstreams->io->closer, stream_detach(&visitor->stream));
+        return false;
+    }
+    task_yield(&visitor->task);
+    return true;
 }
 
+/* Requests */
+
+/* Finds where the request ends, if all of it is in `input`. */
+static enum parse_result measure_body(const struct head *head, struct slice input, size_t *end,
+                                      struct failure *failure)
+{
+    struct body body;
+    body_start(&body, head->framing, head->length);
+    struct slice rest = slice_first(slice_from(input, head->text.len), MAX_BODY_SIZE);
+    struct body_piece piece = {.consumed = 1};
+    const char *fault = NULL;
+    for (*end = head->text.len; !fault && !body_is_done(&body) && piece.consumed > 0;) {
+        fault = body_read(&body, slice_from(rest, *end - head->text.len), &piece);
+        *end += piece.consumed;
+    }
+    if (!fault && body_is_done(&body))
+        return PARSE_DONE;
+    if (!fault && rest.len < MAX_BODY_SIZE && head->length <= MAX_BODY_SIZE)
+        return PARSE_MORE;
+    failure_set(failure, ERROR_HTTP_REQUEST_ERROR, "%s", fault ? fault : "the body is too large");
+    failure->status = fault ? 400 : 413;
+    return PARSE_FAILED;
+}
+
+static void begin_request(struct visitor *visitor, const struct head *head)
+{
+    struct server *server = visitor->server;
+    TAILQ_REMOVE(&server->visitors, visitor, link);
+    TAILQ_INSERT_TAIL(&server->visitors, visitor, link);
+    visitor->deadline = clock_now() + REPLY_TIMEOUT;
+    visitor->wants_body = !head || !slice_equal(head->method, SLICE("HEAD"));
+    visitor->request = (struct admin_request){
+        .head = head, .fd = visitor->stream.fd, .keep_alive = head && head->keep_alive};
+}
+
+static void refuse(struct visitor *visitor, const struct failure *failure)
+{
+    begin_request(visitor, NULL);
+    buf_printf(&visitor->request.fields,
+               "Content-Type: text/plain\r\nX-Content-Type-Options: nosniff\r\n");
+    char *line = xasprintf("%s\n", failure->cause);
+    server_reply(&visitor->request, failure->status == 413 ? 413 : 400, slice_of(line));
+    free(line);
+}
+
+/* False if more input is needed. */
+static bool take_request(struct visitor *visitor)
+{
+    buf_consume(&visitor->input, leading_line_breaks(buf_slice(&visitor->input)));
+    struct head_input input = {buf_slice(&visitor->input), MAX_HEAD_SIZE, &visitor->scanned};
+    struct head head;
+    struct failure failure;
+    size_t end = 0;
+    enum parse_result result = input.bytes.len ? request_parse(&head, input, &failure) : PARSE_MORE;
+    if (result == PARSE_MORE)
+        return false;
+    visitor->scanned = 0;
+    if (result == PARSE_DONE)
+        result = measure_body(&head, input.bytes, &end, &failure);
+    if (result == PARSE_FAILED) {
+        refuse(visitor, &failure);
+    } else if (result == PARSE_DONE) {
+        begin_request(visitor, &head);
+        visitor->server->handle(&visitor->request, visitor->server->context);
+        visitor->request.head = NULL;
+        buf_consume(&visitor->input, end);
+    }
+    return result != PARSE_MORE;
+}
+
+/* False if the connection has ended. */
+static bool read_request(struct visitor *visitor)
+{
+    if (take_request(visitor))
+        return true;
+    ssize_t len = stream_fill(&visitor->stream, &visitor->input, MAX_HEAD_SIZE);
+    if (len > 0 && !take_request(visitor))
+        task_yield(&visitor->task);
+    return len > 0 || len == IO_AGAIN;
+}
+
+/* It takes at most one request or writes one part in a turn, so that the proxy's work goes on. */
 static void run_visitor(struct task *task)
 {
     struct visitor *visitor = CONTAINER_OF(task, struct visitor, task);
-    if (!visitor->connection && !find_connection(visitor))
+    bool open = visitor->state == VISITOR_POSTPONED ||
+                (visitor->state == VISITOR_READING ? read_request(visitor) : send_reply(visitor));
+    if (!open || task_due(task, visitor->deadline))
         visitor_free(visitor);
-    else if (visitor->dismissed || task_due(task, visitor->deadline))
-        evhttp_connection_free(visitor->connection);
 }
 
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *visitor)
-{
-    (void)change;
-    if (evbuffer_get_length(input) > MAX_UNPARSED)
-        dismiss(visitor);
-}
+/* Connections */
 
-/* The newcomer stays, so that idle connections can't lock out a health check. */
-static void make_room(struct server *server)
+static void admit(struct server *server, int fd)
 {
-    if (server->visitor_count < MAX_VISITORS)
-        return;
-    struct visitor *oldest = TAILQ_FIRST(&server->visitors);
-    while (oldest && oldest->dismissed)
-        oldest = TAILQ_NEXT(oldest, link);
-    if (oldest)
-        dismiss(oldest);
-}
-
-static struct bufferevent *on_accept(struct event_base *events, void *context)
-{
-    struct server *server = context;
-    make_room(server);
-
+    /* The newcomer stays, so that idle connections can't lock out a health check. */
+    if (server->visitor_count == MAX_VISITORS)
+        visitor_free(TAILQ_FIRST(&server->visitors));
     struct visitor *visitor = xcalloc(1, sizeof(*visitor));
     visitor->server = server;
-    visitor->socket = must_exist(bufferevent_socket_new(events, -1, BEV_OPT_CLOSE_ON_FREE));
-    bufferevent_incref(visitor->socket);
-    visitor->input_watch =
-        must_exist(evbuffer_add_cb(bufferevent_get_input(visitor->socket), on_input, visitor));
     TAILQ_INSERT_TAIL(&server->visitors, visitor, link);
     server->visitor_count++;
-
-    task_init(&visitor->task, server->upstreams->io->loop, run_visitor);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    task_init(&visitor->task, server->task.loop, run_visitor);
+    stream_open(&visitor->stream, fd, &visitor->task);
     await_request(visitor);
     task_wake(&visitor->task);
-    return visitor->socket;
 }
 
-static void on_reply_sent(struct evhttp_request *request, void *visitor)
+/* The listener's event fires once, so that it can rest while descriptors run short. */
+static void accept_one(struct task *task)
 {
-    (void)request;
-    await_request(visitor);
-}
-
-static struct visitor *visitor_of(struct server *server, struct evhttp_request *request)
-{
-    struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    struct visitor *visitor = TAILQ_FIRST(&server->visitors);
-    while (visitor->socket != evhttp_connection_get_bufferevent(connection))
-        visitor = TAILQ_NEXT(visitor, link);
-    return visitor;
-}
-
-static void on_part_sent(struct evhttp_connection *, void *context);
-
-static void send_part(struct visitor *visitor, struct buf *part, bool more)
-{
-    struct evbuffer *bytes = must_exist(evbuffer_new());
-    evbuffer_add(bytes, buf_slice(part).ptr, buf_len(part));
-    buf_clear(part);
-    evhttp_send_reply_chunk_with_cb(visitor->request, bytes, more ? on_part_sent : NULL, visitor);
-    evbuffer_free(bytes);
-    if (!more) {
-        drop_parts(visitor);
-        evhttp_send_reply_end(take_request(visitor));
+    struct server *server = CONTAINER_OF(task, struct server, task);
+    int fd = accept4(event_get_fd(server->listener), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0) {
+        admit(server, fd);
+    } else if (errno != EAGAIN && errno != ECONNABORTED &&
+               !upstreams_shed_idle(server->upstreams)) {
+        log_warn(server->upstreams->io->log, "the admin endpoint is out of file descriptors");
+        task_wake_at(task, task_now(task) + ACCEPT_PAUSE);
+        return;
     }
+    event_add(server->listener, NULL);
 }
 
-static void on_part_sent(struct evhttp_connection *connection, void *context)
-{
-    (void)connection;
-    struct visitor *visitor = context;
-    struct buf part = {0};
-    bool more = visitor->parts->next(visitor->parts, &part);
-    send_part(visitor, &part, more);
-}
-
-void server_postpone(struct server *server, struct evhttp_request *request)
-{
-    visitor_of(server, request)->request = request;
-}
-
-struct evhttp_request *server_resume(struct server *server, const char *path)
-{
-    struct visitor *visitor;
-    TAILQ_FOREACH (visitor, &server->visitors, link) {
-        const struct evhttp_request *request = visitor->request;
-        if (request &&
-            strcmp(evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)), path) == 0)
-            return take_request(visitor);
-    }
-    return NULL;
-}
-
-void server_send_parts(struct server *server, struct evhttp_request *request, struct buf *first,
-                       struct parts *parts)
-{
-    struct visitor *visitor = visitor_of(server, request);
-    visitor->request = request;
-    visitor->parts = parts;
-    /* For HTTP/1.0 with keep-alive, evhttp would declare a length of 0. */
-    struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
-    const char *connection = evhttp_find_header(headers, "Connection");
-    if (connection && strncasecmp(connection, "keep-alive", strlen("keep-alive")) == 0)
-        evhttp_remove_header(headers, "Connection");
-    evhttp_send_reply_start(request, HTTP_OK, NULL);
-    send_part(visitor, first, true);
-}
-
-static void on_request(struct evhttp_request *request, void *context)
-{
-    struct server *server = context;
-    struct visitor *visitor = visitor_of(server, request);
-    /* After a long turn, the loop accepts and reads before any task runs. */
-    find_connection(visitor);
-    TAILQ_REMOVE(&server->visitors, visitor, link);
-    TAILQ_INSERT_TAIL(&server->visitors, visitor, link);
-    set_deadline(visitor, REPLY_TIMEOUT);
-    evhttp_request_set_on_complete_cb(request, on_reply_sent, visitor);
-    server->handle(server, request, server->context);
-}
-
-/*
- * Left enabled, the listener would spin. evhttp keeps this callback's argument for itself, so the
- * server is reached through an event that a listening socket never raises.
- */
-static void on_listener_error(struct evconnlistener *listener, void *http)
-{
-    (void)http;
-    evconnlistener_disable(listener);
-    event_base_active_by_fd(evconnlistener_get_base(listener), evconnlistener_get_fd(listener),
-                            EV_CLOSED);
-}
-
-static void on_accept_failed(evutil_socket_t fd, short what, void *context)
+static void on_readable(evutil_socket_t fd, short what, void *task)
 {
     (void)fd, (void)what;
-    struct server *server = context;
-    bool freed_some = upstreams_shed_idle(server->upstreams);
-    if (!freed_some)
-        log_warn(server->upstreams->io->log, "the admin endpoint is out of file descriptors");
-    task_wake_at(&server->resume, clock_now() + (freed_some ? MILLISECOND : ACCEPT_PAUSE));
-}
-
-static void resume_accepting(struct task *task)
-{
-    struct server *server = CONTAINER_OF(task, struct server, resume);
-    evconnlistener_enable(evhttp_bound_socket_get_listener(server->bound));
+    task_wake(task);
 }
 
 void server_listen(struct server *server, int fd)
 {
-    if (server->bound) {
-        task_cancel(&server->resume);
-        event_free(server->accept_failed);
-        evhttp_del_accept_socket(server->http, server->bound);
-        server->bound = NULL;
+    if (server->listener) {
+        int old = event_get_fd(server->listener);
+        task_cancel(&server->task);
+        event_free(server->listener);
+        server->listener = NULL;
+        close(old);
     }
     if (fd < 0)
         return;
-    server->bound = must_exist(evhttp_accept_socket_with_handle(server->http, fd));
-    evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(server->bound), on_listener_error);
-    server->accept_failed = must_exist(event_new(server->upstreams->io->loop->events, fd,
-                                                 EV_CLOSED | EV_PERSIST, on_accept_failed, server));
-    event_add(server->accept_failed, NULL);
+    server->listener =
+        must_exist(event_new(server->task.loop->events, fd, EV_READ, on_readable, &server->task));
+    event_add(server->listener, NULL);
 }
 
 struct server *server_new(struct upstreams *upstreams, request_handler *handle, void *context)
 {
     struct server *server = xmalloc(sizeof(*server));
-    *server = (struct server){
-        .upstreams = upstreams,
-        .handle = handle,
-        .context = context,
-        .http = must_exist(evhttp_new(upstreams->io->loop->events)),
-    };
+    *server = (struct server){.upstreams = upstreams, .handle = handle, .context = context};
     TAILQ_INIT(&server->visitors);
-    task_init(&server->resume, upstreams->io->loop, resume_accepting);
-    evhttp_set_max_headers_size(server->http, MAX_HEAD_SIZE);
-    evhttp_set_max_body_size(server->http, MAX_BODY_SIZE);
-    evhttp_set_allowed_methods(server->http, UINT16_MAX); /* so that the handler can say 405 */
-    evhttp_set_bevcb(server->http, on_accept, server);
-    evhttp_set_gencb(server->http, on_request, server);
+    task_init(&server->task, upstreams->io->loop, accept_one);
     return server;
 }
 
 void server_free(struct server *server)
 {
     server_listen(server, -1);
-    evhttp_free(server->http);
     for (struct visitor *visitor = TAILQ_FIRST(&server->visitors), *next; visitor; visitor = next) {
         next = TAILQ_NEXT(visitor, link);
         visitor_free(visitor);

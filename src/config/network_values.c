@@ -1,6 +1,5 @@
 /* Addresses, hosts, ports and URLs. */
 #include <ctype.h>
-#include <event2/http.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -235,15 +234,14 @@ const struct value_type server_name_type = {.parse = parse_server_name, .print =
 static char *basic_authorization(struct arena *arena, struct slice userinfo)
 {
     bool has_password = slice_find(userinfo, ':') < userinfo.len;
-    char *encoded = xasprintf("%.*s%s", SLICE_ARGS(userinfo), has_password ? "" : ":");
-    size_t len;
-    char *plain = must_exist(evhttp_uridecode(encoded, false, &len));
-    unsigned char *base64 = xmalloc(EVP_ENCODE_LENGTH(len));
-    EVP_EncodeBlock(base64, (const unsigned char *)plain, (int)len);
+    struct buf plain = {0};
+    url_decode(&plain, userinfo);
+    buf_append(&plain, has_password ? SLICE("") : SLICE(":"));
+    unsigned char *base64 = xmalloc(EVP_ENCODE_LENGTH(buf_len(&plain)));
+    EVP_EncodeBlock(base64, (const unsigned char *)buf_slice(&plain).ptr, (int)buf_len(&plain));
     char *field = arena_printf(arena, "Basic %s", base64);
     free(base64);
-    free(plain);
-    free(encoded);
+    buf_clear(&plain);
     return field;
 }
 

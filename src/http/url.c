@@ -1,5 +1,8 @@
 #include "http/url.h"
 
+#include <ctype.h>
+#include <stdlib.h>
+
 const char *url_split(struct url *url, struct slice text)
 {
     url->https = slice_starts_nocase(text, SLICE("https://"));
@@ -27,4 +30,17 @@ const char *url_parse(struct url *url, struct slice text)
     if (!fault && url->endpoint.port == 0)
         url->endpoint.port = default_port(url->https);
     return fault;
+}
+
+void url_decode(struct buf *out, struct slice text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        char byte = text.ptr[i];
+        if (byte == '%' && i + 2 < text.len && isxdigit((uint8_t)text.ptr[i + 1]) &&
+            isxdigit((uint8_t)text.ptr[i + 2])) {
+            byte = (char)strtol((char[]){text.ptr[i + 1], text.ptr[i + 2], '\0'}, NULL, 16);
+            i += 2;
+        }
+        buf_append(out, (struct slice){&byte, 1});
+    }
 }

@@ -1,6 +1,7 @@
 /* URLs and request targets. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/endpoint.h"
 
 struct url {
@@ -16,6 +17,9 @@ struct url {
 const char *url_parse(struct url *, struct slice text);
 /* The same, but it leaves the authority unread, and `endpoint` unset. */
 const char *url_split(struct url *, struct slice text);
+
+/* Appends `text` with each %XX as its byte. Any other "%" stays. */
+void url_decode(struct buf *, struct slice text);
 
 static inline uint16_t default_port(bool https)
 {
