@@ -19,13 +19,13 @@ dns:
   # hosts: {}                     # NAME: ADDRESS, or a list of addresses
 
 limits:
-  # max_total: 1024               # pooled connections, all routes together
+  # max_total: 8192               # pooled connections, all routes together
   # max_clients: 16384            # open client connections, tunnels included
   # max_header_size: 64KiB
   # max_buffered: 128MiB          # memory for the heads and bodies of all requests together
   # client_head_timeout: 60s      # to send a request's first line and headers
   # client_idle_timeout: 5m       # a client's idle time between requests
-  # client_stall_timeout: 10m     # a client's pause while it sends or reads a body
+  # client_stall_timeout: off     # a client's pause while it sends or reads a body
   # tls_threads: auto             # threads for TLS handshakes: auto, a number, or 0 for none
 
 # Pools apps that have no proxy setting. It also needs keepwarm-capture.service.
@@ -38,19 +38,19 @@ limits:
 
 # Every host gets a pool with these settings, whether or not a rule names it.
 defaults:
-  # max_per_route: 128
-  # max_pending: 1024             # requests that may wait for a connection; the rest get 503
+  # max_per_route: 4096
+  # max_pending: off              # requests that may wait for a connection; the rest get 503
   # max_connecting: 32            # connections being opened at once
   # min_idle: 0                   # connections kept ready
   # reuse_order: lifo             # or fifo
 
   # lease_timeout: 30s            # waiting for a connection
   # connect_timeout: 10s          # DNS, TCP and TLS together
-  # response_timeout: 5m          # silence from the upstream before or during its response
-  # tunnel_timeout: 1h            # silence in both directions
+  # response_timeout: off         # silence from the upstream before or during its response
+  # tunnel_timeout: off           # silence in both directions
 
   # ttl: 10m                      # a connection's age limit; with 0, none is reused
-  # idle_timeout: 55s
+  # idle_timeout: 5m
   # learn_idle_timeout: true      # learn when the upstream closes idle connections, and close first
   # max_requests: off             # per connection
   # validate_after_inactivity: 2s # check a connection before use if it was idle for this long

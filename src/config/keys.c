@@ -50,15 +50,15 @@ static const struct key rule_keys[] = {
      .offset = IN_RULE(connect_to),
      .count_offset = IN_RULE(connect_to_count)},
 
-    [RULE_ONLY_KEYS] = VALUE("max_per_route", limit_type, IN_POOL(max_per_route), "128"),
-    VALUE("max_pending", limit_or_zero_type, IN_POOL(max_pending), "1024"),
+    [RULE_ONLY_KEYS] = VALUE("max_per_route", limit_type, IN_POOL(max_per_route), "4096"),
+    VALUE("max_pending", limit_or_zero_type, IN_POOL(max_pending), "off"),
     VALUE("max_connecting", limit_type, IN_POOL(max_connecting), "32"),
     VALUE("lease_timeout", timeout_type, IN_POOL(lease_timeout), "30s"),
     VALUE("connect_timeout", timeout_type, IN_ROUTE(connect_timeout), "10s"),
-    VALUE("response_timeout", timeout_type, IN_ROUTE(response_timeout), "5m"),
-    VALUE("tunnel_timeout", timeout_type, IN_ROUTE(tunnel_timeout), "1h"),
+    VALUE("response_timeout", timeout_type, IN_ROUTE(response_timeout), "off"),
+    VALUE("tunnel_timeout", timeout_type, IN_ROUTE(tunnel_timeout), "off"),
     VALUE("ttl", timeout_or_zero_type, IN_POOL(ttl), "10m"),
-    VALUE("idle_timeout", timeout_type, IN_POOL(idle_timeout), "55s"),
+    VALUE("idle_timeout", timeout_type, IN_POOL(idle_timeout), "5m"),
     VALUE("validate_after_inactivity", timeout_or_zero_type, IN_POOL(validate_after_inactivity),
           "2s"),
     OPTIONAL("validate_request", validation_type, IN_ROUTE(validate_request), "off"),
@@ -106,13 +106,13 @@ static const struct key dns_keys[] = {
 };
 
 static const struct key limit_keys[] = {
-    VALUE("max_total", limit_type, IN_CONFIG(limits.max_total), "1024"),
+    VALUE("max_total", limit_type, IN_CONFIG(limits.max_total), "8192"),
     VALUE("max_clients", limit_type, IN_CONFIG(limits.max_clients), "16384"),
     VALUE("max_header_size", header_size_type, IN_CONFIG(limits.max_header_size), "64KiB"),
     VALUE("max_buffered", budget_type, IN_CONFIG(limits.max_buffered), "128MiB"),
     VALUE("client_head_timeout", timeout_type, IN_CONFIG(limits.client_head_timeout), "60s"),
     VALUE("client_idle_timeout", timeout_type, IN_CONFIG(limits.client_idle_timeout), "5m"),
-    VALUE("client_stall_timeout", timeout_type, IN_CONFIG(limits.client_stall_timeout), "10m"),
+    VALUE("client_stall_timeout", timeout_type, IN_CONFIG(limits.client_stall_timeout), "off"),
     VALUE("tls_threads", threads_type, IN_CONFIG(limits.tls_threads), "auto"),
     {0},
 };

@@ -54,10 +54,11 @@ static void fit_clients_to_descriptors(struct daemon *daemon)
     const struct limits *limits = &settings(daemon)->limits;
     unsigned limit = descriptors_raise_limit();
     size_t sockets = daemon->listeners.open.count + daemon->listeners.inherited.count;
-    unsigned cap = descriptors_for_clients(limit, sockets, limits->max_total);
+    unsigned usable = descriptors_for_connections(limit, sockets);
+    unsigned cap = descriptors_for_clients(usable, limits->max_total);
     if (cap >= limits->max_clients)
         cap = UNLIMITED;
-    proxy_cap_clients(daemon->proxy, cap);
+    proxy_cap_clients(daemon->proxy, cap, usable);
     if (cap != UNLIMITED && cap != daemon->announced_client_cap)
         log_at(&daemon->log, limits->max_clients == UNLIMITED ? LEVEL_INFO : LEVEL_WARN,
                "max_clients is lowered to %u, because the hard limit on open files is %u; raise "

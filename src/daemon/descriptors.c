@@ -12,6 +12,8 @@
 /* For admin clients and the files that a reload reads. A small limit can spare only a share. */
 #define MOST_SPARE 64U
 #define SPARE_SHARE 16U
+/* A busier pool gets more, because the proxy counts each call before it accepts a client. */
+#define MOST_KEPT_FOR_POOL 1024U
 
 void descriptors_fill_standard(void)
 {
@@ -32,12 +34,14 @@ unsigned descriptors_raise_limit(void)
     return (unsigned)MIN(limit.rlim_cur, INT_MAX);
 }
 
-unsigned descriptors_for_clients(unsigned limit, size_t listeners, unsigned max_total)
+unsigned descriptors_for_connections(unsigned limit, size_t listeners)
 {
     size_t own = ALWAYS_OPEN + listeners + MIN(limit / SPARE_SHARE, MOST_SPARE);
-    if (limit <= own)
-        return 1;
-    unsigned usable = limit - (unsigned)own;
+    return limit > own ? limit - (unsigned)own : 1;
+}
+
+unsigned descriptors_for_clients(unsigned for_connections, unsigned max_total)
+{
     /* A client leases one connection at a time, and idle ones are given up at need. */
-    return usable - MIN(max_total, usable / 2);
+    return for_connections - MIN(MIN(max_total, MOST_KEPT_FOR_POOL), for_connections / 2);
 }

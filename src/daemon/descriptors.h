@@ -9,5 +9,8 @@ void descriptors_fill_standard(void);
 /* Raises the soft limit to the hard one, and returns it. */
 unsigned descriptors_raise_limit(void);
 
-/* The most clients that leave room for the listeners and for pooled connections. At least 1. */
-unsigned descriptors_for_clients(unsigned limit, size_t listeners, unsigned max_total);
+/* What the daemon's own needs leave for clients and upstream connections. At least 1. */
+unsigned descriptors_for_connections(unsigned limit, size_t listeners);
+
+/* The most clients that leave some of those for the pool, even while all are idle. */
+unsigned descriptors_for_clients(unsigned for_connections, unsigned max_total);

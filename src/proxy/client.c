@@ -4,6 +4,11 @@
 
 void client_enter(struct client *client, enum client_state state)
 {
+    struct proxy *proxy = client_proxy(client);
+    proxy->in_exchange -= client->state == CLIENT_IN_EXCHANGE;
+    proxy->in_exchange += state == CLIENT_IN_EXCHANGE;
+    proxy->in_tunnel -= client->state == CLIENT_IN_TUNNEL;
+    proxy->in_tunnel += state == CLIENT_IN_TUNNEL;
     client->state = state;
     client->since = task_now(&client->task);
 }

@@ -53,6 +53,7 @@ struct client {
     bool awaits_input : 1;   /* the last read found nothing */
     bool tried_upstream : 1; /* while sniffing */
     bool on_trial : 1;       /* intercepted, and has yet to show that it accepts that */
+    bool kept_alive : 1;     /* TCP keepalive is on */
     bool gone : 1;
 };
 

@@ -8,6 +8,8 @@
 #define VIA_SIZE sizeof("1.1 keepwarm-12345678")
 /* An app that leaves this soon after its last byte never meant to wait for an answer. */
 #define AT_ONCE (20 * MILLISECOND)
+/* Most calls and tunnels end sooner, and so never cost the calls that set up TCP keepalive. */
+#define KEEP_ALIVE_AFTER SECOND
 
 struct proxy {
     struct io *io;
@@ -16,7 +18,9 @@ struct proxy {
     LIST_HEAD(, client) clients;
     LIST_HEAD(, proxy_listener) listeners; /* the open ones */
     unsigned turned_away;                  /* clients that are only being told no */
-    unsigned cap;                          /* what the descriptors allow */
+    unsigned in_exchange, in_tunnel;       /* clients in those states */
+    unsigned descriptors;                  /* for clients and upstream connections together */
+    unsigned cap;                          /* the most clients that those allow */
     unsigned paused;                       /* listeners that are waiting for a descriptor */
     struct task *drained;                  /* set while shutting down */
     int socket_table;

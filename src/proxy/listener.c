@@ -72,11 +72,19 @@ enum acceptance {
     NO_DESCRIPTOR,
 };
 
+static bool has_descriptors_to_spare(const struct proxy *proxy)
+{
+    const struct limits *limits = &proxy_config(proxy)->limits;
+    unsigned clients = proxy->counters.clients;
+    unsigned upstream = MIN(proxy->in_exchange, limits->max_total) + proxy->in_tunnel;
+    return clients + upstream < proxy->descriptors &&
+           (clients < proxy->cap || proxy->cap >= limits->max_clients);
+}
+
 static enum acceptance accept_one(struct proxy_listener *listener)
 {
     struct proxy *proxy = listener->proxy;
-    if (proxy->counters.clients >= proxy->cap &&
-        proxy->cap < proxy_config(proxy)->limits.max_clients)
+    if (!has_descriptors_to_spare(proxy))
         return NO_DESCRIPTOR;
     union address peer = {0};
     int fd =

@@ -16,6 +16,7 @@ struct proxy *proxy_new(struct upstreams *upstreams)
     *proxy = (struct proxy){.io = upstreams->io,
                             .upstreams = upstreams,
                             .cap = UNLIMITED,
+                            .descriptors = UNLIMITED,
                             .socket_table = socket_table_open(),
                             .names = peer_names_new()};
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
@@ -56,9 +57,10 @@ void proxy_reconfigure(struct proxy *proxy)
         session_reconfigure(client);
 }
 
-void proxy_cap_clients(struct proxy *proxy, unsigned most)
+void proxy_cap_clients(struct proxy *proxy, unsigned most, unsigned descriptors)
 {
     proxy->cap = most;
+    proxy->descriptors = descriptors;
     proxy_wake_listeners(proxy);
 }
 

@@ -21,8 +21,11 @@ void proxy_free(struct proxy *);
 /* After a reload, and its changes to listeners: applies it to clients that are connected. */
 void proxy_reconfigure(struct proxy *);
 
-/* Lowers limits.max_clients to what the descriptor limit allows; UNLIMITED lifts that. */
-void proxy_cap_clients(struct proxy *, unsigned most);
+/*
+ * Lowers limits.max_clients to `most`; UNLIMITED lifts that. New clients also wait while the
+ * present ones need all the `descriptors`, for themselves and for their calls and tunnels.
+ */
+void proxy_cap_clients(struct proxy *, unsigned most, unsigned descriptors);
 unsigned proxy_max_clients(const struct proxy *);
 
 /*

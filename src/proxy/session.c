@@ -1,5 +1,6 @@
 #include "proxy/session.h"
 
+#include "net/tcp.h"
 #include "proxy/capture/captured.h"
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
@@ -165,6 +166,19 @@ static bool step(struct client *client)
     return false;
 }
 
+/*
+ * No timeout ends a call or a tunnel by default, so the kernel must find a client that has died.
+ * The listener can't hand this down: a probe's answer would hide when a queued client had left.
+ */
+static void keep_alive_if_silent(struct client *client)
+{
+    if (client->kept_alive || !(client->exchange || client->tunnel) ||
+        !task_due(&client->task, client->since + KEEP_ALIVE_AFTER))
+        return;
+    client->kept_alive = true;
+    tcp_keep_alive(client->stream.fd, client_config(client)->defaults.settings.tcp_keepalive);
+}
+
 static void run(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, task);
@@ -175,6 +189,8 @@ static void run(struct task *task)
         session_end(client);
     else if (steps == STEPS_PER_TURN)
         task_yield(task);
+    else
+        keep_alive_if_silent(client);
 }
 
 void session_start(struct proxy_listener *listener, int fd, const union address *address)
@@ -229,6 +245,7 @@ void session_end(struct client *client)
     if (client->state == CLIENT_FINISHING &&
         (client->ending == END_RESET || buf_len(&client->output) > 0))
         stream_abort(&client->stream);
+    client_enter(client, CLIENT_DONE);
     stream_close(&client->stream);
     task_cancel(&client->task);
     buf_clear(&client->input);

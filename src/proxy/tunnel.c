@@ -14,8 +14,6 @@
 #define SPLICE_SIZE (256 * KIB)
 /* How long the upstream has to take the last bytes of a client that has closed. */
 #define AFTER_CLIENT_CLOSED SECOND
-/* Most tunnels end sooner, and so never cost the calls that set up the probes. */
-#define KEEP_ALIVE_AFTER SECOND
 
 enum tunnel_state {
     TUNNEL_DIALING,

@@ -25,7 +25,7 @@ def test_stats_count_each_route_and_the_total(make_origin, proxy):
         proxy.get(origin)
     proxy.settle()
     expected = {"route": busy.route, "rule": "defaults", "leased": 0, "available": 1, "pending": 0,
-                "max": 128, "requests": 3, "opened": 1, "reused": 2, "retries": 0, "tunnels": 0,
+                "max": 4096, "requests": 3, "opened": 1, "reused": 2, "retries": 0, "tunnels": 0,
                 "tunnels_open": 0, "tls_resumed": 0, "streams": 0,
                 "learned_idle_timeout_seconds": None}
     row = proxy.route(busy)
@@ -33,7 +33,7 @@ def test_stats_count_each_route_and_the_total(make_origin, proxy):
     assert (len(row["closed"]), row["errors"]["connection_refused"]) == (17, 0)
     assert (row["connect"]["count"], row["response"]["count"]) == (1, 3)
     assert 0 < row["response"]["seconds"] < 60
-    total = {"available": 2, "max": 1024, "requests": 4, "opened": 2, "reused": 2}
+    total = {"available": 2, "max": 8192, "requests": 4, "opened": 2, "reused": 2}
     assert total.items() <= proxy.total().items()
 
 
@@ -101,7 +101,7 @@ def test_drain_of_one_route_leaves_the_others(make_origin, proxy):
 
 
 def test_config_shows_the_settings_in_force(proxy):
-    assert proxy.admin_json("/config")["defaults"]["max_per_route"] == 128
+    assert proxy.admin_json("/config")["defaults"]["max_per_route"] == 4096
     assert proxy.reload({"defaults": {"maxPerRoute": 7}}).status == 200
     refusal = proxy.reload({"defaults": {"max_per_rout": 9}})
     assert refusal.status == 400 and refusal.text.startswith(f"{proxy.config_file}:")

@@ -36,9 +36,9 @@ def test_stats_is_a_table_with_the_busiest_route_first(make_origin, keepwarm):
     table = proxy.cli("stats").stdout.splitlines()[2:]
     assert [line.split() for line in table] == [
         "ROUTE RULE LEASED AVAILABLE PENDING MAX REQUESTS OPENED REUSE ERRORS".split(),
-        f"{busy.route} café 0 1 0 128 4 1 75% 0".split(),
-        f"{quiet.route} defaults 0 1 0 128 1 1 0% 0".split(),
-        "total 0 2 0 1024 5 2 60% 0".split()]
+        f"{busy.route} café 0 1 0 4096 4 1 75% 0".split(),
+        f"{quiet.route} defaults 0 1 0 4096 1 1 0% 0".split(),
+        "total 0 2 0 8192 5 2 60% 0".split()]
     assert len(set(map(len, table))) == 1
 
 

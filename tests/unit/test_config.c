@@ -72,7 +72,7 @@ static void an_empty_file_has_the_defaults(void **state)
     assert_int_equal(config->socket_access.group, (gid_t)-1);
     assert_int_equal(config->limits.max_header_size, 64 * KIB);
     assert_int_equal(settings->pool.max_requests, UNLIMITED);
-    assert_int_equal(settings->pool.idle_timeout, 55 * SECOND);
+    assert_int_equal(settings->pool.idle_timeout, 5 * MINUTE);
     assert_int_equal(settings->retry, RETRY_IDEMPOTENT);
     assert_true(settings->tls.verify);
     assert_null(settings->parent);

@@ -181,7 +181,7 @@ static void advise_poor_reuse(struct buf *out, const struct facts *facts)
     if (reason == CLOSE_TTL)
         value = brief(MAX(4 * limits->ttl, 10 * MINUTE));
     if (reason == CLOSE_IDLE)
-        value = brief(MAX(4 * limits->idle_timeout, 55 * SECOND));
+        value = brief(MAX(4 * limits->idle_timeout, 5 * MINUTE));
     buf_printf(out, "%s", closers[reason].prose);
     advise_settings(out, route, "%s%s", closers[reason].setting, value.text);
 }
