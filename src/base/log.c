@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
+#include <uthash.h>
 
 #define RATE_PERIOD (10 * SECOND)
-#define RATE_BURST 10
+#define LINES_PER_TEXT 10
 #define MAX_MESSAGE 2048
 
 static const char *const log_level_names[] = {"error", "warn", "info", "debug"};
@@ -49,15 +50,14 @@ static void write_line(struct log *log, enum log_level level, const char *messag
 
 static void end_rate_period(struct log *log)
 {
-    unsigned suppressed = 0;
-    for (size_t i = 0; i < LOG_RATE_SLOTS; i++)
-        suppressed += MAX(log->rates[i].seen, RATE_BURST) - RATE_BURST;
-    memset(log->rates, 0, sizeof(log->rates));
-    if (suppressed > 0) {
+    if (log->suppressed > 0) {
         char message[64];
-        (void)snprintf(message, sizeof(message), "%u repeated messages suppressed", suppressed);
+        (void)snprintf(message, sizeof(message), "%u repeated messages suppressed",
+                       log->suppressed);
         write_line(log, LEVEL_WARN, message);
     }
+    memset(log->rates, 0, sizeof(log->rates));
+    log->suppressed = 0;
 }
 
 static void run_summary(struct task *task)
@@ -67,7 +67,7 @@ static void run_summary(struct task *task)
         end_rate_period(log);
 }
 
-static bool within_rate(struct log *log, const char *format)
+static bool count_against_rate(struct log *log, const char *format, const char *message)
 {
     if (!log->rates[0].format) {
         log->rates_end = task_now(&log->summary) + RATE_PERIOD;
@@ -77,12 +77,36 @@ static bool within_rate(struct log *log, const char *format)
     while (rate->format && rate->format != format && rate < &log->rates[LOG_RATE_SLOTS - 1])
         rate++;
     rate->format = format;
-    return ++rate->seen <= RATE_BURST;
+
+    unsigned hash;
+    HASH_VALUE(message, strlen(message), hash);
+    unsigned repeats = 0;
+    for (unsigned i = 0; i < rate->written; i++)
+        repeats += rate->hashes[i] == hash;
+    if (repeats == LINES_PER_TEXT || rate->written == LOG_LINES_PER_FORMAT)
+        return false;
+    rate->hashes[rate->written++] = hash;
+    return true;
+}
+
+void log_warn(struct log *log, const char *format, ...)
+{
+    if (log->level < LEVEL_WARN)
+        return;
+    char message[MAX_MESSAGE];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(message, sizeof(message), format, args);
+    va_end(args);
+    if (count_against_rate(log, format, message))
+        write_line(log, LEVEL_WARN, message);
+    else
+        log->suppressed++;
 }
 
 void log_at(struct log *log, enum log_level level, const char *format, ...)
 {
-    if (level > log->level || (level <= LEVEL_WARN && !within_rate(log, format)))
+    if (level > log->level)
         return;
     char message[MAX_MESSAGE];
     va_list args;

@@ -134,6 +134,23 @@ def test_repeated_errors_are_counted_and_not_all_logged(proxy, free_port):
     assert "20 repeated messages suppressed" in proxy.log()
 
 
+def test_repeats_of_one_route_hide_no_other_and_a_flood_of_routes_is_limited(proxy, free_port):
+    ports, client = [free_port() for _ in range(25)], proxy.connect()
+    for port in [ports[0]] * 15 + ports[1:]:
+        assert client.get(f"http://127.0.0.1:{port}/").status == 502
+    proxy.stop()
+    assert f":{ports[1]}: connection_refused" in proxy.log()
+    assert proxy.log().count("connection_refused") == 30
+
+
+def test_a_change_of_state_is_logged_however_often_it_comes(proxy):
+    for _ in range(12):
+        assert proxy.reload({"defaults": {"ttl": "soon"}}).status == 400
+        assert proxy.reload({}).status == 200
+    proxy.stop()
+    assert proxy.log().count("reload refused") == 12 and "suppressed" not in proxy.log()
+
+
 def test_a_client_that_leaves_is_logged_as_499(origin, keepwarm, access_log):
     proxy = keepwarm({"log": {"access": access_log}})
     gate = Gate()
