@@ -66,6 +66,8 @@ def test_service_starts_reloads_restarts_under_load_and_stops(machine, origin):
     status = machine.run(f"cat /proc/{machine.show('MainPID')}/status").stdout
     assert re.search(r"Uid:\s+(\d+)", status)[1] == machine.run("id -u keepwarm").stdout.strip()
     assert machine.log().count("(from systemd)") == 2
+    # A kernel that has a FIPS flag shows it in this folder.
+    machine.run(f"test -d /proc/{machine.show('MainPID')}/root/proc/sys/kernel")
 
     with Load(PROXY_PORT, origin.url) as load:
         edit(machine, {"defaults": {"ttl": "soon"}})
