@@ -19,7 +19,11 @@ struct dns_socket {
 
 struct dns_channel {
     struct task task;
-    ares_channel ares;
+    /*
+     * The first goes on to the next server after SERVFAIL or REFUSED, but c-ares 1.18 then reports
+     * both as no contact. The second takes any reply as final, and is asked to learn which it was.
+     */
+    ares_channel ares, verbatim;
     LIST_HEAD(, dns_socket) sockets;
     unsigned load;
 };
@@ -28,6 +32,9 @@ struct dns_question {
     struct dns_channel *channel;
     struct task *owner; /* NULL once ended */
     struct dns_answer answer;
+    bool asked_verbatim;
+    int family;
+    char name[];
 };
 
 static void keep_ticking(struct dns_channel *channel)
@@ -36,18 +43,22 @@ static void keep_ticking(struct dns_channel *channel)
         task_wake_at(&channel->task, task_now(&channel->task) + TICK);
 }
 
+static void process(struct dns_channel *channel, ares_socket_t readable, ares_socket_t writable)
+{
+    ares_process_fd(channel->ares, readable, writable);
+    ares_process_fd(channel->verbatim, readable, writable);
+}
+
 static void run_timeouts(struct task *task)
 {
     struct dns_channel *channel = CONTAINER_OF(task, struct dns_channel, task);
-    ares_process_fd(channel->ares, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+    process(channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
     keep_ticking(channel);
 }
 
 static void on_socket_ready(evutil_socket_t fd, short what, void *context)
 {
-    struct dns_channel *channel = context;
-    ares_process_fd(channel->ares, what & EV_READ ? fd : ARES_SOCKET_BAD,
-                    what & EV_WRITE ? fd : ARES_SOCKET_BAD);
+    process(context, what & EV_READ ? fd : ARES_SOCKET_BAD, what & EV_WRITE ? fd : ARES_SOCKET_BAD);
 }
 
 static void on_socket_state(void *context, ares_socket_t fd, int readable, int writable)
@@ -84,13 +95,11 @@ static int use_servers(ares_channel ares, const struct dns_settings *settings)
     return status;
 }
 
-struct dns_channel *dns_channel_new(struct loop *loop, const struct dns_settings *settings,
-                                    const char **error)
+static int open_ares(ares_channel *ares, struct dns_channel *channel,
+                     const struct dns_settings *settings, int flags)
 {
-    struct dns_channel *channel = xcalloc(1, sizeof(*channel));
-    task_init(&channel->task, loop, run_timeouts);
     /* No hosts file, no search list, and no cache that a reload would not clear. */
-    struct ares_options options = {.flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
+    struct ares_options options = {.flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES | flags,
                                    .lookups = (char[]){"b"},
                                    .timeout = FIRST_TRY_MILLISECONDS,
                                    .tries = TRIES,
@@ -106,9 +115,21 @@ struct dns_channel *dns_channel_new(struct loop *loop, const struct dns_settings
     options.maxtimeout = LONGEST_TRY_MILLISECONDS;
     chosen |= ARES_OPT_MAXTIMEOUTMS;
 #endif
-    int status = ares_init_options(&channel->ares, &options, chosen);
+    int status = ares_init_options(ares, &options, chosen);
+    if (status == ARES_SUCCESS && (status = use_servers(*ares, settings)) != ARES_SUCCESS)
+        ares_destroy(*ares);
+    return status;
+}
+
+struct dns_channel *dns_channel_new(struct loop *loop, const struct dns_settings *settings,
+                                    const char **error)
+{
+    struct dns_channel *channel = xcalloc(1, sizeof(*channel));
+    task_init(&channel->task, loop, run_timeouts);
+    int status = open_ares(&channel->ares, channel, settings, 0);
     if (status == ARES_SUCCESS) {
-        if ((status = use_servers(channel->ares, settings)) == ARES_SUCCESS)
+        status = open_ares(&channel->verbatim, channel, settings, ARES_FLAG_NOCHECKRESP);
+        if (status == ARES_SUCCESS)
             return channel;
         ares_destroy(channel->ares);
     }
@@ -122,6 +143,7 @@ void dns_channel_free(struct dns_channel *channel)
     if (!channel)
         return;
     ares_destroy(channel->ares);
+    ares_destroy(channel->verbatim);
     task_cancel(&channel->task);
     free(channel);
 }
@@ -134,6 +156,7 @@ unsigned dns_channel_load(const struct dns_channel *channel)
 void dns_channel_give_up(struct dns_channel *channel)
 {
     ares_cancel(channel->ares);
+    ares_cancel(channel->verbatim);
 }
 
 static struct dns_answer answer_for(int status)
@@ -156,6 +179,9 @@ static struct dns_answer answer_for(int status)
         break;
     case ARES_ETIMEOUT:
         answer.outcome = DNS_TIMED_OUT;
+        break;
+    case ARES_ESERVFAIL:
+        answer.outcome = DNS_SERVFAIL;
         break;
     case ARES_EDESTRUCTION:
         answer.outcome = DNS_INTERRUPTED;
@@ -194,10 +220,17 @@ static void question_free(struct dns_question *question)
     free(question);
 }
 
+static void send_question(struct dns_question *, ares_channel);
+
 static void on_answer(void *context, int status, int timeouts, struct ares_addrinfo *result)
 {
     (void)timeouts;
     struct dns_question *question = context;
+    if (status == ARES_ECONNREFUSED && question->owner && !question->asked_verbatim) {
+        question->asked_verbatim = true;
+        send_question(question, question->channel->verbatim);
+        return;
+    }
     question->channel->load--;
     question->answer = answer_for(status);
     if (result) {
@@ -210,15 +243,23 @@ static void on_answer(void *context, int status, int timeouts, struct ares_addri
         question_free(question);
 }
 
+static void send_question(struct dns_question *question, ares_channel ares)
+{
+    /* Sorting would open a socket for each address, and Happy Eyeballs has an order of its own. */
+    const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT,
+                                              .ai_family = question->family};
+    ares_getaddrinfo(ares, question->name, NULL, &hints, on_answer, question);
+}
+
 struct dns_question *dns_ask(struct dns_channel *channel, const char *name, int family,
                              struct task *owner)
 {
-    struct dns_question *question = xmalloc(sizeof(*question));
-    *question = (struct dns_question){.channel = channel, .owner = owner};
+    size_t size = strlen(name) + 1;
+    struct dns_question *question = xmalloc(sizeof(*question) + size);
+    *question = (struct dns_question){.channel = channel, .owner = owner, .family = family};
+    memcpy(question->name, name, size);
     channel->load++;
-    /* Sorting would open a socket for each address, and the eyeballs has an order of its own. */
-    const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = family};
-    ares_getaddrinfo(channel->ares, name, NULL, &hints, on_answer, question);
+    send_question(question, channel->ares);
     keep_ticking(channel);
     return question;
 }

@@ -11,14 +11,15 @@ enum dns_outcome {
     DNS_NO_ADDRESS, /* the name exists, but not in this family */
     DNS_NO_SUCH_NAME,
     DNS_TIMED_OUT,
-    DNS_FAILED,
+    DNS_SERVFAIL,
+    DNS_FAILED,      /* in another way, such as REFUSED */
     DNS_INTERRUPTED, /* the channel was freed; ask again */
 };
 
 /* For one family. Zeroed is waiting. */
 struct dns_answer {
     enum dns_outcome outcome;
-    const char *error; /* constant */
+    const char *error; /* lives as long as the client */
     duration_t ttl;
     union address *addresses; /* with port 0 */
     size_t count;
@@ -26,7 +27,8 @@ struct dns_answer {
 
 static inline bool dns_servers_failed(const struct dns_answer *answer)
 {
-    return answer->outcome == DNS_TIMED_OUT || answer->outcome == DNS_FAILED;
+    return answer->outcome == DNS_TIMED_OUT || answer->outcome == DNS_SERVFAIL ||
+           answer->outcome == DNS_FAILED;
 }
 
 struct dns_channel;

@@ -1,11 +1,20 @@
 #include "dns/client.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Of one channel: an A and an AAAA question for each of 4,096 names. */
 #define MAX_QUESTIONS 8192
 #define FILES_CHECK SECOND
+/* For one name of the search list. It leaves time for the next within the usual connect_timeout. */
+#define LONGEST_SILENCE_SECONDS 7
+
+/* An error that names a search domain. Callers keep the text, so each is stored once, for good. */
+struct domain_error {
+    struct domain_error *next;
+    char *text;
+};
 
 struct dns_client {
     struct loop *loop;
@@ -17,15 +26,19 @@ struct dns_client {
      * dead servers cost the oldest lookups, and a new one never waits for room.
      */
     struct dns_channel *current, *previous;
+    struct domain_error *errors;
 };
 
 struct dns_query {
     struct dns_client *client;
     struct task *owner;
     const char *name;
-    unsigned tried; /* names of the search list */
-    bool settled;   /* on the name that is being asked */
+    char candidate[DNS_NAME_SIZE]; /* the name that is being asked */
+    unsigned tried;                /* names of the search list */
+    bool settled;                  /* on that name */
     struct dns_question *questions[DNS_FAMILIES];
+    mono_t silent_at;
+    struct dns_answer failure; /* of the first name that the servers failed on; or zeroed */
 };
 
 static const int socket_families[DNS_FAMILIES] = {AF_INET, AF_INET6};
@@ -73,6 +86,11 @@ void dns_client_free(struct dns_client *client)
     dns_channel_free(client->current);
     dns_channel_free(client->previous);
     host_files_clear(&client->files);
+    for (struct domain_error *next, *each = client->errors; each; each = next) {
+        next = each->next;
+        free(each->text);
+        free(each);
+    }
     free(client);
 }
 
@@ -124,10 +142,26 @@ static bool try_hosts_file(struct dns_query *query, const char *name)
     return true;
 }
 
+/* As long as the C library would wait for all of its tries. */
+static duration_t patience(const struct dns_client *client)
+{
+    const struct host_files *files = &client->files;
+    size_t servers = client->settings->server_count;
+    const uint64_t factors[] = {files->timeout, files->attempts,
+                                servers ? servers : files->server_count};
+    uint64_t seconds = 1;
+    for (size_t i = 0; i < COUNT_OF(factors); i++)
+        seconds *= MIN(MAX(factors[i], 1), LONGEST_SILENCE_SECONDS);
+    return (duration_t)MIN(seconds, LONGEST_SILENCE_SECONDS) * SECOND;
+}
+
 static void ask(struct dns_query *query, const char *candidate)
 {
     end_questions(query);
     query->tried++;
+    (void)snprintf(query->candidate, sizeof(query->candidate), "%s", candidate);
+    query->silent_at = task_now(query->owner) + patience(query->client);
+    task_wake_at(query->owner, query->silent_at);
     struct dns_channel *channel = channel_with_room(query->client);
     for (size_t i = 0; i < DNS_FAMILIES; i++)
         query->questions[i] = dns_ask(channel, candidate, socket_families[i], query->owner);
@@ -160,29 +194,85 @@ static bool try_after_dns(struct dns_query *query)
     return is_below_localhost && try_hosts_file(query, "localhost");
 }
 
-/* Goes on to the next name of the search list once this one is known to have no address. */
+/* The search domain that `candidate` adds to the name, without its dots. Empty if it adds none. */
+static struct slice domain_of(const struct dns_query *query, const char *candidate)
+{
+    size_t start = strlen(query->name) + 1;
+    size_t end = strlen(candidate) - 1;
+    return end > start ? (struct slice){candidate + start, end - start} : SLICE("");
+}
+
+static const char *blame_domain(struct dns_client *client, struct slice domain, const char *error)
+{
+    char *text = xasprintf("in the search domain %.*s: %s", SLICE_ARGS(domain), error);
+    for (const struct domain_error *each = client->errors; each; each = each->next) {
+        if (strcmp(each->text, text) == 0) {
+            free(text);
+            return each->text;
+        }
+    }
+    struct domain_error *added = xmalloc(sizeof(*added));
+    *added = (struct domain_error){client->errors, text};
+    client->errors = added;
+    return text;
+}
+
+static void note_failure(struct dns_query *query, const struct dns_answer *answer)
+{
+    if (dns_servers_failed(&query->failure) || is_denial(answer))
+        return;
+    query->failure =
+        answer->outcome == DNS_WAITING
+            ? (struct dns_answer){.outcome = DNS_TIMED_OUT, .error = "no DNS server answered"}
+            : *answer;
+    struct slice domain = domain_of(query, query->candidate);
+    if (domain.len > 0)
+        query->failure.error = blame_domain(query->client, domain, query->failure.error);
+}
+
+/*
+ * As in glibc, a denial or SERVFAIL leads to the next search domain. After silence or another
+ * failure in a domain, only the name as it was given is left to try. False if nothing is left.
+ */
+static bool ask_next(struct dns_query *query, const struct dns_answer *v4,
+                     const struct dns_answer *v6)
+{
+    bool tries_domains = domain_of(query, query->candidate).len == 0 || is_denial(v4) ||
+                         is_denial(v6) || v4->outcome == DNS_SERVFAIL ||
+                         v6->outcome == DNS_SERVFAIL;
+    char next[DNS_NAME_SIZE];
+    for (; host_files_candidate(&query->client->files, query->name, query->tried, next);
+         query->tried++) {
+        if (!tries_domains && domain_of(query, next).len > 0)
+            continue;
+        note_failure(query, v4->outcome == DNS_NO_ADDRESS ? v6 : v4);
+        ask(query, next);
+        return true;
+    }
+    return false;
+}
+
+/* Goes along the search list until a name has an address, or none is left. */
 static void search(struct dns_query *query)
 {
     struct dns_answer *v4 = dns_question_answer(query->questions[DNS_IPV4]);
     struct dns_answer *v6 = dns_question_answer(query->questions[DNS_IPV6]);
-    query->settled = v4->outcome == DNS_FOUND || v6->outcome == DNS_FOUND;
+    query->settled = v4->outcome == DNS_FOUND || v6->outcome == DNS_FOUND ||
+                     v4->outcome == DNS_INTERRUPTED || v6->outcome == DNS_INTERRUPTED;
     if (query->settled)
         return;
-    char next[DNS_NAME_SIZE];
-    bool has_next = host_files_candidate(&query->client->files, query->name, query->tried, next);
+    bool has_both = v4->outcome != DNS_WAITING && v6->outcome != DNS_WAITING;
     /* Some servers never answer for AAAA, and a name that doesn't exist needs no second opinion. */
-    if (has_next && (v4->outcome == DNS_NO_SUCH_NAME || (is_denial(v4) && is_denial(v6)))) {
-        ask(query, next);
+    if ((has_both || v4->outcome == DNS_NO_SUCH_NAME || task_due(query->owner, query->silent_at)) &&
+        ask_next(query, v4, v6))
         return;
-    }
-    query->settled = v4->outcome != DNS_WAITING && v6->outcome != DNS_WAITING;
+    query->settled = has_both;
     if (!query->settled || try_after_dns(query))
         return;
-    /* A failure has ended the search, so the other family's denial is not the last word. */
-    if (has_next && is_denial(v4))
-        *v4 = *v6;
-    else if (has_next && is_denial(v6))
-        *v6 = *v4;
+    /* The name may exist where the servers failed, so a denial elsewhere is not the last word. */
+    note_failure(query, v4);
+    if (dns_servers_failed(&query->failure))
+        *v4 = *v6 = query->failure;
 }
 
 const struct dns_answer *dns_query_answer(struct dns_query *query, enum dns_family family)

@@ -70,17 +70,29 @@ static bool has_changed(const char *path, struct stat *before)
 
 /* The search list */
 
+static void read_option(struct host_files *files, struct slice option)
+{
+    struct slice name = slice_split(&option, ':');
+    if (slice_equal(name, SLICE("ndots")))
+        slice_to_number(option, &files->ndots);
+    else if (slice_equal(name, SLICE("timeout")))
+        slice_to_number(option, &files->timeout);
+    else if (slice_equal(name, SLICE("attempts")))
+        slice_to_number(option, &files->attempts);
+}
+
 static void read_resolv_line(struct host_files *files, const char *first, char **rest)
 {
     bool lists_domains = strcmp(first, "search") == 0 || strcmp(first, "domain") == 0;
+    files->server_count += strcmp(first, "nameserver") == 0;
     if (lists_domains)
         buf_clear(&files->search);
     for (const char *word; (word = next_word(rest));) {
         struct endpoint domain;
         if (lists_domains && !endpoint_parse(&domain, slice_of(word)))
             buf_printf(&files->search, "%s ", domain.host);
-        else if (strcmp(first, "options") == 0 && strncmp(word, "ndots:", 6) == 0)
-            slice_to_number(slice_of(word + 6), &files->ndots);
+        else if (strcmp(first, "options") == 0)
+            read_option(files, slice_of(word));
     }
 }
 
@@ -99,6 +111,9 @@ static void read_search_list(struct host_files *files)
     (void)gethostname(own_name, sizeof(own_name) - 1);
     const char *own_domain = strchr(own_name, '.');
     files->ndots = 1;
+    files->timeout = RES_TIMEOUT;
+    files->attempts = RES_DFLRETRY;
+    files->server_count = 0;
     read_as_resolv_line(files, "search", own_domain ? own_domain + 1 : "");
     read_lines(files, _PATH_RESCONF, read_resolv_line);
     read_as_resolv_line(files, "search", getenv("LOCALDOMAIN"));

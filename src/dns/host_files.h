@@ -17,7 +17,8 @@
 struct host_files {
     struct stat resolv_conf, hosts_file; /* as last read */
     struct buf search;                   /* domains, each followed by a space */
-    uint64_t ndots;
+    uint64_t ndots, timeout, attempts;   /* the options of those names */
+    size_t server_count;
     bool dns_first; /* before the hosts file */
     struct listed_name *listed;
 };

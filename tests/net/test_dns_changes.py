@@ -1,13 +1,11 @@
 """Following a name as its addresses change, and racing them when some are dead."""
 
 import contextlib
-import socket
 
 import pytest
 from support import Gate, both_protocols, respond, wait_until
 from support.dns import AAAA, A, SERVFAIL, DnsStub
 from support.ports import BlackHole, has_ipv6_loopback
-from support.server import Server
 
 NAME = "api.example.test"
 OLD, NEW = "127.0.0.2", "127.0.0.3"
@@ -132,23 +130,10 @@ def test_an_address_that_failed_is_avoided_for_a_while(origin_at, dns, url, keep
     assert {served_by(proxy, url) for _ in range(4)} == {OLD}
 
 
-class SystemDns(DnsStub):
-    """On port 53, as resolv.conf has no place for a port. For a private network only."""
-
-    def __init__(self, host):
-        self.host = host
-        super().__init__()
-
-    def _bind_both(self):
-        udp = socket.socket(type=socket.SOCK_DGRAM)
-        udp.bind((self.host, 53))
-        return udp, Server(self._serve_tcp, self.host, 53)
-
-
 def test_a_changed_resolv_conf_is_noticed(two_hosts, cleanup, tmp_path, origin_at, url, keepwarm):
     for server, answer in ("127.0.0.51", OLD), ("127.0.0.52", NEW):
         origin_at(answer)
-        cleanup.enter_context(contextlib.closing(SystemDns(server))).set(NAME, answer, ttl=1)
+        cleanup.enter_context(contextlib.closing(DnsStub(server, 53))).set(NAME, answer, ttl=1)
     file = tmp_path / "resolv.conf"
     file.write_text("nameserver 127.0.0.51\n")
     with_that_file = ["unshare", "--mount", "sh", "-c",

@@ -1,11 +1,13 @@
 """The search list and the hosts file lead a name where they would lead it for the app."""
 
+import contextlib
 import os
+import subprocess
 
 import pytest
 
 from support import respond, wait_until
-from support.dns import AAAA, A
+from support.dns import AAAA, REFUSED, SERVFAIL, A, DnsStub
 
 SEARCH = {"LOCALDOMAIN": "corp.test other.test", "RES_OPTIONS": "ndots:5"}
 NAME = "api.shop.test"
@@ -86,11 +88,53 @@ def test_search_goes_on_though_aaaa_is_never_answered(keepwarm, dns, port):
     assert proxy.get(f"http://db:{port}/").text == "3"
 
 
-def test_a_failing_server_never_moves_the_search_on(keepwarm, dns, port):
-    dns.set("db.corp.test", "127.0.0.2")
-    dns.failed = [A]
-    assert keepwarm(env=SEARCH).get(f"http://db:{port}/").error == "dns_error"
-    assert {name for name, _ in dns.queries} == {"db.corp.test"}
+def break_domain(dns, suffix, fault):
+    if fault == "silent":
+        dns.dead = suffix
+    else:
+        dns.broken[suffix] = fault
+
+
+@pytest.mark.parametrize("ndots, suffix, fault, expected", [
+    (5, "corp.test", SERVFAIL, "3"), (5, "corp.test", REFUSED, "2"),
+    (5, "corp.test", "silent", "2"), (1, NAME, SERVFAIL, "3"), (1, NAME, REFUSED, "3"),
+    (1, NAME, "silent", "3")])
+def test_search_passes_a_failure_as_glibc_does(two_hosts, keepwarm, port, tmp_path, cleanup, ndots,
+                                               suffix, fault, expected):
+    dns = cleanup.enter_context(contextlib.closing(DnsStub(port=53)))
+    dns.set(NAME, "127.0.0.2")
+    dns.set(f"{NAME}.other.test", "127.0.0.3")
+    break_domain(dns, suffix, fault)
+    conf = tmp_path / "resolv.conf"
+    conf.write_text("nameserver 127.0.0.1\nsearch corp.test other.test\n"
+                    f"options ndots:{ndots} timeout:1 attempts:1\n")
+    private = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/resolv.conf && exec "$@"',
+               conf]
+    with subprocess.Popen([*private, "getent", "-s", "dns", "ahosts", NAME], text=True,
+                          stdout=subprocess.PIPE) as glibc:
+        proxy = keepwarm({"dns": {"servers": [dns.address]}, "defaults": {"connect_timeout": "5s"}},
+                         prefix=private)
+        assert proxy.get(f"http://{NAME}:{port}/").text == expected
+        assert glibc.stdout.read().split()[0] == f"127.0.0.{expected}"
+
+
+@pytest.mark.parametrize("fault, error, cause", [(SERVFAIL, "dns_error", "general failure"),
+                                                 (REFUSED, "dns_error", "refused"),
+                                                 ("silent", "dns_timeout", "no DNS server")])
+def test_error_names_the_domain_that_failed(keepwarm, dns, fault, error, cause):
+    break_domain(dns, "corp.test", fault)
+    response = keepwarm(env={**SEARCH, "RES_OPTIONS": "timeout:1 attempts:1"}).get("http://db/")
+    assert response.error == error
+    assert "search domain corp.test" in response.text and cause in response.text
+
+
+def test_second_server_is_asked_before_the_next_domain(keepwarm, dns, port, cleanup):
+    second = cleanup.enter_context(contextlib.closing(DnsStub()))
+    dns.broken["corp.test"] = SERVFAIL
+    dns.set("db.other.test", "127.0.0.3")
+    second.set("db.corp.test", "127.0.0.2")
+    proxy = keepwarm({"dns": {"servers": [dns.address, second.address]}}, env=SEARCH)
+    assert proxy.get(f"http://db:{port}/").text == "2"
 
 
 def test_resolv_conf_gives_the_search_list(with_files, dns, port):

@@ -10,7 +10,7 @@ from .server import Server, shut_down, spawn
 from .wire import Wire
 
 A, AAAA = 1, 28
-SERVFAIL, NXDOMAIN = 2, 3
+SERVFAIL, NXDOMAIN, REFUSED = 2, 3, 5
 
 
 class DnsStub:
@@ -24,9 +24,10 @@ class DnsStub:
     failed   the types of query that get SERVFAIL
     delay    seconds that an answer over UDP takes
     dead     a suffix of the names whose queries are dropped
+    broken   the rcode for each suffix of names
     """
 
-    def __init__(self):
+    def __init__(self, host="127.0.0.1", port=0):
         self.queries = []
         self.silent = False
         self.ignored = ()
@@ -34,10 +35,11 @@ class DnsStub:
         self.failed = ()
         self.delay = 0
         self.dead = ()
+        self.broken = {}
         self._names = {}
-        self._udp, self._tcp = self._bind_both()
+        self._udp, self._tcp = self._bind_both(host, port)
         self.port = self._tcp.port
-        self.address = f"127.0.0.1:{self.port}"
+        self.address = f"{host}:{self.port}"
         self._thread = spawn(self._serve_udp)
 
     def set(self, name, *addresses, ttl=60):
@@ -53,12 +55,12 @@ class DnsStub:
         self._thread.join()
         self._udp.close()
 
-    def _bind_both(self):
+    def _bind_both(self, host, port):
         while True:
-            tcp = Server(self._serve_tcp)
+            tcp = Server(self._serve_tcp, host, port)
             udp = socket.socket(type=socket.SOCK_DGRAM)
             try:
-                udp.bind(("127.0.0.1", tcp.port))
+                udp.bind((host, tcp.port))
                 return udp, tcp
             except OSError:
                 udp.close()
@@ -100,6 +102,7 @@ class DnsStub:
             return None
 
         rcode = SERVFAIL if kind in self.failed else self.rcode
+        rcode = next((code for suffix, code in self.broken.items() if name.endswith(suffix)), rcode)
         rcode = rcode or (0 if name in self._names else NXDOMAIN)
         addresses, ttl = ([], 0) if rcode else self._names[name]
         records = [struct.pack("!HHHIH", 0xC00C, kind, 1, ttl, len(address.packed)) + address.packed
