@@ -77,7 +77,7 @@ defaults:
     # cert_file:                  # with key_file: a client certificate
     # key_file:
     # server_name:                # in place of the route's host
-    # min_version: "1.2"
+    # min_version: system         # as in openssl.cnf, but at least "1.2"
     # legacy: false               # allow small keys, old ciphers and no secure renegotiation
 
 # For intercept. Make the files with: keepwarm ca init --root ROOT --dir DIR HOST...

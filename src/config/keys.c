@@ -34,7 +34,7 @@ static const struct key tls_keys[] = {
     VALUE("cert_file", path_type, IN_ROUTE(tls.cert_file), NULL),
     VALUE("key_file", path_type, IN_ROUTE(tls.key_file), NULL),
     VALUE("server_name", server_name_type, IN_ROUTE(tls_server_name), NULL),
-    VALUE("min_version", tls_version_type, IN_ROUTE(tls.min_version), "1.2"),
+    VALUE("min_version", tls_version_type, IN_ROUTE(tls.min_version), "system"),
     VALUE("legacy", boolean_type, IN_ROUTE(tls.legacy), "false"),
     {0},
 };

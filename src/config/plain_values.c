@@ -100,9 +100,9 @@ const struct value_type http_version_type =
              {"HTTP/1.1", HTTP_VERSION_1_1}, {"2.0", HTTP_VERSION_2}, {"HTTP/2", HTTP_VERSION_2},
              {"h2", HTTP_VERSION_2});
 const struct value_type tls_version_type =
-    KEYWORDS({"1.0", TLS1_VERSION}, {"1.1", TLS1_1_VERSION}, {"1.2", TLS1_2_VERSION},
-             {"1.3", TLS1_3_VERSION}, {"TLSv1", TLS1_VERSION}, {"TLSv1.1", TLS1_1_VERSION},
-             {"TLSv1.2", TLS1_2_VERSION}, {"TLSv1.3", TLS1_3_VERSION});
+    KEYWORDS({"system", TLS_SYSTEM_VERSION}, {"1.0", TLS1_VERSION}, {"1.1", TLS1_1_VERSION},
+             {"1.2", TLS1_2_VERSION}, {"1.3", TLS1_3_VERSION}, {"TLSv1", TLS1_VERSION},
+             {"TLSv1.1", TLS1_1_VERSION}, {"TLSv1.2", TLS1_2_VERSION}, {"TLSv1.3", TLS1_3_VERSION});
 
 /* Digits, which YAML lets an author group with "_". */
 static bool parse_whole_number(const struct input *in, unsigned *number)

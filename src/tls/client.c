@@ -1,9 +1,12 @@
 #include "tls/client.h"
 
+#include <limits.h>
 #include <openssl/err.h>
+#include <time.h>
 
 #include "base/memory.h"
 #include "base/slice.h"
+#include "base/units.h"
 
 static void drop_oldest(struct tls_sessions *sessions)
 {
@@ -11,6 +14,36 @@ static void drop_oldest(struct tls_sessions *sessions)
     sessions->count--;
     for (unsigned i = 0; i < sessions->count; i++)
         sessions->newest_last[i] = sessions->newest_last[i + 1];
+}
+
+static time_t earlier_expiry(time_t limit, const X509 *certificate)
+{
+    struct tm parts;
+    if (!certificate || !ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &parts))
+        return limit;
+    time_t expiry = timegm(&parts);
+    return MIN(limit, expiry);
+}
+
+/*
+ * Resumption checks no certificate, and each resumed session earns new tickets. So a session notes
+ * when the first of its certificates expires, and OpenSSL copies that note to those that follow it.
+ */
+static void note_expiry(SSL *ssl)
+{
+    time_t expiry = earlier_expiry(LONG_MAX, SSL_get_certificate(ssl));
+    STACK_OF(X509) *chain = SSL_get_verify_mode(ssl) ? SSL_get0_verified_chain(ssl) : NULL;
+    for (int i = 0; i < sk_X509_num(chain); i++)
+        expiry = earlier_expiry(expiry, sk_X509_value(chain, i));
+    SSL_SESSION_set1_ticket_appdata(SSL_get_session(ssl), &expiry, sizeof(expiry));
+}
+
+static bool outlived_certificate(SSL_SESSION *session)
+{
+    void *expiry;
+    size_t size;
+    SSL_SESSION_get0_ticket_appdata(session, &expiry, &size);
+    return size != sizeof(time_t) || time(NULL) >= *(time_t *)expiry;
 }
 
 static void keep(const SSL *ssl, const SSL_SESSION *session)
@@ -42,6 +75,8 @@ void tls_client_configure(SSL_CTX *context)
 
 static void resume(SSL *ssl, struct tls_sessions *sessions)
 {
+    while (sessions->count > 0 && outlived_certificate(sessions->newest_last[sessions->count - 1]))
+        SSL_SESSION_free(sessions->newest_last[--sessions->count]);
     if (sessions->count == 0)
         return;
     SSL_SESSION *newest = sessions->newest_last[sessions->count - 1];
@@ -101,6 +136,8 @@ SSL *tls_client_new(struct tls_context *context, const char *server_name, enum a
 
 void tls_client_established(SSL *ssl)
 {
+    if (!SSL_session_reused(ssl))
+        note_expiry(ssl);
     const SSL_SESSION *session = SSL_get_session(ssl);
     if (SSL_version(ssl) < TLS1_3_VERSION && SSL_SESSION_is_resumable(session))
         keep(ssl, session);

@@ -8,6 +8,7 @@
 #include <uthash.h>
 
 #include "base/memory.h"
+#include "base/units.h"
 #include "tls/client.h"
 #include "tls/file.h"
 
@@ -148,12 +149,15 @@ static void set_strictness(SSL_CTX *ssl, const struct tls_settings *settings)
 {
     SSL_CTX_set_verify(ssl, settings->verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
     X509_VERIFY_PARAM_set_hostflags(SSL_CTX_get0_param(ssl), X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    /* Whatever the operator names is an anchor, an intermediate or a pinned leaf included. */
-    if (settings->ca_file)
-        X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(ssl), X509_V_FLAG_PARTIAL_CHAIN);
-    SSL_CTX_set_min_proto_version(ssl, settings->min_version);
+    /* Whatever the store holds is an anchor, an intermediate or a pinned leaf too, as in curl. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(ssl), X509_V_FLAG_PARTIAL_CHAIN);
+    /* A new context has the policy of openssl.cnf. Only the rule itself may weaken that. */
+    int min_version = settings->min_version;
+    if (min_version == TLS_SYSTEM_VERSION)
+        min_version = MAX((int)SSL_CTX_get_min_proto_version(ssl), TLS1_2_VERSION);
+    SSL_CTX_set_min_proto_version(ssl, min_version);
     /* OpenSSL 3 speaks the older versions only at level 0. */
-    if (settings->legacy || settings->min_version < TLS1_2_VERSION)
+    if (settings->legacy || min_version < TLS1_2_VERSION)
         SSL_CTX_set_security_level(ssl, 0);
     if (settings->legacy) {
         SSL_CTX_set_options(ssl, SSL_OP_LEGACY_SERVER_CONNECT);

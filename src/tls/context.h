@@ -5,6 +5,9 @@
 
 #include "base/problem.h"
 
+/* As a min_version: MinProtocol in openssl.cnf, but at least TLS 1.2. */
+#define TLS_SYSTEM_VERSION 0
+
 struct tls_settings {
     bool verify;
     bool legacy;     /* allows small keys, old ciphers and no secure renegotiation */
