@@ -387,13 +387,33 @@ static void write_daemon_counts(struct buf *out, const struct overview *overview
     sample(out, name, NULL, "log", "messages", overview->upstreams->io->log->messages.dropped);
 }
 
-static void write_findings(struct buf *out, const struct monitor *monitor)
+static void write_findings(struct buf *out, const struct overview *overview,
+                           const struct monitor *monitor)
 {
     declare(out, "gauge", "findings", "What `keepwarm doctor` finds now, by code.");
     for (enum finding_code code = 0; code < FINDING_CODES; code++)
         sample(out, "findings", NULL, "code", finding_kinds[code]->code,
                doctor_count(monitor, code));
-    sample(out, "findings", NULL, "code", no_traffic.code, doctor_finds_no_traffic(monitor));
+    for (const struct daemon_finding_kind *kind = daemon_finding_kinds; kind->code; kind++)
+        sample(out, "findings", NULL, "code", kind->code,
+               doctor_count_of_daemon(overview, monitor, kind));
+}
+
+/* By rule, so that it is there before the first call. Rules that inherit it add nothing. */
+static void write_client_certificates(struct buf *out, const struct config *config)
+{
+    const char *name = "client_cert_expiry_timestamp_seconds";
+    declare(out, "gauge", name, "When a rule's client certificate expires.");
+    for (size_t i = 0; i <= config->rule_count; i++) {
+        const struct rule *rule = config_rule_at(config, i);
+        time_t expiry = client_certificate_expiry(config, rule);
+        if (!expiry)
+            continue;
+        struct row row = {0};
+        append_label(&row.labels, "rule", rule->name);
+        sample(out, name, &row, NULL, NULL, (uint64_t)expiry);
+        buf_clear(&row.labels);
+    }
 }
 
 void metrics_render(struct buf *out, const struct overview *overview, struct monitor *monitor)
@@ -403,7 +423,8 @@ void metrics_render(struct buf *out, const struct overview *overview, struct mon
     buf_reserve(out, labels->count * USUAL_ROW_SIZE); /* growing would cost more than writing */
     write_state(out, overview, labels);
     write_daemon_counts(out, overview);
-    write_findings(out, monitor);
+    write_findings(out, overview, monitor);
+    write_client_certificates(out, overview->upstreams->config);
     struct table table = make_table(labels, overview);
     write_routes(out, table);
     free_table(table);

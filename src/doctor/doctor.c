@@ -3,14 +3,11 @@
 #include <stdlib.h>
 
 #include "base/json_writer.h"
-#include "doctor/findings/advice.h"
 
 /* When every route fails, a few say it as well as a thousand. */
 #define MAX_FINDINGS_PER_CODE 20
 #define MAX_EVENTS 20
 #define MAX_TUNNELLED 100
-
-const struct finding_kind no_traffic = {.code = "no_traffic", .title = "No traffic yet"};
 
 /* Empties the buffer. */
 static void put_words(struct buf *out, const char *key, struct buf *words)
@@ -20,81 +17,57 @@ static void put_words(struct buf *out, const char *key, struct buf *words)
     buf_clear(words);
 }
 
-/* no_traffic */
+/* Findings of the daemon */
 
-bool doctor_finds_no_traffic(const struct monitor *monitor)
-{
-    /* A CONNECT that failed, or a request that was denied, shows only as an error. */
-    const struct tally *total = &monitor->total.counted;
-    return total->requests + total->tunnels + total->errors + total->rejected_certificates == 0;
-}
+struct listing {
+    struct daemon_report report;
+    struct buf *out; /* NULL only counts */
+    const char *code;
+    bool critical; /* which ones to list */
+    unsigned count;
+};
 
-static void describe_no_traffic(struct buf *out, const struct overview *overview)
+static void put_daemon_finding(struct daemon_report *report, const struct daemon_finding *finding)
 {
-    uint64_t refused = 0;
-    for (enum error_type type = 0; type < ERROR_TYPES; type++)
-        refused += overview->proxy->errors[type];
-    buf_printf(out, "No request has reached a route in the %s since the start.",
-               brief(MAX(overview->uptime / SECOND, 1) * SECOND).text);
-    if (refused > 0)
-        buf_printf(out, " %ju were refused; the log says why.", (uintmax_t)refused);
-}
-
-static void append_address(struct buf *out, const struct listen_address *address)
-{
-    char text[LISTEN_TEXT_SIZE];
-    log_append_escaped(out, slice_of(listen_address_format(address, text)));
-}
-
-/* As one word for a shell, which would expand an IPv6 address's brackets. */
-static void append_address_argument(struct buf *out, const struct listen_address *address)
-{
-    struct buf word = {0};
-    append_address(&word, address);
-    struct slice text = buf_slice(&word);
-    bool plain = address->ip.any.sa_family == AF_INET;
-    buf_printf(out, "%s", plain ? "" : "'");
-    for (size_t i = 0; i < text.len; i++)
-        buf_append(out, text.ptr[i] == '\'' ? SLICE("'\\''") : (struct slice){text.ptr + i, 1});
-    buf_printf(out, "%s", plain ? "" : "'");
-    buf_clear(&word);
-}
-
-static void advise_no_traffic(struct buf *out, const struct config *config)
-{
-    struct buf option = {0};
-    if (config->admin) {
-        buf_printf(&option, " --admin ");
-        append_address_argument(&option, config->admin);
-    }
-    buf_printf(out,
-               "Many clients ignore http_proxy in silence. Run the app with `keepwarm exec%.*s -- "
-               "COMMAND`, or from a shell that has run `eval \"$(keepwarm env%.*s)\"`. The proxy "
-               "listens here:\n\nlisten:",
-               SLICE_ARGS(buf_slice(&option)), SLICE_ARGS(buf_slice(&option)));
-    buf_clear(&option);
-    for (size_t i = 0; i < config->listen.count; i++) {
-        buf_printf(out, "\n  - \"");
-        append_address(out, &config->listen.addresses[i]);
-        buf_printf(out, "\"");
-    }
-}
-
-static void put_no_traffic(struct buf *out, const struct overview *overview,
-                           const struct monitor *monitor)
-{
+    struct listing *listing = CONTAINER_OF(report, struct listing, report);
+    struct buf *out = listing->out;
+    if (++listing->count > MAX_FINDINGS_PER_CODE || !out || finding->critical != listing->critical)
+        return;
+    struct finding_kind kind = {listing->code, finding->title, .critical = finding->critical};
     struct buf words = {0};
     put_open(out, NULL, '{');
-    put_kind_and_state(out, &no_traffic, FINDING_ACTIVE);
+    put_kind_and_state(out, &kind, FINDING_ACTIVE);
     put_string(out, "route", NULL);
-    put_string(out, "rule", NULL);
-    describe_no_traffic(&words, overview);
+    put_string(out, "rule", finding->rule);
+    buf_append(&words, buf_slice(&finding->evidence));
     put_words(out, "evidence", &words);
-    advise_no_traffic(&words, overview->upstreams->config);
+    buf_append(&words, buf_slice(&finding->advice));
     put_words(out, "advice", &words);
-    put_time(out, "began", monitor->started_at);
+    put_time(out, "began", finding->began);
     put_time(out, "last_seen", 0);
     put_close(out, '}');
+}
+
+unsigned doctor_count_of_daemon(const struct overview *overview, const struct monitor *monitor,
+                                const struct daemon_finding_kind *kind)
+{
+    struct listing listing = {.report = {overview, monitor, put_daemon_finding}};
+    kind->find(&listing.report);
+    return listing.count;
+}
+
+/* Returns how many it left out, of any severity. */
+static unsigned put_daemon_findings(struct buf *out, const struct overview *overview,
+                                    const struct monitor *monitor, bool critical)
+{
+    unsigned omitted = 0;
+    for (const struct daemon_finding_kind *kind = daemon_finding_kinds; kind->code; kind++) {
+        struct listing listing = {
+            {overview, monitor, put_daemon_finding}, out, kind->code, .critical = critical};
+        kind->find(&listing.report);
+        omitted += (unsigned)minus(listing.count, MAX_FINDINGS_PER_CODE);
+    }
+    return omitted;
 }
 
 /* Findings of routes */
@@ -146,7 +119,7 @@ static unsigned put_findings(struct buf *out, const struct monitor *monitor, enu
         if (finding && *listed < MAX_FINDINGS_PER_CODE) {
             const struct symptoms *symptoms = &watch->activity->symptoms;
             put_finding(out, finding_kinds[code], finding,
-                        &(struct facts){watch->route, symptoms, &symptoms->news, &finding->since,
+                        &(struct facts){watch->route, symptoms, &symptoms->news, &finding->record,
                                         .largest = &monitor->largest});
             ++*listed;
         } else if (finding) {
@@ -205,10 +178,10 @@ void doctor_render(struct buf *out, const struct overview *overview, const struc
     unsigned omitted_unconfirmed = 0;
     put_open(out, NULL, '{');
     put_open(out, "findings", '[');
+    put_daemon_findings(out, overview, monitor, true);
     for (enum finding_code code = 0; code < FINDING_CODES; code++)
         omitted += put_findings(out, monitor, code, FINDING_ACTIVE, &listed[code]);
-    if (doctor_finds_no_traffic(monitor))
-        put_no_traffic(out, overview, monitor);
+    omitted += put_daemon_findings(out, overview, monitor, false);
     for (enum finding_code code = 0; code < FINDING_CODES; code++)
         omitted_unconfirmed += put_findings(out, monitor, code, FINDING_UNCONFIRMED, &listed[code]);
     put_close(out, ']');

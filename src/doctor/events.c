@@ -14,21 +14,20 @@ static void event_record_free(struct event_record *event)
     free(event);
 }
 
-uint64_t events_begin(struct events *events, const struct finding_kind *kind,
-                      const struct route *route)
+struct event_record *events_begin(struct events *events, const struct finding_kind *kind,
+                                  const char *route, wall_t began)
 {
     struct event_record **slot = &events->ring[events->count % EVENTS_KEPT];
     event_record_free(*slot);
     *slot = xmalloc(sizeof(**slot));
     **slot = (struct event_record){
-        .id = events->count,
+        .id = events->count++,
         .kind = kind,
-        .route = xstrdup(route->name),
-        .rule = xstrdup(route->rule->name),
+        .route = xstrdup(route),
         .state = FINDING_ACTIVE,
-        .began = wall_now(),
+        .began = began,
     };
-    return events->count++;
+    return *slot;
 }
 
 struct event_record *events_find(const struct events *events, uint64_t id)

@@ -21,8 +21,9 @@ struct events {
     uint64_t count; /* so far */
 };
 
-/* Returns its id. The oldest event makes room. */
-uint64_t events_begin(struct events *, const struct finding_kind *, const struct route *);
+/* The oldest event makes room. The caller fills in the rule, the evidence and `last_seen`. */
+struct event_record *events_begin(struct events *, const struct finding_kind *, const char *route,
+                                  wall_t began);
 /* NULL if it has been dropped. */
 struct event_record *events_find(const struct events *, uint64_t id);
 void events_clear(struct events *);

@@ -64,11 +64,16 @@ static void drop_forgotten(struct labels *labels, const struct upstreams *upstre
     labels->count = kept;
 }
 
+bool route_is_named(const struct route *route)
+{
+    return rule_names_host(route->rule, route->destination.endpoint.host);
+}
+
 static void offer_label(struct labels *labels, const struct route *route)
 {
     if (labels->count == MAX_LABELLED_ROUTES || is_superseded(route))
         return;
-    bool named = rule_names_host(route->rule, route->destination.endpoint.host);
+    bool named = route_is_named(route);
     if ((!named && labels->unnamed == MAX_LABELLED_UNNAMED) || find(labels, route->id))
         return;
     size_t index = position(labels, route->id);
@@ -81,6 +86,11 @@ static void offer_label(struct labels *labels, const struct route *route)
         entry->counters = route->counters;
 }
 
+bool labels_include(const struct labels *labels, const struct route *route)
+{
+    return find(labels, route->id) != NULL;
+}
+
 void labels_assign(struct labels *labels, const struct upstreams *upstreams)
 {
     if (!labels->routes)
@@ -89,6 +99,17 @@ void labels_assign(struct labels *labels, const struct upstreams *upstreams)
     FOR_EACH_ROUTE (route, upstreams)
         offer_label(labels, route);
     labels->unlabelled = HASH_COUNT(upstreams->routes) - labels->count;
+}
+
+void labels_transfer(struct labels *labels, const struct route *from, const struct route *to)
+{
+    if (is_superseded(to))
+        return;
+    size_t index = position(labels, from->id);
+    struct labelled_route *entry = &labels->routes[index];
+    labels->unnamed -= !entry->named;
+    memmove(entry, entry + 1, (--labels->count - index) * sizeof(*entry));
+    offer_label(labels, to);
 }
 
 void labels_update(struct labels *labels, const struct upstreams *upstreams)

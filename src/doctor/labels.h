@@ -1,6 +1,6 @@
 /*
- * Which routes get metric labels of their own. A label lasts as long as its route, and the others
- * are summed, so that a crawler can't flood Prometheus and no counter ever jumps or goes down.
+ * Which routes get metric labels of their own. The others are summed, so that a crawler can't flood
+ * Prometheus. A count never moves between labels, so no counter jumps or goes down.
  */
 #pragma once
 
@@ -31,6 +31,10 @@ struct labels {
 
 /* Gives labels to new routes, and takes them from those that are gone. */
 void labels_assign(struct labels *, const struct upstreams *);
+/* Gives one route's labels to another that has none. Both must be named by a rule, or neither. */
+void labels_transfer(struct labels *, const struct route *from, const struct route *to);
+bool labels_include(const struct labels *, const struct route *);
+bool route_is_named(const struct route *);
 /* Brings the counters up to date, for a scrape. The routes must be assigned. */
 void labels_update(struct labels *, const struct upstreams *);
 void labels_clear(struct labels *);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "doctor/relabel.h"
+
 #define LOOK_INTERVAL SECOND
 /* Long enough for whatever `struct symptoms` and `struct recorder` remember. */
 #define ACTIVITY_LIFETIME (MINUTE + 2 * STEP_TIME)
@@ -86,6 +88,7 @@ static void examine(struct watch *watch, duration_t elapsed, mono_t now)
     struct tally counted = tally_of_route(watch->route);
     struct tally news = tally_since(counted, &watch->counted);
     watch->counted = counted;
+    watch->traffic += news.requests + news.tunnels;
     news.time = (uint64_t)elapsed;
     symptoms_update(symptoms, watch->route, &news, &watch->habits, now);
     recorder_add(&activity->recorder, &news, symptoms->peaks);
@@ -152,6 +155,7 @@ static void close_route_step(struct monitor *monitor, struct watch *watch)
         series_add(&watch->series, monitor->step, &step);
     else
         series_clear(&watch->series);
+    watch->traffic = watch->traffic * 7 / 8;
     if (!activity)
         return;
     recorder_advance(&activity->recorder, activity->symptoms.pool.gauges);
@@ -169,6 +173,7 @@ static void close_step(struct monitor *monitor)
     recorder_advance(&monitor->total.recorder, upstreams_gauges(monitor->upstreams));
     FOR_EACH_WATCH (watch, monitor)
         close_route_step(monitor, watch);
+    monitor->label_moves = MIN(monitor->label_moves + 1, MOST_LABEL_MOVES);
 }
 
 void monitor_look(struct monitor *monitor)
@@ -183,6 +188,7 @@ void monitor_look(struct monitor *monitor)
                              &monitor->largest, &monitor->events, now);
     }
     monitor->last_look = now;
+    relabel(monitor);
 
     uint64_t step = (uint64_t)((now - monitor->started) / STEP_TIME);
     /* After a pause, a second step gives the resting gauges for all those that were missed. */
@@ -214,6 +220,7 @@ struct monitor *monitor_new(struct upstreams *upstreams)
     struct monitor *monitor = xcalloc(1, sizeof(*monitor));
     monitor->upstreams = upstreams;
     monitor->started = monitor->last_look = clock_now();
+    monitor->label_moves = MOST_LABEL_MOVES;
     monitor->started_at = wall_now();
     task_init(&monitor->task, upstreams->io->loop, run);
     task_wake(&monitor->task);

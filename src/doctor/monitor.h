@@ -23,6 +23,7 @@ struct watch {
     struct habits habits;
     struct activity *activity; /* may be NULL */
     bool labelled;             /* in /metrics; only then does it have a series */
+    uint64_t traffic;          /* its recent calls, of which older ones count for less */
     struct series series;
     UT_hash_handle hh;
 };
@@ -31,6 +32,7 @@ struct monitor {
     struct upstreams *upstreams;
     struct watch *watches; /* a uthash table, oldest first */
     struct labels labels;
+    unsigned label_moves; /* how many more may happen now */
     struct events events;
     struct largest_routes largest;
 

@@ -3,6 +3,12 @@
 /* The least silence that is a stall, and a hang. A route that is always slow gets longer. */
 #define STALL_TIME SECOND
 #define HANG_TIME (3 * SECOND)
+/*
+ * A slow upstream is silent too. While no call has been given up, a hang takes this long, and
+ * longer still on a route that has never answered, as nothing is known of its pace.
+ */
+#define COSTLESS_HANG_TIME (10 * SECOND)
+#define FIRST_HANG_TIME (30 * SECOND)
 #define MIN_HUNG_CALLS 3
 /* Apps that give up and try again leave gaps in a silence. A longer gap ends it. */
 #define LONGEST_GAP (10 * SECOND)
@@ -47,7 +53,8 @@ static bool follow_silence(struct symptoms *symptoms, mono_t now)
     bool unanswered = symptoms->answering.count > 0 || connecting || given_up > 0;
 
     if (spoke || now - symptoms->last_unanswered > LONGEST_GAP)
-        symptoms->unanswered = 0;
+        symptoms->unanswered = symptoms->given_up = 0;
+    symptoms->given_up += given_up;
     if (symptoms->unanswered > 0) {
         symptoms->unanswered += news->requests;
     } else if (unanswered) {
@@ -62,12 +69,21 @@ static bool follow_silence(struct symptoms *symptoms, mono_t now)
     return unanswered;
 }
 
+static duration_t hang_time(const struct symptoms *symptoms, const struct habits *habits)
+{
+    /* A handshake is no work for the upstream, so being slow does not explain a silent one. */
+    if (symptoms->given_up > 0 || symptoms->answering.count == 0)
+        return HANG_TIME;
+    return habits->has_answered ? COSTLESS_HANG_TIME : FIRST_HANG_TIME;
+}
+
 static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t now)
 {
     struct tally *news = &symptoms->news;
     if (news->answers > 0 && news->attempts == news->answers)
         habits->response_time =
             MAX(mean_time(news->attempt_time, news->attempts), habits->response_time * 3 / 4);
+    habits->has_answered = habits->has_answered || news->answers > 0;
     duration_t slow = 2 * habits->response_time;
 
     struct census census = {.patience = MAX(HANG_TIME, slow), .shortest = NEVER};
@@ -76,7 +92,7 @@ static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t n
     symptoms->answering = census.answering;
 
     bool unanswered = follow_silence(symptoms, now);
-    symptoms->hanging = unanswered && symptoms->silence >= census.patience &&
+    symptoms->hanging = unanswered && symptoms->silence >= MAX(hang_time(symptoms, habits), slow) &&
                         symptoms->unanswered >= MIN_HUNG_CALLS;
     /* `silence` starts only at the look after the last answer. The calls' own ages are exact. */
     duration_t all_unanswered_for = census.answering.count > 0 ? census.shortest : 0;
@@ -89,19 +105,39 @@ static void find_hang(struct symptoms *symptoms, struct habits *habits, mono_t n
     symptoms->stuck = symptoms->none_freed_for >= census.patience;
 }
 
-static void follow_queue(struct held_back *queue, uint64_t joined, unsigned pending)
+static void follow_queue(struct held_back *queue, uint64_t joined, unsigned pending, bool refusing,
+                         unsigned limit)
 {
-    *queue = (struct held_back){joined, queue->pending + joined, pending};
+    bool holds = joined > 0 || pending > 0 || refusing;
+    *queue =
+        (struct held_back){joined, queue->pending + joined, pending, holds ? limit : queue->limit};
 }
 
 static void follow_queues(struct symptoms *symptoms)
 {
+    const struct route *route = symptoms->route;
+    const struct tally *news = &symptoms->news;
     const struct pool_gauges *gauges = &symptoms->pool.gauges;
-    bool at_route_max = gauges->leased >= route_settings(symptoms->route)->pool.max_per_route;
-    follow_queue(&symptoms->at_route_max, symptoms->news.queued_at_route_max,
-                 at_route_max ? gauges->pending : 0);
-    follow_queue(&symptoms->at_total_max, symptoms->news.queued_at_total_max,
-                 symptoms->pool.held_back ? gauges->pending : 0);
+    unsigned max_per_route = route_settings(route)->pool.max_per_route;
+    follow_queue(&symptoms->at_route_max, news->queued_at_route_max,
+                 gauges->leased >= max_per_route ? gauges->pending : 0, news->rejected > 0,
+                 max_per_route);
+    follow_queue(&symptoms->at_total_max, news->queued_at_total_max,
+                 symptoms->pool.held_back ? gauges->pending : 0, news->rejected > 0,
+                 route->upstreams->config->limits.max_total);
+}
+
+/* An eviction frees a place for a dial, so the limit that caused it is still reached. */
+static enum crowding find_crowding(const struct symptoms *symptoms)
+{
+    const struct route *route = symptoms->route;
+    const struct pool *pool = &route->upstreams->pool;
+    if (pool_is_full(pool) || pool->peaks.leased + pool->peaks.available >= pool->max_total)
+        return CROWDED_BY_TOTAL;
+    return symptoms->peaks.leased + symptoms->peaks.available >=
+                   route_settings(route)->pool.max_per_route
+               ? CROWDED_BY_ROUTE
+               : CROWDED_OTHERWISE;
 }
 
 /* Some closes are asked for, and some belong to another finding. */
@@ -150,6 +186,8 @@ void symptoms_update(struct symptoms *symptoms, struct route *route, const struc
     symptoms->peaks = pool_route_take_peaks(&route->pool);
     find_hang(symptoms, habits, now);
     follow_queues(symptoms);
+    if (news->closed[CLOSE_EVICTED] > 0)
+        symptoms->crowding = find_crowding(symptoms);
     count_waste(symptoms, now);
     count_reopened(symptoms, habits);
 }

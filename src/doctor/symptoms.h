@@ -14,11 +14,20 @@ struct held_back {
     uint64_t joined;  /* began to wait since the last look */
     uint64_t queued;  /* those, and the ones that were waiting then */
     unsigned pending; /* now */
+    unsigned limit;   /* its value when it last held one back */
+};
+
+/* Why a connection had to give up its place. */
+enum crowding {
+    CROWDED_OTHERWISE, /* a lowered limit, or too few file descriptors */
+    CROWDED_BY_ROUTE,
+    CROWDED_BY_TOTAL,
 };
 
 /* What outlasts a quiet spell. Zeroed is nothing known. */
 struct habits {
     duration_t response_time; /* of the slower of its recent answers */
+    bool has_answered;
     unsigned most_leased;
 };
 
@@ -36,15 +45,17 @@ struct symptoms {
     duration_t silence;
     uint64_t unanswered;
     bool stalled; /* it may be hanging, so a larger pool may not help */
-    bool hanging;
+    bool hanging; /* for so long, or at such a cost, that it is not merely slow */
     bool stuck; /* requests are pending, and no connection has come free for as long as a hang */
 
     /* Answers that needed a new connection only because an earlier one was closed. */
     uint64_t reopened;
     enum close_reason usual_close; /* the commonest reason for those closes */
+    enum crowding crowding;        /* at the latest eviction */
 
     /* The rest is for symptoms.c alone. */
     duration_t none_freed_for;
+    uint64_t given_up; /* in this silence */
     mono_t silent_since, last_unanswered;
     uint64_t growth, wasted; /* connections added and closed, for which no answer has paid yet */
     mono_t last_wasted;

@@ -2,7 +2,7 @@
 
 #define WORDS (sizeof(struct tally) / sizeof(uint64_t))
 
-static bool blames_upstream(enum error_type type)
+bool blames_upstream(enum error_type type)
 {
     return type != ERROR_CONNECTION_LIMIT_REACHED && type != ERROR_HTTP_REQUEST_ERROR &&
            type != ERROR_HTTP_REQUEST_DENIED && type != ERROR_DESTINATION_IP_PROHIBITED;
@@ -45,7 +45,8 @@ struct tally tally_of_counters(const struct counters *counters)
         tally.answers += counters->responses[i];
     for (enum error_type type = 0; type < ERROR_TYPES; type++) {
         tally.errors += counters->errors[type];
-        tally.failures += blames_upstream(type) ? counters->errors[type] : 0;
+        tally.failed[type] = blames_upstream(type) ? counters->errors[type] : 0;
+        tally.failures += tally.failed[type];
         tally.timeouts += is_timeout(type) ? counters->errors[type] : 0;
     }
     return tally;

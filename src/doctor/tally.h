@@ -16,6 +16,7 @@ struct tally {
     uint64_t responses[STATUS_CLASSES];
     uint64_t errors;
     uint64_t failures; /* the errors that the upstream, or the way to it, caused */
+    uint64_t failed[ERROR_TYPES]; /* those, by type */
     uint64_t timeouts; /* the failures in which it did not answer in time */
     uint64_t rejected; /* by a full queue or lease_timeout */
     uint64_t failed_dials, ejections;
@@ -27,6 +28,8 @@ struct tally {
     uint64_t attempts, attempt_time; /* from holding a connection to a response, or to none */
     uint64_t closed[CLOSE_REASONS];
 };
+
+bool blames_upstream(enum error_type);
 
 struct tally tally_of_counters(const struct counters *);
 struct tally tally_of_route(const struct route *);

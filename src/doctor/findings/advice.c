@@ -104,10 +104,12 @@ void advise_settings(struct buf *out, const struct route *route, const char *for
 void advise_on_hang(struct buf *out, const struct symptoms *symptoms)
 {
     const struct route *route = symptoms->route;
-    buf_printf(out,
-               "The upstream hangs: it is overloaded or stuck, or packets to it are dropped. More "
-               "connections would only hang too. Test it with `keepwarm probe %s`. ",
-               route->name);
+    const char *opening = symptoms->hanging
+                              ? "The upstream hangs: it is overloaded or stuck, or packets to it "
+                                "are dropped. More"
+                              : "Calls to the upstream have gone unanswered. If it hangs, more";
+    buf_printf(out, "%s connections would only hang too. Test it with `keepwarm probe %s`. ",
+               opening, route->name);
     bool never_connected = symptoms->answering.count == 0 && symptoms->pool.failed_dials > 0;
     if (never_connected || route->counters.opened == 0) {
         buf_printf(out, "If it has moved, dial it where it is now:");

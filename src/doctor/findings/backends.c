@@ -38,14 +38,20 @@ static struct signs observe_ejected(const struct facts *facts)
     return (struct signs){news->requests + news->tunnels, news->requests + news->tunnels};
 }
 
-static void describe_ejected(struct buf *out, const struct facts *facts)
+static void note_ejected(struct record *record, const struct facts *facts)
 {
-    struct census census = take_census(facts->route, out);
+    struct buf words = {0};
+    struct census census = take_census(facts->route, &words);
     if (census.ejected > 0)
-        buf_printf(out, "%u of %u backends stayed in use.", census.all - census.ejected,
+        buf_printf(&words, "%u of %u backends stayed in use.", census.all - census.ejected,
                    census.all);
-    else
-        buf_printf(out, "A backend was left out for less than a second.");
+    record_moment(record, census.ejected, &words);
+}
+
+static void describe_ejected(struct buf *out, const struct record *record)
+{
+    buf_printf(out, "%s",
+               record->worst ? record->worst : "A backend was left out for less than a second.");
 }
 
 static void advise_ejected(struct buf *out, const struct facts *facts)
@@ -61,6 +67,7 @@ const struct finding_kind backend_ejected = {
     .title = "A backend is left out",
     .threshold = {.count = 1},
     .observe = observe_ejected,
+    .note = note_ejected,
     .describe = describe_ejected,
     .advise = advise_ejected,
 };

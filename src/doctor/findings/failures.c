@@ -23,24 +23,47 @@ static struct signs observe_failing(const struct facts *facts)
     return (struct signs){news->opened ? 0 : news->failed_dials, news->opened};
 }
 
-static void describe_failing(struct buf *out, const struct facts *facts)
+static void note_failing(struct record *record, const struct facts *facts)
 {
-    const struct tally *since = facts->since;
-    const struct failure *failure = &facts->route->last_failure;
-    if (facts->symptoms->hanging) {
-        buf_printf(out, "The upstream hung: it answered none of %ju requests in %s.",
-                   (uintmax_t)facts->symptoms->unanswered, brief(facts->symptoms->silence).text);
-        if (since->failures > 0)
-            buf_printf(out, " %ju failed.", (uintmax_t)since->failures);
-    } else if (since->failures > 0) {
-        buf_printf(out, "%ju of the last %ju requests failed.", (uintmax_t)since->failures,
-                   (uintmax_t)MAX(since->requests + since->tunnels, since->failures));
-    } else {
-        buf_printf(out, "%ju attempts to connect failed.", (uintmax_t)since->failed_dials);
+    const struct symptoms *symptoms = facts->symptoms;
+    struct buf words = {0};
+    if (symptoms->hanging)
+        buf_printf(&words, "The upstream hung: it answered none of %ju requests in %s.",
+                   (uintmax_t)symptoms->unanswered, brief(symptoms->silence).text);
+    record_moment(record, (uint64_t)symptoms->silence, &words);
+}
+
+/* Nothing if they are all of one type, which the latest error then names. */
+static void describe_types(struct buf *out, const struct tally *counted)
+{
+    const char *separator = ":";
+    for (enum error_type type = ERROR_NONE + 1; type < ERROR_TYPES; type++) {
+        if (counted->failed[type] > 0 && counted->failed[type] < counted->failures) {
+            buf_printf(out, "%s %ju with %s", separator, (uintmax_t)counted->failed[type],
+                       error_type_name(type));
+            separator = ",";
+        }
     }
-    if (failure->type != ERROR_NONE && since->failures + since->failed_dials > 0) {
-        buf_printf(out, " The latest error is %s: ", error_type_name(failure->type));
-        log_append_escaped(out, slice_of(failure->cause));
+}
+
+static void describe_failing(struct buf *out, const struct record *record)
+{
+    const struct tally *counted = &record->counted;
+    const char *space = record->worst ? " " : "";
+    buf_printf(out, "%s", record_worst(record));
+    if (counted->failures > 0) {
+        uint64_t ended = counted->failures + counted->answers + counted->tunnels;
+        buf_printf(out, "%s%ju of the last %ju requests failed", space,
+                   (uintmax_t)counted->failures, (uintmax_t)ended);
+        describe_types(out, counted);
+        buf_printf(out, ".");
+    } else if (counted->failed_dials > 0) {
+        buf_printf(out, "%s%ju attempts to connect failed.", space,
+                   (uintmax_t)counted->failed_dials);
+    }
+    if (record->failure.type != ERROR_NONE) {
+        buf_printf(out, " The latest error is %s: ", error_type_name(record->failure.type));
+        log_append_escaped(out, slice_of(record->failure.cause));
     }
 }
 
@@ -83,16 +106,17 @@ static bool names_first(const struct failure *failure, const char *setting)
     return of_tls && bracket && strncmp(bracket + 1, setting, strlen(setting)) == 0;
 }
 
-static void advise_on_error(struct buf *out, const struct route *route)
+static void advise_on_error(struct buf *out, const struct route *route,
+                            const struct failure *failure)
 {
     for (size_t i = 0; i < COUNT_OF(tls_remedies); i++) {
-        if (names_first(&route->last_failure, tls_remedies[i].setting)) {
+        if (names_first(failure, tls_remedies[i].setting)) {
             buf_printf(out, "%s", tls_remedies[i].prose);
             advise_settings(out, route, "%s", tls_remedies[i].lines);
             return;
         }
     }
-    switch (route->last_failure.type) {
+    switch (failure->type) {
     case ERROR_DNS_ERROR:
     case ERROR_DNS_TIMEOUT:
         buf_printf(out,
@@ -114,13 +138,13 @@ static void advise_on_error(struct buf *out, const struct route *route)
 
 static void advise_failing(struct buf *out, const struct facts *facts)
 {
-    const struct tally *since = facts->since;
+    const struct tally *since = &facts->record->counted;
     bool mostly_hung = since->failures + since->failed_dials == 0 ||
                        2 * since->timeouts >= MAX(since->failures, 1);
     if (facts->symptoms->hanging || mostly_hung)
         advise_on_hang(out, facts->symptoms);
     else
-        advise_on_error(out, facts->route);
+        advise_on_error(out, facts->route, &facts->record->failure);
 }
 
 const struct finding_kind upstream_failing = {
@@ -129,6 +153,7 @@ const struct finding_kind upstream_failing = {
     .critical = true,
     .threshold = {MIN_FAILURES, .percent = 10},
     .observe = observe_failing,
+    .note = note_failing,
     .describe = describe_failing,
     .advise = advise_failing,
 };
@@ -140,11 +165,11 @@ static struct signs observe_5xx(const struct facts *facts)
     return (struct signs){tally_5xx(facts->news), facts->news->answers};
 }
 
-static void describe_5xx(struct buf *out, const struct facts *facts)
+static void describe_5xx(struct buf *out, const struct record *record)
 {
     buf_printf(out, "%ju of the upstream's last %ju responses had a 5xx status. The latest was %u.",
-               (uintmax_t)tally_5xx(facts->since), (uintmax_t)facts->since->answers,
-               facts->route->last_5xx);
+               (uintmax_t)tally_5xx(&record->counted), (uintmax_t)record->counted.answers,
+               record->last_5xx);
 }
 
 static void advise_5xx(struct buf *out, const struct facts *facts)
@@ -171,10 +196,10 @@ static struct signs observe_dropped(const struct facts *facts)
     return (struct signs){facts->news->abandoned, facts->news->abandoned + facts->news->answers};
 }
 
-static void describe_dropped(struct buf *out, const struct facts *facts)
+static void describe_dropped(struct buf *out, const struct record *record)
 {
     buf_printf(out, "keepwarm dropped %ju write%s that the app gave up on before delivery.",
-               COUNTED(facts->since->abandoned));
+               COUNTED(record->counted.abandoned));
 }
 
 static void advise_dropped(struct buf *out, const struct facts *facts)

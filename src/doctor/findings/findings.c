@@ -10,51 +10,58 @@ static void replace_text(char **text, struct slice with)
 
 static void drop(struct finding **finding)
 {
+    record_clear(&(*finding)->record);
     free((*finding)->evidence);
     free(*finding);
     *finding = NULL;
 }
 
-/* A finding that has not recovered ends where it was last seen, and stays unconfirmed. */
-static void end_event(const struct finding *finding, struct events *events, mono_t now)
+/* NULL until the finding is confirmed, and once newer events have pushed its own out. */
+static struct event_record *event_of(const struct finding *finding, const struct events *events)
 {
-    struct event_record *event = events_find(events, finding->event_id);
-    if (!event)
-        return;
-    bool recovered = finding->life.state == FINDING_ABSENT;
-    event->state = recovered ? FINDING_ABSENT : FINDING_UNCONFIRMED;
-    event->ended = event->last_seen;
-    if (recovered)
-        event->ended = MAX(event->ended, wall_now() - (now - finding->life.good_since));
-    event->closed_at = now;
+    return finding->evidence ? events_find(events, finding->event_id) : NULL;
 }
 
-static void count_news(struct finding *finding, const struct tally *news, bool bad, bool afresh)
+/* An event ends where its fault was last seen, however much later that became clear. */
+static void finish(struct finding **finding, enum finding_state state, struct events *events,
+                   mono_t now)
 {
-    if (afresh || (bad && finding->reloaded)) {
-        finding->since = (struct tally){0};
-        finding->reloaded = false;
+    struct event_record *event = event_of(*finding, events);
+    if (event) {
+        event->state = state;
+        event->ended = event->last_seen;
+        event->closed_at = now;
     }
-    tally_add(&finding->since, news);
+    drop(finding);
 }
 
-static void confirm(struct finding *finding, const struct finding_kind *kind, struct facts facts,
-                    struct events *events)
+static void take_sign(struct finding *finding, const struct finding_kind *kind,
+                      const struct facts *facts)
 {
-    if (!finding->began) {
-        finding->event_id = events_begin(events, kind, facts.route);
-        finding->began = events_find(events, finding->event_id)->began;
-    }
+    if (!finding->began)
+        finding->began = wall_now();
+    finding->reloaded = false;
+    record_sign(&finding->record, facts->symptoms);
+    if (kind->limit)
+        finding->record.limit = kind->limit(facts);
+    if (kind->note)
+        kind->note(&finding->record, facts);
+}
+
+static void confirm(struct finding *finding, const struct finding_kind *kind,
+                    const struct route *route, struct events *events)
+{
+    if (!finding->evidence)
+        finding->event_id = events_begin(events, kind, route->name, finding->began)->id;
     struct buf evidence = {0};
-    facts.since = &finding->since;
-    kind->describe(&evidence, &facts);
+    kind->describe(&evidence, &finding->record);
     replace_text(&finding->evidence, buf_slice(&evidence));
     finding->last_seen = wall_now();
 
-    struct event_record *event = events_find(events, finding->event_id);
+    struct event_record *event = event_of(finding, events);
     if (event) {
         replace_text(&event->evidence, buf_slice(&evidence));
-        replace_text(&event->rule, slice_of(facts.route->rule->name));
+        replace_text(&event->rule, slice_of(route->rule->name));
         event->last_seen = finding->last_seen;
     }
     buf_clear(&evidence);
@@ -70,17 +77,21 @@ static void observe(struct finding **slot, const struct finding_kind *kind,
         *slot = xcalloc(1, sizeof(**slot));
     struct finding *finding = *slot;
     struct life_news news = life_observe(&finding->life, kind->threshold, signs, now);
-    count_news(finding, facts->news, signs.bad > 0, news.restarted);
+    if (news.restarted) {
+        record_clear(&finding->record);
+        finding->began = 0;
+    }
+    tally_add(&finding->record.counted, facts->news);
+    if (signs.bad > 0)
+        take_sign(finding, kind, facts);
     if (news.confirmed)
-        confirm(finding, kind, *facts, events);
-    if (news.ended)
-        end_event(finding, events, now);
+        confirm(finding, kind, facts->route, events);
 
-    struct event_record *event = events_find(events, finding->event_id);
-    if (event && life_is_found(&finding->life))
-        event->state = finding->life.state;
+    struct event_record *event = event_of(finding, events);
     if (finding->life.state == FINDING_ABSENT)
-        drop(slot);
+        finish(slot, FINDING_ABSENT, events, now);
+    else if (event)
+        event->state = finding->life.state;
 }
 
 void findings_observe(struct findings *findings, const struct symptoms *symptoms,
@@ -88,8 +99,12 @@ void findings_observe(struct findings *findings, const struct symptoms *symptoms
 {
     struct facts facts = {symptoms->route, symptoms, &symptoms->news, .largest = largest};
     for (enum finding_code code = 0; code < FINDING_CODES; code++) {
+        const struct finding_kind *kind = finding_kinds[code];
+        struct finding **slot = &findings->by_code[code];
+        if (*slot && kind->limit && kind->limit(&facts) != (*slot)->record.limit)
+            finish(slot, FINDING_ABSENT, events, now);
         facts.found[code] = findings_get(findings, code) != NULL;
-        observe(&findings->by_code[code], finding_kinds[code], &facts, events, now);
+        observe(slot, kind, &facts, events, now);
         facts.found[code] = findings_get(findings, code) != NULL;
     }
 }
@@ -120,9 +135,7 @@ bool findings_are_empty(const struct findings *findings)
 void findings_clear(struct findings *findings, struct events *events, mono_t now)
 {
     for (enum finding_code code = 0; code < FINDING_CODES; code++) {
-        if (findings_get(findings, code))
-            end_event(findings->by_code[code], events, now);
         if (findings->by_code[code])
-            drop(&findings->by_code[code]);
+            finish(&findings->by_code[code], FINDING_UNCONFIRMED, events, now);
     }
 }

@@ -5,9 +5,9 @@
 
 struct finding {
     struct life life;
-    struct tally since; /* its first sign */
-    bool reloaded;      /* since its latest sign */
-    char *evidence;
+    struct record record;
+    bool reloaded;  /* since its latest sign */
+    char *evidence; /* NULL while it is only suspected */
     wall_t began, last_seen;
     uint64_t event_id;
 };
@@ -20,7 +20,7 @@ struct findings {
 void findings_observe(struct findings *, const struct symptoms *, const struct largest_routes *,
                       struct events *, mono_t now);
 
-/* A finding outlasts a reload, but its figures start afresh at its next sign. */
+/* A finding outlasts a reload, with its whole record. */
 void findings_note_reload(struct findings *);
 
 /* NULL unless it is active or unconfirmed. */

@@ -12,6 +12,5 @@ struct long_leases {
 
 struct long_leases leases_longer_than(const struct route *, duration_t threshold);
 
-/* Appends a sentence that names the user and unit that hold the most connections, if any is known.
- */
+/* Appends a sentence that names the user and unit that hold the most connections, if known. */
 void describe_holders(struct buf *, const struct route *);

@@ -1,11 +1,11 @@
 /*
  * The kinds of finding. To add one, give it a code here, define its `struct finding_kind` in the
- * file of its subject, and list that in kinds.c.
+ * file of its subject, and list that in kinds.c. Those that belong to no route are in daemon.h.
  */
 #pragma once
 
 #include "doctor/findings/life.h"
-#include "doctor/symptoms.h"
+#include "doctor/findings/record.h"
 
 /* Most urgent first. They are also judged in this order. */
 enum finding_code {
@@ -35,8 +35,8 @@ struct largest_routes {
 struct facts {
     const struct route *route;
     const struct symptoms *symptoms;
-    const struct tally *news;  /* since the last look */
-    const struct tally *since; /* since the first sign of this finding; NULL in observe() */
+    const struct tally *news;    /* since the last look */
+    const struct record *record; /* of this finding; only in describe_now() and advise() */
     const struct largest_routes *largest;
     bool found[FINDING_CODES];
 };
@@ -47,8 +47,12 @@ struct finding_kind {
     bool critical; /* calls fail, or may */
     struct threshold threshold;
     struct signs (*observe)(const struct facts *);
-    /* The evidence. It is kept in the event, so it must still be true an hour later. */
-    void (*describe)(struct buf *, const struct facts *);
+    /* The value of the limit that it is about; may be NULL. A new value is a new finding. */
+    unsigned (*limit)(const struct facts *);
+    /* Adds to the record, at each look that shows the fault; may be NULL. */
+    void (*note)(struct record *, const struct facts *);
+    /* The evidence, which the event keeps. */
+    void (*describe)(struct buf *, const struct record *);
     /* What /doctor adds to that about this moment; may be NULL. */
     void (*describe_now)(struct buf *, const struct facts *);
     /* A paragraph, a blank line and the YAML to change. */

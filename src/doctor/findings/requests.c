@@ -7,12 +7,12 @@ static struct signs observe_replaced(const struct facts *facts)
     return (struct signs){facts->news->hosts_replaced, facts->news->requests};
 }
 
-static void describe_replaced(struct buf *out, const struct facts *facts)
+static void describe_replaced(struct buf *out, const struct record *record)
 {
     buf_printf(out,
                "%ju request%s had a Host that differed from the URL. keepwarm sent the URL's host "
                "in its place, so another site may have answered.",
-               COUNTED(facts->since->hosts_replaced));
+               COUNTED(record->counted.hosts_replaced));
 }
 
 static void advise_replaced(struct buf *out, const struct facts *facts)

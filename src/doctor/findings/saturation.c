@@ -1,5 +1,6 @@
 /* Findings about a pool that is full. */
 #include <math.h>
+#include <stdio.h>
 
 #include "doctor/findings/advice.h"
 #include "doctor/findings/holders.h"
@@ -19,12 +20,17 @@ static unsigned max_per_route(const struct facts *facts)
     return route_settings(facts->route)->pool.max_per_route;
 }
 
-static unsigned max_total(const struct facts *facts)
-{
-    return facts->route->upstreams->config->limits.max_total;
-}
-
 /* Both limits */
+
+#define RAISED_SINCE " has been raised since, and no request has waited for it. Keep it as it is:"
+
+static struct duration_text limit_text(unsigned limit)
+{
+    struct duration_text result = {"off"};
+    if (limit != UNLIMITED)
+        snprintf(result.text, sizeof(result.text), "%u", limit);
+    return result;
+}
 
 static bool is_long_queue(struct pool_gauges gauges, duration_t wait)
 {
@@ -63,17 +69,26 @@ static bool refuses_at_route_max(const struct facts *facts)
     return facts->news->rejected > 0 && facts->symptoms->peaks.leased >= max_per_route(facts);
 }
 
-static void describe_queue(struct buf *out, const struct facts *facts, uint64_t queued)
+static void note_queue(struct record *record, const struct symptoms *symptoms,
+                       struct held_back queue)
 {
-    const struct tally *since = facts->since;
-    const struct unfinished *waiting = &facts->symptoms->waiting;
-    buf_printf(out, " %ju of %ju requests queued", (uintmax_t)queued,
-               (uintmax_t)MAX(since->requests, queued));
-    if (queued > 0)
-        buf_printf(out, ", for %s on average",
-                   brief(mean_time(since->wait_time + (uint64_t)waiting->total, queued)).text);
-    if (since->rejected > 0)
-        buf_printf(out, ", and %ju got 503", (uintmax_t)since->rejected);
+    /* At the first sign, some may have been waiting since before it. */
+    record->queued += record->queued > 0 ? queue.joined : MAX(queue.queued, queue.pending);
+    record->still_waiting = symptoms->waiting.total;
+    record->most_wanted =
+        MAX(record->most_wanted, symptoms->pool.gauges.leased + symptoms->pool.gauges.pending);
+}
+
+static void describe_queue(struct buf *out, const struct record *record)
+{
+    const struct tally *counted = &record->counted;
+    uint64_t waited = counted->wait_time + (uint64_t)record->still_waiting;
+    buf_printf(out, " %ju of %ju requests queued", (uintmax_t)record->queued,
+               (uintmax_t)MAX(counted->requests, record->queued));
+    if (record->queued > 0)
+        buf_printf(out, ", for %s on average", brief(mean_time(waited, record->queued)).text);
+    if (counted->rejected > 0)
+        buf_printf(out, ", and %ju got 503", (uintmax_t)counted->rejected);
     buf_printf(out, ".");
 }
 
@@ -82,13 +97,17 @@ static void describe_pending(struct buf *out, const struct facts *facts)
     buf_printf(out, " %u pending now.", facts->symptoms->pool.gauges.pending);
 }
 
-/* Whether the pool is full of calls that get no answer, or was for a part of this finding. */
+/* Whether the pool was full of calls that got no answer, for a part of this finding. */
+static bool was_hung(const struct record *record)
+{
+    const struct tally *counted = &record->counted;
+    return (counted->hung_time > 0 && 20 * counted->hung_time >= counted->time) ||
+           (counted->timeouts > 0 && 4 * counted->timeouts >= counted->leases);
+}
+
 static bool is_hung(const struct facts *facts)
 {
-    const struct tally *since = facts->since;
-    return facts->symptoms->stalled ||
-           (since->hung_time > 0 && 20 * since->hung_time >= since->time) ||
-           (since->timeouts > 0 && 4 * since->timeouts >= since->leases);
+    return facts->symptoms->stalled || was_hung(facts->record);
 }
 
 /* total_saturated */
@@ -101,30 +120,46 @@ static struct signs observe_total(const struct facts *facts)
                          full && facts->news->rejected > 0 && !refuses_at_route_max(facts));
 }
 
-static void describe_total(struct buf *out, const struct facts *facts)
+static unsigned limit_total(const struct facts *facts)
+{
+    return facts->symptoms->at_total_max.limit;
+}
+
+static void note_total(struct record *record, const struct facts *facts)
 {
     const struct symptoms *largest = facts->largest->of_all;
-    buf_printf(out, "Held back by max_total (%u)", max_total(facts));
-    if (largest)
-        buf_printf(out, ", of which %s holds %u", largest->route->name, largest->pool.size);
-    buf_printf(out, ".");
-    describe_queue(out, facts,
-                   MAX(facts->since->queued_at_total_max, facts->symptoms->at_total_max.queued));
+    note_queue(record, facts->symptoms, facts->symptoms->at_total_max);
+    if (!largest)
+        return;
+    struct buf words = {0};
+    buf_printf(&words, ", of which %s holds %u", largest->route->name, largest->pool.size);
+    record_moment(record, largest->pool.size, &words);
+}
+
+static void describe_total(struct buf *out, const struct record *record)
+{
+    buf_printf(out, "Held back by max_total (%u)%s.", record->limit, record_worst(record));
+    describe_queue(out, record);
 }
 
 static void advise_total(struct buf *out, const struct facts *facts)
 {
     const struct symptoms *stalled = facts->largest->of_stalled;
-    if (stalled && 4 * facts->largest->held_by_stalled >= max_total(facts)) {
+    const struct upstreams *upstreams = facts->route->upstreams;
+    unsigned now = upstreams->config->limits.max_total;
+    if (now > facts->record->limit) {
+        buf_printf(out, "max_total" RAISED_SINCE "\n\nlimits:\n  max_total: %s",
+                   limit_text(now).text);
+    } else if (stalled && 4 * facts->largest->held_by_stalled >= now) {
         advise_on_hang(out, stalled);
     } else if (is_hung(facts)) {
         advise_on_hang(out, facts->symptoms);
     } else {
-        double max = max_total(facts);
+        double max = facts->record->limit;
         buf_printf(out,
                    "Raise max_total, or lower max_per_route for the route that holds the most:\n\n"
                    "limits:\n  max_total: %.0f",
-                   fmax(max * HEADROOM, max + upstreams_gauges(facts->route->upstreams).pending));
+                   fmax(max * HEADROOM, max + upstreams_gauges(upstreams).pending));
     }
 }
 
@@ -134,6 +169,8 @@ const struct finding_kind total_saturated = {
     .critical = true,
     .threshold = {.count = 1, .percent = QUEUED_PERCENT},
     .observe = observe_total,
+    .limit = limit_total,
+    .note = note_total,
     .describe = describe_total,
     .describe_now = describe_pending,
     .advise = advise_total,
@@ -156,15 +193,22 @@ static struct signs observe_long_leases(const struct facts *facts)
     return signs_of_state(find_long_leases(facts).count > 0);
 }
 
-static void describe_long_leases(struct buf *out, const struct facts *facts)
+static void note_long_leases(struct record *record, const struct facts *facts)
 {
     struct long_leases leases = find_long_leases(facts);
     char holder[ADDRESS_TEXT_SIZE];
-    buf_printf(out, "%u of %u leased connections were held for over %s.", leases.count,
+    struct buf words = {0};
+    buf_printf(&words, "%u of %u leased connections were held for over %s.", leases.count,
                facts->symptoms->pool.gauges.leased, brief(leases.threshold).text);
-    describe_holders(out, facts->route);
-    buf_printf(out, " The longest lease was that of client %s, at %s.",
+    describe_holders(&words, facts->route);
+    buf_printf(&words, " The longest lease was that of client %s, at %s.",
                address_format(&leases.holder, holder), brief(leases.longest).text);
+    record_moment(record, leases.count * (uint64_t)leases.longest, &words);
+}
+
+static void describe_long_leases(struct buf *out, const struct record *record)
+{
+    buf_printf(out, "%s", record_worst(record));
 }
 
 static void advise_on_holders(struct buf *out, const struct facts *facts)
@@ -189,6 +233,7 @@ const struct finding_kind long_leases = {
     .title = "Connections are held for long",
     .threshold = {.count = 1},
     .observe = observe_long_leases,
+    .note = note_long_leases,
     .describe = describe_long_leases,
     .advise = advise_long_leases,
 };
@@ -206,44 +251,59 @@ static double request_rate(const struct tally *tally)
     return (double)tally->requests / to_seconds(MAX((duration_t)tally->time, SECOND));
 }
 
-static void describe_route(struct buf *out, const struct facts *facts)
+static unsigned limit_route(const struct facts *facts)
 {
-    const struct tally *since = facts->since;
-    buf_printf(out, "Held back by max_per_route (%u).", max_per_route(facts));
-    describe_holders(out, facts->route);
-    describe_queue(out, facts,
-                   MAX(since->queued_at_route_max, facts->symptoms->at_route_max.queued));
-    buf_printf(out, " There were %.1f requests a second", request_rate(since));
-    if (since->leases > 0 && !is_hung(facts))
+    return facts->symptoms->at_route_max.limit;
+}
+
+static void note_route(struct record *record, const struct facts *facts)
+{
+    struct buf words = {0};
+    note_queue(record, facts->symptoms, facts->symptoms->at_route_max);
+    if (facts->symptoms->pool.gauges.leased <= record->limit)
+        describe_holders(&words, facts->route);
+    record_moment(record, facts->symptoms->pool.gauges.leased, &words);
+}
+
+static void describe_route(struct buf *out, const struct record *record)
+{
+    const struct tally *counted = &record->counted;
+    buf_printf(out, "Held back by max_per_route (%u).%s", record->limit, record_worst(record));
+    describe_queue(out, record);
+    buf_printf(out, " There were %.1f requests a second", request_rate(counted));
+    if (counted->leases > 0 && !was_hung(record))
         buf_printf(out, ", and each held a connection for %s",
-                   brief(mean_time(since->lease_time, since->leases)).text);
+                   brief(mean_time(counted->lease_time, counted->leases)).text);
     buf_printf(out, ".");
 }
 
 /* A burst too short for the rate to show still makes requests wait longer than they hold. */
-static double pool_size_needed(const struct facts *facts)
+static double pool_size_needed(const struct record *record)
 {
-    const struct tally *since = facts->since;
-    const struct pool_gauges *gauges = &facts->symptoms->pool.gauges;
-    double max = max_per_route(facts);
-    double average = request_rate(since) * to_seconds(mean_time(since->lease_time, since->leases));
-    double burst = max * (1 + (double)since->wait_time / fmax((double)since->lease_time, 1));
-    burst = fmin(burst, max + (double)since->queued_at_route_max);
-    return ceil(
-        fmax(fmax(HEADROOM * average, 1.5 * max), fmax(burst, gauges->leased + gauges->pending)));
+    const struct tally *counted = &record->counted;
+    double max = record->limit;
+    double average =
+        request_rate(counted) * to_seconds(mean_time(counted->lease_time, counted->leases));
+    double burst = max * (1 + (double)counted->wait_time / fmax((double)counted->lease_time, 1));
+    burst = fmin(burst, max + (double)record->queued);
+    return ceil(fmax(fmax(HEADROOM * average, 1.5 * max), fmax(burst, record->most_wanted)));
 }
 
 static void advise_route(struct buf *out, const struct facts *facts)
 {
-    if (is_hung(facts)) {
+    if (max_per_route(facts) > facts->record->limit) {
+        buf_printf(out, "max_per_route" RAISED_SINCE);
+        advise_settings(out, facts->route, "max_per_route: %s",
+                        limit_text(max_per_route(facts)).text);
+    } else if (is_hung(facts)) {
         advise_on_hang(out, facts->symptoms);
     } else if (facts->symptoms->stuck) {
         advise_on_holders(out, facts);
     } else {
-        double size = pool_size_needed(facts);
+        double size = pool_size_needed(facts->record);
         buf_printf(out, "If the upstream can take more at once, raise max_per_route to fit:");
         advise_settings(out, facts->route, "max_per_route: %.0f", size);
-        if (size > max_total(facts))
+        if (size > facts->route->upstreams->config->limits.max_total)
             buf_printf(out, "\nlimits:\n  max_total: %.0f", size * HEADROOM);
     }
 }
@@ -254,6 +314,8 @@ const struct finding_kind route_saturated = {
     .critical = true,
     .threshold = {.count = 1, .percent = QUEUED_PERCENT},
     .observe = observe_route,
+    .limit = limit_route,
+    .note = note_route,
     .describe = describe_route,
     .describe_now = describe_pending,
     .advise = advise_route,

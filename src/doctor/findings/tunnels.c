@@ -12,12 +12,12 @@ static struct signs observe_tunnels(const struct facts *facts)
                           news->tunnels + news->requests};
 }
 
-static void describe_tunnels(struct buf *out, const struct facts *facts)
+static void describe_tunnels(struct buf *out, const struct record *record)
 {
     buf_printf(out,
                "%ju tunnels went past the pool, each with a handshake of its own. Pooling would "
                "have saved about %s in all.",
-               (uintmax_t)facts->since->tunnels, brief(tally_tunnel_savings(facts->since)).text);
+               (uintmax_t)record->counted.tunnels, brief(tally_tunnel_savings(&record->counted)).text);
 }
 
 static void advise_tunnels(struct buf *out, const struct facts *facts)
@@ -51,9 +51,9 @@ static struct signs observe_rejected(const struct facts *facts)
                           news->requests + news->tunnels};
 }
 
-static void describe_rejected(struct buf *out, const struct facts *facts)
+static void describe_rejected(struct buf *out, const struct record *record)
 {
-    const struct tally *since = facts->since;
+    const struct tally *since = &record->counted;
     buf_printf(out, "Apps refused the certificate that keepwarm made for this host.");
     if (since->rejected_certificates > 0)
         buf_printf(out, " That happened %ju time%s.", COUNTED(since->rejected_certificates));
