@@ -314,6 +314,11 @@ void admin_listen_control(struct admin *admin, int fd)
     server_listen(admin->control, fd);
 }
 
+void admin_before_reload(struct admin *admin)
+{
+    monitor_look(admin->monitor);
+}
+
 void admin_note_reload(struct admin *admin, bool applied)
 {
     admin->overview.last_reload_refused = !applied;

@@ -25,6 +25,8 @@ void admin_listen(struct admin *, int fd);
 /* The same, on a second socket that no reload moves, for the service manager. */
 void admin_listen_control(struct admin *, int fd);
 
+/* Just before new settings apply, so that what came before is judged by the old ones. */
+void admin_before_reload(struct admin *);
 /* After each reload, whoever asked for it, and whether it was `applied` or refused. */
 void admin_note_reload(struct admin *, bool applied);
 /* Answers every request that waits for a reload. `refusal` is NULL if it was applied. */

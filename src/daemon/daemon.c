@@ -85,8 +85,10 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     }
     daemon->log.level = config->log_level;
     log_sink_redirect(&daemon->log.access, access_fd);
-    if (config != settings(daemon))
+    if (config != settings(daemon)) {
+        admin_before_reload(daemon->admin);
         upstreams_configure(daemon->upstreams, config);
+    }
     listeners_apply(&daemon->listeners, config, &plan);
     proxy_reconfigure(daemon->proxy);
     tls_runtime_set_threads(daemon->io.tls, config->limits.tls_threads);

@@ -55,12 +55,15 @@ void monitor_match_routes(struct monitor *monitor)
     }
     FOR_EACH_ROUTE (route, monitor->upstreams) {
         struct watch *watch = monitor_find(monitor, route->id);
-        if (!watch) {
+        bool is_new = !watch;
+        if (is_new) {
             watch = xcalloc(1, sizeof(*watch));
             watch->route_id = route->id;
             HASH_ADD(hh, monitor->watches, route_id, sizeof(watch->route_id), watch);
         }
         watch->route = route;
+        if (is_new || monitor->reloaded)
+            watch->named = route_is_named(route);
     }
     if (HASH_COUNT(monitor->watches) > HASH_COUNT(monitor->upstreams->routes))
         drop_forgotten(monitor);

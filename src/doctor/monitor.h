@@ -22,6 +22,7 @@ struct watch {
     struct tally counted; /* at the last look */
     struct habits habits;
     struct activity *activity; /* may be NULL */
+    bool named;                /* by a rule */
     bool labelled;             /* in /metrics; only then does it have a series */
     uint64_t traffic;          /* its recent calls, of which older ones count for less */
     struct series series;

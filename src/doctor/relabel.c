@@ -29,7 +29,7 @@ static bool move_one(struct monitor *monitor, bool named)
 {
     struct rank best = {0}, least = {0};
     FOR_EACH_WATCH (watch, monitor) {
-        if ((!watch->labelled && !watch->activity) || route_is_named(watch->route) != named)
+        if ((!watch->labelled && !watch->activity) || watch->named != named)
             continue;
         struct rank rank = {watch, is_in_trouble(watch), watch->traffic};
         if (watch->labelled && (!least.watch || is_above(least, rank)))

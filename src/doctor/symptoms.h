@@ -46,7 +46,7 @@ struct symptoms {
     uint64_t unanswered;
     bool stalled; /* it may be hanging, so a larger pool may not help */
     bool hanging; /* for so long, or at such a cost, that it is not merely slow */
-    bool stuck; /* requests are pending, and no connection has come free for as long as a hang */
+    bool stuck;   /* requests are pending, and no connection has come free for as long as a hang */
 
     /* Answers that needed a new connection only because an earlier one was closed. */
     uint64_t reopened;

@@ -15,10 +15,10 @@ struct tally {
     uint64_t answers; /* final responses, and 101s */
     uint64_t responses[STATUS_CLASSES];
     uint64_t errors;
-    uint64_t failures; /* the errors that the upstream, or the way to it, caused */
+    uint64_t failures;            /* the errors that the upstream, or the way to it, caused */
     uint64_t failed[ERROR_TYPES]; /* those, by type */
-    uint64_t timeouts; /* the failures in which it did not answer in time */
-    uint64_t rejected; /* by a full queue or lease_timeout */
+    uint64_t timeouts;            /* the failures in which it did not answer in time */
+    uint64_t rejected;            /* by a full queue or lease_timeout */
     uint64_t failed_dials, ejections;
     uint64_t abandoned, rejected_certificates;
     uint64_t hosts_replaced, irregular;

@@ -3,6 +3,7 @@
 A cured finding stays for ten more seconds. test_history.py covers that.
 """
 
+import datetime
 import json
 import os
 import pwd
@@ -15,6 +16,7 @@ import yaml
 
 from support import (Gate, both_protocols, hang_up, in_background, respond, run_cli, sequence,
                      stall, wait_until)
+from support.clock import Clock
 from support.interception import LocalCa
 from support.metrics import Metrics
 
@@ -144,6 +146,18 @@ def test_handshake_churn_between_routes_at_max_total(make_origin, keepwarm):
     assert found[0]["advice"].endswith("limits:\n  max_total: 2")
 
 
+def test_evictions_are_not_blamed_on_a_max_total_that_was_far_off(origin, keepwarm):
+    proxy = keepwarm()
+    burst(proxy, origin, 6, leased=6)()
+    proxy.reload({"defaults": {"max_per_route": 1}})
+    proxy.wait_closed(origin, evicted=5)
+    proxy.reload()
+    burst(proxy, origin, 6, leased=6)()
+    finding = only_finding(proxy, "handshake_churn", origin)
+    assert "[evicted]" in finding["evidence"]
+    assert "max_total" not in finding["evidence"] + finding["advice"]
+
+
 def test_stale_connections(origin, proxy):
     repeat(proxy, origin, 1)
     for method in "GET", "GET", "POST":
@@ -251,11 +265,12 @@ def test_upstream_5xx(origin, proxy):
     assert dict(zip(titles.split(), row.split()))["5XX"] == "4"
 
 
-def test_no_advice_raises_a_limit_against_a_hang(make_origin, keepwarm):
+def test_no_advice_raises_a_limit_against_a_hang(make_origin, keepwarm, tmp_path):
+    clock = Clock(tmp_path)
     hung, impatient, starved = make_origin(), make_origin(), make_origin()
     proxy = keepwarm({"limits": {"max_total": 3}, "upstreams": [
         {"match": hung.authority, "max_per_route": 2},
-        {"match": impatient.authority, "response_timeout": "100ms"}]})
+        {"match": impatient.authority, "response_timeout": "100ms"}]}, env=clock.env)
     repeat(proxy, hung, 3)
     hung.default = impatient.default = starved.default = stall()
     assert repeat(proxy, impatient, 3) == {504}
@@ -265,7 +280,10 @@ def test_no_advice_raises_a_limit_against_a_hang(make_origin, keepwarm):
     def by_code(origin):
         return {each["code"]: each for each in findings(proxy) if each["route"] == origin.route}
 
-    wait_until(lambda: "upstream_failing" in by_code(hung))
+    proxy.wait_for(leased=3, pending=3)
+    for _ in range(3):
+        findings(proxy)
+        clock.skip(4)
     assert "answered none of 4 requests" in by_code(hung)["upstream_failing"]["evidence"]
     assert "route_saturated" in by_code(hung) and "total_saturated" in by_code(starved)
     for finding in findings(proxy):
@@ -311,6 +329,30 @@ def test_many_findings_of_one_code_are_counted_and_not_listed(proxy):
     report = proxy.admin_json("/doctor")
     assert (len(report["findings"]), report["omitted"]) == (20, 3)
     assert proxy.cli("doctor").stdout.endswith("23 findings, of which 3 are not shown.\n")
+
+
+@pytest.mark.parametrize("days, severity", [(-1, "critical"), (10, "warning"), (90, None)])
+def test_certificate_expiring(origin, ca, keepwarm, days, severity):
+    end = datetime.datetime.now(datetime.timezone.utc).replace(microsecond=0)
+    end += datetime.timedelta(days=days)
+    cert, key = ca.issue("client.test", not_after=end)
+    proxy = keepwarm({"upstreams": [
+        {"match": "bank.test", "name": "bank", "tls": {"cert_file": cert, "key_file": key}}]})
+    proxy.get(origin)
+    assert [(each["code"], each["rule"], each["severity"], cert in each["evidence"])
+            for each in findings(proxy)] == [
+        ("certificate_expiring", "bank", severity, True)] * bool(severity)
+    metrics = Metrics(proxy)
+    assert metrics.value("client_cert_expiry_timestamp_seconds", rule="bank") == end.timestamp()
+    assert metrics.value("findings", code="certificate_expiring") == bool(severity)
+
+
+def test_a_ca_near_its_end_is_a_finding(origin, keepwarm, tmp_path):
+    assert run_cli("ca", "init", "--dir", tmp_path / "ca", "--days", 5, "a.test").returncode == 0
+    proxy = keepwarm({"ca": {"cert_file": tmp_path / "ca/ca.pem",
+                             "key_file": tmp_path / "ca/ca.key"}})
+    proxy.get(origin)
+    assert "keepwarm ca init" in only_finding(proxy, "certificate_expiring")["advice"]
 
 
 def test_the_command_prints_each_finding_and_exits_1(origin, proxy):

@@ -81,6 +81,23 @@ def test_an_upstream_that_is_always_slow_does_not_hang(origin, proxy, findings_a
     assert {call.result().status for call in calls} == {200}
 
 
+@pytest.mark.parametrize("earlier_calls, hangs_after", [(0, 30), (3, 10)])
+def test_a_silence_that_has_cost_no_call_is_a_hang_only_once_it_is_long(
+        origin, keepwarm, clock, earlier_calls, hangs_after):
+    proxy = keepwarm({"defaults": {"lease_timeout": "5m"}}, env=clock.env)
+    for _ in range(earlier_calls):
+        proxy.get(origin)
+    origin.default = stall()
+    for _ in range(4):
+        proxy.start_request("GET", origin)
+    wait_until(lambda: len(origin.requests) == earlier_calls + 4)
+    codes = []
+    for _ in range(hangs_after // 5 + 1):
+        codes.append([each["code"] for each in proxy.admin_json("/doctor")["findings"]])
+        clock.skip(5)
+    assert codes[1] == [] and codes[-1] == ["upstream_failing"]
+
+
 def test_a_hang_is_named_one_second_after_the_last_answer(origin, proxy, clock):
     """One look sees both that answer and the calls that hang."""
     origin.script(respond())

@@ -202,6 +202,18 @@ def test_only_labelled_routes_have_series_and_only_1000_events_are_kept(dead_end
     assert sum(len(row["findings"]) for row in report["recent"]) == 1010
 
 
+def test_traffic_and_trouble_take_the_labels_of_quiet_routes(origin, keepwarm):
+    proxy = keepwarm({"upstreams": [{"match": "*.served.test", "connect_to": origin.authority}]})
+    client = proxy.connect()
+    for host in [f"quiet{n}.served" for n in range(220)] + ["busy.served"] * 20 + ["down"] * 3:
+        client.get(f"http://{host}.test/")
+    rows = {row["route"]: row for row in history(proxy)["routes"]}
+    assert {"http://busy.served.test:80", "http://down.test:80"} <= rows.keys()
+    counts = {labels["route"]: n for labels, n in Metrics(proxy).series("requests_total")}
+    assert counts.keys() == rows.keys() | {"other"} and len(rows) == 200
+    assert sum(counts.values()) == 243 and counts["http://busy.served.test:80"] == 20
+
+
 def test_a_long_reply_suits_any_client_and_survives_one_that_leaves(dead_end):
     crawl(dead_end, [f"{'w' * 60}.{'w' * 60}.host{n}" for n in range(300)])
     with Client(dead_end.admin_port) as client:

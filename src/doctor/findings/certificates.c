@@ -62,15 +62,16 @@ static void check_client_certificate(struct daemon_report *report, const struct 
 
 static void check_ca(struct daemon_report *report, const struct ca *ca)
 {
-    if (wall_now() / SECOND < ca_warning_time(ca))
+    struct problem warning;
+    if (!ca_expires_soon(ca, &warning))
         return;
     struct daemon_finding finding = expiring(ca_warning_time(ca), ca_expiry(ca));
     buf_printf(&finding.evidence, "The CA for interception, or its root,");
     describe_end(&finding, ca_expiry(ca));
     buf_printf(&finding.advice,
-               "Apps refuse a CA that has expired. Renew it with the command that made it, which "
-               "is `keepwarm add` or `keepwarm ca init`, and reload:\n\n"
-               "ca:\n  cert_file: /path/to/ca.pem\n  key_file: /path/to/ca.key");
+               "Apps refuse an expired CA, and %s. Its files are named here:\n\n"
+               "ca:\n  cert_file: /path/to/ca.pem\n  key_file: /path/to/ca.key",
+               warning.text);
     daemon_report_add(report, &finding);
 }
 

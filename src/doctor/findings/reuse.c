@@ -11,15 +11,15 @@ static struct signs observe_stale(const struct facts *facts)
     return (struct signs){facts->news->stale, facts->news->answers};
 }
 
-static void describe_stale(struct buf *out, const struct facts *facts)
+static void describe_stale(struct buf *out, const struct record *record)
 {
-    const struct tally *since = facts->since;
+    const struct tally *since = &record->counted;
     uint64_t replayed = MIN(since->retries, since->stale);
     buf_printf(out,
                "%ju reused connections were closed or reset just as a request went out: %ju "
                "requests were replayed, and %ju failed.",
                (uintmax_t)since->stale, (uintmax_t)replayed, (uintmax_t)(since->stale - replayed));
-    duration_t learned = facts->symptoms->pool.learned_idle_timeout;
+    duration_t learned = record->learned_idle_timeout;
     if (learned < NEVER)
         buf_printf(out, " The upstream hangs up after %s idle.", brief(learned).text);
 }
@@ -27,9 +27,9 @@ static void describe_stale(struct buf *out, const struct facts *facts)
 static void advise_stale(struct buf *out, const struct facts *facts)
 {
     const struct route_settings *settings = route_settings(facts->route);
-    duration_t learned = facts->symptoms->pool.learned_idle_timeout;
+    duration_t learned = facts->record->learned_idle_timeout;
     duration_t idle =
-        learned < NEVER ? learned * 3 / 4 : MIN(settings->pool.idle_timeout / 2, 4 * SECOND);
+        learned < NEVER ? learned * 3 / 4 : MIN(facts->record->limits.idle_timeout / 2, 4 * SECOND);
     buf_printf(out,
                "Retire connections before the upstream does, and test those that have been idle. "
                "`keepwarm probe %s` measures its timeout.",
@@ -65,7 +65,7 @@ static const struct {
                     "min_idle: 1\nidle_timeout: "},
     [CLOSE_MAX_REQUESTS] = {"by keepwarm, after max_requests",
                             "Let a connection serve more requests:", "max_requests: off"},
-    [CLOSE_EVICTED] = {.who = "by keepwarm, to stay within max_total"},
+    [CLOSE_EVICTED] = {.who = "by keepwarm, to make room"},
     [CLOSE_KEEP_ALIVE_HINT] = {"because of the upstream's Keep-Alive header",
                                "Raise the upstream's keep-alive timeout and request limit. Failing "
                                "that, have the next connection opened ahead of need:",
@@ -129,28 +129,33 @@ static struct signs observe_churn(const struct facts *facts)
 }
 
 /* The commonest reason that has advice. */
-static enum close_reason usual_close(const struct facts *facts)
+static enum close_reason usual_close(const struct record *record)
 {
-    enum close_reason usual = facts->symptoms->usual_close;
+    const uint64_t *closed = record->counted.closed;
+    enum close_reason usual = record->usual_close;
     if (!closers[usual].who)
         usual = CLOSE_ERROR;
     for (enum close_reason reason = CLOSE_NONE + 1; reason < CLOSE_REASONS; reason++) {
-        if (closers[reason].who && facts->since->closed[reason] > facts->since->closed[usual])
+        if (closers[reason].who && closed[reason] > closed[usual])
             usual = reason;
     }
     return usual;
 }
 
-static void describe_poor_reuse(struct buf *out, const struct facts *facts)
+static void describe_poor_reuse(struct buf *out, const struct record *record)
 {
-    const struct tally *since = facts->since;
-    enum close_reason reason = usual_close(facts);
+    const struct tally *since = &record->counted;
+    enum close_reason reason = usual_close(record);
     buf_printf(out,
                "The last %ju requests opened %ju connections and reused %ju. %ju were closed %s "
                "[%s].",
                (uintmax_t)since->answers, (uintmax_t)minus(since->answers, since->reused),
                (uintmax_t)since->reused, (uintmax_t)since->closed[reason], closers[reason].who,
                close_reason_name(reason));
+    if (reason == CLOSE_EVICTED && record->crowding == CROWDED_BY_TOTAL)
+        buf_printf(out, " The pool had reached max_total (%u).", record->max_total);
+    if (reason == CLOSE_EVICTED && record->crowding == CROWDED_BY_ROUTE)
+        buf_printf(out, " The route had reached max_per_route (%u).", record->limits.max_per_route);
     if (since->irregular > 0)
         buf_printf(out,
                    " The upstream sent %ju irregular response%s, after which a connection is not "
@@ -158,20 +163,37 @@ static void describe_poor_reuse(struct buf *out, const struct facts *facts)
                    COUNTED(since->irregular));
 }
 
-static void advise_poor_reuse(struct buf *out, const struct facts *facts)
+static void advise_on_evictions(struct buf *out, const struct facts *facts)
 {
-    const struct route *route = facts->route;
-    const struct pool_limits *limits = &route_settings(route)->pool;
-    enum close_reason reason = usual_close(facts);
-    if (reason == CLOSE_EVICTED) {
+    const struct record *record = facts->record;
+    const struct limits *limits = &facts->route->upstreams->config->limits;
+    if (record->crowding == CROWDED_BY_TOTAL) {
         buf_printf(out,
                    "Routes are taking each other's slots. Make room for them all:\n\n"
                    "limits:\n  max_total: %.0f",
-                   2.0 * route->upstreams->config->limits.max_total);
+                   MAX(2.0 * record->max_total, limits->max_total));
+    } else if (record->crowding == CROWDED_BY_ROUTE) {
+        buf_printf(out, "Requests that need a new connection find the route full. Make room:");
+        advise_settings(out, facts->route, "max_per_route: %.0f",
+                        2.0 * record->limits.max_per_route);
+    } else {
+        buf_printf(out, "No limit of the pool was reached. Unless a reload lowered one, the daemon "
+                        "is short of file descriptors. Raise that limit, or allow fewer clients:"
+                        "\n\nlimits:\n  max_clients: COUNT");
+    }
+}
+
+static void advise_poor_reuse(struct buf *out, const struct facts *facts)
+{
+    const struct route *route = facts->route;
+    const struct tally *counted = &facts->record->counted;
+    const struct pool_limits *limits = &facts->record->limits;
+    enum close_reason reason = usual_close(facts->record);
+    if (reason == CLOSE_EVICTED) {
+        advise_on_evictions(out, facts);
         return;
     }
-    if (facts->since->irregular > 0 &&
-        2 * facts->since->irregular >= facts->since->closed[reason]) {
+    if (counted->irregular > 0 && 2 * counted->irregular >= counted->closed[reason]) {
         buf_printf(out, "Have the upstream send well-formed responses. To see what is wrong with "
                         "them, log the heads:");
         advise_settings(out, route, SEE_THE_HEADS);

@@ -17,7 +17,8 @@ static void describe_tunnels(struct buf *out, const struct record *record)
     buf_printf(out,
                "%ju tunnels went past the pool, each with a handshake of its own. Pooling would "
                "have saved about %s in all.",
-               (uintmax_t)record->counted.tunnels, brief(tally_tunnel_savings(&record->counted)).text);
+               (uintmax_t)record->counted.tunnels,
+               brief(tally_tunnel_savings(&record->counted)).text);
 }
 
 static void advise_tunnels(struct buf *out, const struct facts *facts)
