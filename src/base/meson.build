@@ -1,4 +1,5 @@
 sources += files(
+  'blocking_call.c',
   'buf.c',
   'endpoint.c',
   'failure.c',
@@ -10,6 +11,7 @@ sources += files(
   'loop.c',
   'memory.c',
   'problem.c',
+  'thread.c',
   'timer.c',
 )
 embed = find_program('embed.sh')

@@ -1,71 +1,54 @@
 #include "daemon/account_lookup.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/memory.h"
-
-#define POLL_INTERVAL (2 * MILLISECOND)
+#include "base/blocking_call.h"
 
 struct account_lookup {
+    struct blocking_call call;
     struct config *config;
     bool found;
     struct problem problem;
-    atomic_uint holders; /* the loop and the thread; the last to let go frees it */
 };
 
-static void let_go(struct account_lookup *lookup)
+static void look_up(struct blocking_call *call)
 {
-    if (atomic_fetch_sub(&lookup->holders, 1) > 1)
-        return;
+    struct account_lookup *lookup = CONTAINER_OF(call, struct account_lookup, call);
+    lookup->found = config_look_up_accounts(lookup->config, &lookup->problem);
+}
+
+static void free_lookup(struct blocking_call *call)
+{
+    struct account_lookup *lookup = CONTAINER_OF(call, struct account_lookup, call);
     config_unref(lookup->config);
     free(lookup);
 }
 
-static void *work(void *context)
-{
-    struct account_lookup *lookup = context;
-    lookup->found = config_look_up_accounts(lookup->config, &lookup->problem);
-    let_go(lookup);
-    return NULL;
-}
-
 struct account_lookup *account_lookup_start(struct config *config, struct problem *problem)
 {
-    struct account_lookup *lookup = xcalloc(1, sizeof(*lookup));
-    lookup->config = config;
-    atomic_init(&lookup->holders, 2);
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, work, lookup);
-    if (error) {
+    struct account_lookup *lookup = xmalloc(sizeof(*lookup));
+    *lookup = (struct account_lookup){{.run = look_up, .free = free_lookup}, .config = config};
+    int error = blocking_call_start(&lookup->call, "keepwarm-users");
+    if (error)
         fail(problem, "cannot start a thread to look up users: %s", strerror(error));
-        config_unref(config);
-        free(lookup);
-        return NULL;
-    }
-    pthread_detach(thread);
-    return lookup;
+    return error ? NULL : lookup;
 }
 
-bool account_lookup_is_done(const struct account_lookup *lookup, struct task *owner)
+bool account_lookup_poll(const struct account_lookup *lookup, struct task *owner)
 {
-    bool done = atomic_load(&lookup->holders) == 1;
-    if (!done)
-        task_wake_at(owner, task_now(owner) + POLL_INTERVAL);
-    return done;
+    return blocking_call_poll(&lookup->call, owner);
 }
 
 struct config *account_lookup_finish(struct account_lookup *lookup, struct problem *problem)
 {
     struct config *config = lookup->found ? config_ref(lookup->config) : NULL;
     *problem = lookup->problem;
-    let_go(lookup);
+    blocking_call_release(&lookup->call);
     return config;
 }
 
 void account_lookup_cancel(struct account_lookup *lookup)
 {
     if (lookup)
-        let_go(lookup);
+        blocking_call_release(&lookup->call);
 }

@@ -12,8 +12,8 @@ struct account_lookup;
 /* Takes over a snapshot from config_read(). NULL on failure. */
 struct account_lookup *account_lookup_start(struct config *, struct problem *);
 
-/* If not, `owner` is woken to ask again. */
-bool account_lookup_is_done(const struct account_lookup *, struct task *owner);
+/* Whether it is done. If not, `owner` is woken to ask again. */
+bool account_lookup_poll(const struct account_lookup *, struct task *owner);
 
 /* Frees one that is done. Gives the snapshot back, or NULL if a name is unknown. */
 struct config *account_lookup_finish(struct account_lookup *, struct problem *);

@@ -156,7 +156,7 @@ static void begin_reload(void *context)
 
 static void follow_reload(struct daemon *daemon)
 {
-    if (!account_lookup_is_done(daemon->lookup, &daemon->task))
+    if (!account_lookup_poll(daemon->lookup, &daemon->task))
         return;
     struct problem problem;
     struct config *config = account_lookup_finish(daemon->lookup, &problem);

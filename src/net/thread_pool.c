@@ -2,16 +2,14 @@
 
 #include <assert.h>
 #include <event2/event.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/thread.h"
 
-#define STACK_SIZE (1 * MIB)
 /* How long the loop spends on jobs before it attends to its sockets again. */
 #define SHARE_OF_A_TURN MILLISECOND
 
@@ -95,17 +93,8 @@ static void *work(void *context)
 
 static void start_thread(struct thread_pool *pool)
 {
-    /* The thread inherits the mask, which leaves every signal to the loop. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    if (pthread_create(&pool->threads[pool->started], &attributes, work, pool) == 0)
-        pthread_setname_np(pool->threads[pool->started++], "keepwarm-tls");
-    pthread_attr_destroy(&attributes);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (thread_start(&pool->threads[pool->started], "keepwarm-tls", work, pool) == 0)
+        pool->started++;
 }
 
 /* Each finishes the job that it has. */

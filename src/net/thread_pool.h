@@ -1,5 +1,5 @@
 /*
- * Threads for work that would hold up the loop. Only the loop's thread calls these functions.
+ * Threads for computing that would hold up the loop. Only the loop's thread calls these functions.
  *
  * The queue allocates nothing: a job is part of its connection, which has one at a time. So the
  * limits on connections bound the queue, and their timeouts bound the wait.
