@@ -2,6 +2,7 @@
 sources = []
 layers = [
   'base',
+  'state',
   'tls',
   'net',
   'dns',

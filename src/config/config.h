@@ -133,6 +133,7 @@ struct config {
     struct socket_access socket_access;
     bool via;
     duration_t shutdown_timeout;
+    char *state_dir; /* NULL if off */
     enum log_level log_level;
     char *access_log; /* "stderr", or an absolute path */
     struct dns_settings dns;

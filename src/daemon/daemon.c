@@ -12,6 +12,7 @@
 #include "daemon/notifier.h"
 #include "daemon/signals.h"
 #include "daemon/successor.h"
+#include "state/state.h"
 
 /* After an upgrade, the time for admin requests that were already accepted to be answered. */
 #define ADMIN_GRACE SECOND
@@ -91,6 +92,7 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     }
     listeners_apply(&daemon->listeners, config, &plan);
     proxy_reconfigure(daemon->proxy);
+    state_set_folder(daemon->io.state, config->state_dir);
     tls_runtime_set_threads(daemon->io.tls, config->limits.tls_threads);
     fit_clients_to_descriptors(daemon);
     daemon->next_ca_check = 0;
@@ -342,6 +344,7 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
         return false;
     if (!adopt(daemon, config, problem))
         return false;
+    state_start(daemon->io.state, -1);
     log_info(&daemon->log, "keepwarm " KEEPWARM_VERSION " is ready, with %s", source_name(config));
     notifier_start(&daemon->notifier, daemon->upstreams, daemon->proxy);
     return true;
@@ -387,6 +390,7 @@ bool daemon_run(struct launch *launch, struct config *config, struct problem *pr
     config_unref(config);
     if (started) {
         loop_run(&daemon.loop);
+        state_stop(daemon.io.state);
         log_info(&daemon.log, "stopped");
     } else {
         handover_fail(&launch->handover, problem);

@@ -9,6 +9,7 @@
 struct io {
     struct loop *loop;
     struct log *log;
+    struct state *state; /* see state/section.h */
     struct tls_runtime *tls;
     struct pipe_store pipes;
     struct closer closer;

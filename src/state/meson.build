@@ -1,0 +1,5 @@
+sources += files(
+  'file.c',
+  'format.c',
+  'state.c',
+)
