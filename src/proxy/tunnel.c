@@ -139,6 +139,18 @@ uid_t tunnel_upstream_user(const struct tunnel *tunnel)
     return tunnel->state == TUNNEL_DIALING ? UNKNOWN_USER : peer_user(tunnel->upstream.fd);
 }
 
+void proxy_each_tunnel(const struct proxy *proxy, tunnel_visitor *visit, void *context)
+{
+    const struct client *client;
+    LIST_FOREACH (client, &proxy->clients, link) {
+        const struct tunnel *tunnel = client->tunnel;
+        if (tunnel)
+            visit(&(struct tunnel_view){tunnel->route, &client->address,
+                                        proxy->io->loop->now - tunnel->access.began},
+                  context);
+    }
+}
+
 /* Ending */
 
 static void give_back_pipe(struct tunnel *tunnel, struct flow *flow)

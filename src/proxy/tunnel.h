@@ -28,3 +28,14 @@ bool tunnel_is_open(const struct tunnel *);
 uid_t tunnel_upstream_user(const struct tunnel *);
 /* Frees it, and leaves the client as it is. NULL is ignored. */
 void tunnel_discard(struct tunnel *);
+
+/* One tunnel, as an operator sees it. */
+struct tunnel_view {
+    const struct route *route;
+    const union address *client; /* for proxy_describe_client() */
+    duration_t age;
+};
+
+typedef void tunnel_visitor(const struct tunnel_view *, void *context);
+/* Those that are open, or are being opened. */
+void proxy_each_tunnel(const struct proxy *, tunnel_visitor *, void *context);
