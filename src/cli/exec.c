@@ -184,7 +184,7 @@ static int cannot_run(const char *program, int error)
 }
 
 /* A daemon that is shutting down still answers at its admin address, but takes no new client. */
-static bool is_serving(const struct listen_address *admin, struct problem *problem)
+static bool check_serving(const struct listen_address *admin, struct problem *problem)
 {
     struct admin_reply reply;
     if (!admin_get(admin, "/healthz", &reply, problem))
@@ -240,12 +240,13 @@ int cli_exec(int argc, char **argv)
     struct tally before;
     if (!admin_locate(&address, admin, config, &problem))
         return report_failure(&problem);
-    if (or_direct && !is_serving(&address, &problem))
+    if (or_direct && !check_serving(&address, &problem))
         return run_direct(command, config, &problem);
     /* The daemon may stop between two questions. The environment changes only after the last. */
     if (!take_tally(&before, &address, &problem) || !set_up_this_process(&address, dir, &problem))
-        return or_direct && !is_serving(&address, &problem) ? run_direct(command, config, &problem)
-                                                            : report_failure(&problem);
+        return or_direct && !check_serving(&address, &problem)
+                   ? run_direct(command, config, &problem)
+                   : report_failure(&problem);
     int status;
     int error = run(command, &status);
     if (error)

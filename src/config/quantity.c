@@ -57,7 +57,7 @@ static bool take_number(const char **text, double *number)
     return is_decimal;
 }
 
-static bool is_bare_number(const char *text, double *number)
+static bool parse_bare_number(const char *text, double *number)
 {
     return take_number(&text, number) && !*text;
 }
@@ -87,7 +87,7 @@ static bool sum_terms(const char *text, const struct unit *units, double *sum)
 bool duration_parse(duration_t *duration, const char *text, struct problem *problem)
 {
     double value;
-    if (is_bare_number(text, &value)) {
+    if (parse_bare_number(text, &value)) {
         if (value != 0)
             return fail(problem,
                         "%.20s has no unit: write %.20ss for seconds or %.20sms for milliseconds",
@@ -126,7 +126,7 @@ bool size_parse(size_t *size, const char *text, struct problem *problem)
 {
     double value;
     bool is_size =
-        is_bare_number(text, &value) ? !strchr(text, '.') : sum_terms(text, size_units, &value);
+        parse_bare_number(text, &value) ? !strchr(text, '.') : sum_terms(text, size_units, &value);
     if (!is_size)
         return fail(problem, "%s is not a size such as 8192, 64KiB or 1MiB", quote(text).text);
     if (value > (double)MAX_SIZE)

@@ -50,7 +50,7 @@ static void read_lines(struct host_files *files, const char *path, line_reader *
     (void)fclose(file);
 }
 
-static bool has_changed(const char *path, struct stat *before)
+static bool notice_change(const char *path, struct stat *before)
 {
     struct stat now = {.st_size = -1};
     (void)stat(path, &now);
@@ -209,11 +209,11 @@ bool host_files_find(const struct host_files *files, const char *name, struct ad
 
 bool host_files_refresh(struct host_files *files)
 {
-    if (has_changed(_PATH_HOSTS, &files->hosts_file)) {
+    if (notice_change(_PATH_HOSTS, &files->hosts_file)) {
         forget_listed(files);
         read_lines(files, _PATH_HOSTS, read_hosts_line);
     }
-    if (!has_changed(_PATH_RESCONF, &files->resolv_conf))
+    if (!notice_change(_PATH_RESCONF, &files->resolv_conf))
         return false;
     read_search_list(files);
     read_lines(files, NSSWITCH_CONF, read_nsswitch_line);

@@ -67,7 +67,7 @@ static bool is_served_as_http(const struct client *client, const struct rule *ru
            (protocol == PROTOCOL_HTTP1_TO_PROXY && (!client->captured || has_rule_for_url(client)));
 }
 
-static bool has_turn(struct client *client)
+static bool take_turn(struct client *client)
 {
     return tls_runtime_admit(client_proxy(client)->io->tls, &client->task);
 }
@@ -78,7 +78,7 @@ static bool decide(struct client *client, struct target *target, enum protocol p
     bool ends_tls = protocol == PROTOCOL_TLS && intercept_suits(client, target, hello);
     if (!ends_tls && !is_served_as_http(client, target->rule, protocol))
         return choose_tunnel(client, target, hello->random);
-    if (ends_tls && !has_turn(client))
+    if (ends_tls && !take_turn(client))
         return false;
     tunnel_discard(client->tunnel);
     if (ends_tls)
@@ -117,7 +117,7 @@ static bool endure_silence(struct client *client, struct target *target)
 static bool read_more(struct client *client, struct target *target)
 {
     if (target->rule->settings.intercept && stream_may_have_input(&client->stream) &&
-        !has_turn(client))
+        !take_turn(client))
         return false;
     ssize_t len = client_read(client, FIRST_READ, buf_len(&client->input) > 0);
     if (len == IO_AGAIN)

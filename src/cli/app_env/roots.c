@@ -72,9 +72,10 @@ bool roots_add_folder(roots_t *roots, const char *path, bool hashed_only)
     return count >= 0;
 }
 
-bool root_has_marks(X509 *root)
+bool root_has_marks(const X509 *root)
 {
-    return X509_get0_trust_objects(root) || X509_get0_reject_objects(root);
+    X509 *same = (X509 *)root; /* these only read, but are not declared so */
+    return X509_get0_trust_objects(same) || X509_get0_reject_objects(same);
 }
 
 void root_append_pem(struct buf *out, X509 *root)

@@ -21,5 +21,5 @@ bool roots_add_file(roots_t *, const char *path);
 bool roots_add_folder(roots_t *, const char *path, bool hashed_only);
 
 /* Whether it comes with OpenSSL's own marks, which trust or distrust it for certain uses. */
-bool root_has_marks(X509 *);
+bool root_has_marks(const X509 *);
 void root_append_pem(struct buf *, X509 *);

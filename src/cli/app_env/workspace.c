@@ -75,22 +75,22 @@ static bool is_safe_step(const char *path, const struct stat *status)
 }
 
 /* NOLINTBEGIN(misc-no-recursion): at most MAX_LINKS deep. */
-static bool is_safe_way(const char *path, int *links, struct problem *);
+static bool check_way(const char *path, int *links, struct problem *);
 
-static bool is_safe_link(const char *link, int *links, struct problem *problem)
+static bool check_link(const char *link, int *links, struct problem *problem)
 {
     char target[PATH_MAX] = "";
     if (++*links > MAX_LINKS || readlink(link, target, sizeof(target) - 1) < 0)
         return fail(problem, "cannot follow the link %s", link);
     int folder_len = target[0] == '/' ? 0 : (int)(strrchr(link, '/') + 1 - link);
     char *path = xasprintf("%.*s%s", folder_len, link, target);
-    bool is_safe = is_safe_way(path, links, problem);
+    bool is_safe = check_way(path, links, problem);
     free(path);
     return is_safe;
 }
 
 /* Checks each folder and link that an absolute path leads through, as far as they exist. */
-static bool is_safe_way(const char *path, int *links, struct problem *problem)
+static bool check_way(const char *path, int *links, struct problem *problem)
 {
     bool is_safe = true;
     for (size_t end = 0; is_safe && path[end];) {
@@ -100,7 +100,7 @@ static bool is_safe_way(const char *path, int *links, struct problem *problem)
         struct stat status;
         if (lstat(step, &status) == 0)
             is_safe = is_safe_step(step, &status)
-                          ? !S_ISLNK(status.st_mode) || is_safe_link(step, links, problem)
+                          ? !S_ISLNK(status.st_mode) || check_link(step, links, problem)
                           : fail(problem, "another user can write to %s", step);
         free(step);
     }
@@ -111,14 +111,14 @@ static bool is_safe_way(const char *path, int *links, struct problem *problem)
 /* The way is checked before anything is made on it, and again in case it changed meanwhile. */
 static bool make_folder(const char *path, struct problem *problem)
 {
-    if (!is_safe_way(path, &(int){0}, problem))
+    if (!check_way(path, &(int){0}, problem))
         return false;
     struct stat status;
     if (!folder_make(path) || access(path, W_OK) != 0 || stat(path, &status) != 0)
         return fail(problem, "cannot write to %s: %s", path, strerror(errno));
     if (status.st_uid != geteuid() || others_can_write(path, &status))
         return fail(problem, "another user can write to %s", path);
-    return is_safe_way(path, &(int){0}, problem);
+    return check_way(path, &(int){0}, problem);
 }
 
 /* Takes over `path`. Programs will run and trust what is in it, so no one else may change that. */
