@@ -4,10 +4,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "daemon/access_file.h"
 #include "daemon/account_lookup.h"
 #include "daemon/descriptors.h"
+#include "daemon/generations.h"
 #include "daemon/listeners.h"
 #include "daemon/notifier.h"
 #include "daemon/signals.h"
@@ -28,6 +30,7 @@ struct daemon {
     struct listeners listeners;
     struct signals signals;
     struct notifier notifier;
+    struct generations generations;
 
     struct task task;
     unsigned announced_client_cap;
@@ -35,9 +38,11 @@ struct daemon {
     struct successor *successor;   /* while an upgrade is under way */
     bool reload_postponed;         /* until that reload ends, or that upgrade fails */
     mono_t next_ca_check;
-    bool told_to_stop;
-    bool draining;
-    mono_t earliest_exit, drain_deadline;
+    bool replaced; /* by an upgrade */
+    bool stopping;
+    bool signalled;         /* to stop. An order from the newest process does not count */
+    const char *exit_cause; /* of an exit that waits for nobody; or NULL */
+    mono_t earliest_exit, stop_deadline;
 };
 
 static const struct config *settings(const struct daemon *daemon)
@@ -74,8 +79,8 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     int access_fd;
     if (!access_file_open(config->access_log, &access_fd, problem))
         return false;
-    struct listener_set plan;
-    if (!listeners_plan(&daemon->listeners, config, &plan, problem)) {
+    struct listener_set plan = {0};
+    if (!daemon->replaced && !listeners_plan(&daemon->listeners, config, &plan, problem)) {
         access_file_close(access_fd);
         return false;
     }
@@ -90,7 +95,10 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
         admin_before_reload(daemon->admin);
         upstreams_configure(daemon->upstreams, config);
     }
-    listeners_apply(&daemon->listeners, config, &plan);
+    if (daemon->replaced)
+        listeners_avoid(&daemon->listeners, config);
+    else
+        listeners_apply(&daemon->listeners, config, &plan);
     proxy_reconfigure(daemon->proxy);
     state_set_folder(daemon->io.state, config->state_dir);
     tls_runtime_set_threads(daemon->io.tls, config->limits.tls_threads);
@@ -98,17 +106,30 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
     daemon->next_ca_check = 0;
     task_wake(&daemon->task);
     for (const struct config_warning *warning = config->warnings; warning; warning = warning->next)
-        log_warn(&daemon->log, "%s", warning->text);
+        log_at(&daemon->log, LEVEL_WARN, "%s", warning->text);
     return true;
 }
 
 /* Whether a reload or an upgrade may begin. */
 static bool is_steady(const struct daemon *daemon, struct problem *problem)
 {
-    if (daemon->draining)
-        return fail(problem, daemon->told_to_stop ? "keepwarm is shutting down"
-                                                  : "a new process has replaced this one");
+    if (daemon->stopping || daemon->replaced)
+        return fail(problem, daemon->stopping ? "keepwarm is shutting down"
+                                              : "a new process has replaced this one");
     return !daemon->successor || fail(problem, "an upgrade is under way; try again when it ends");
+}
+
+static void reopen_logs(struct daemon *daemon)
+{
+    generations_order_older(&daemon->generations, ORDER_REOPEN_LOGS);
+    struct problem problem;
+    int fd;
+    if (!access_file_open(settings(daemon)->access_log, &fd, &problem)) {
+        log_error(&daemon->log, "%s; still writing to the old file", problem.text);
+        return;
+    }
+    log_sink_redirect(&daemon->log.access, fd);
+    log_info(&daemon->log, "logs reopened");
 }
 
 /* Takes over `config`, which is NULL if the problem has refused it already. */
@@ -117,10 +138,15 @@ static void end_reload(struct daemon *daemon, struct config *config, struct prob
     bool accepted = config && config_load_credentials(config, settings(daemon), problem) &&
                     adopt(daemon, config, problem);
     config_unref(config);
-    if (accepted)
+    if (accepted) {
         log_info(&daemon->log, "reloaded %s", source_name(settings(daemon)));
-    else
+        generations_order_older(&daemon->generations, ORDER_RELOAD);
+    } else if (daemon->replaced) {
+        log_error(&daemon->log, "old process %d keeps its settings: %s", getpid(), problem->text);
+        reopen_logs(daemon); /* the reload may be part of a rotation */
+    } else {
         log_error(&daemon->log, "reload refused, and nothing changed: %s", problem->text);
+    }
     admin_note_reload(daemon->admin, accepted);
     /* Whoever asked meanwhile may have changed the file, and needs the next reload's result. */
     if (!daemon->reload_postponed)
@@ -135,15 +161,9 @@ static struct config *read_again(const struct daemon *daemon, struct problem *pr
     return config_can_be_read_again(source.path, problem) ? config_read(&source, problem) : NULL;
 }
 
-static void begin_reload(void *context)
+static void start_reload(struct daemon *daemon)
 {
-    struct daemon *daemon = context;
     struct problem problem;
-    if (!is_steady(daemon, &problem)) {
-        log_warn(&daemon->log, "reload refused: %s", problem.text);
-        admin_answer_reloads(daemon->admin, problem.text);
-        return;
-    }
     daemon->reload_postponed = daemon->lookup != NULL;
     if (daemon->reload_postponed)
         return;
@@ -156,6 +176,18 @@ static void begin_reload(void *context)
     task_wake(&daemon->task);
 }
 
+static void begin_reload(void *context)
+{
+    struct daemon *daemon = context;
+    struct problem problem;
+    if (!is_steady(daemon, &problem)) {
+        log_error(&daemon->log, "reload refused: %s", problem.text);
+        admin_answer_reloads(daemon->admin, problem.text);
+        return;
+    }
+    start_reload(daemon);
+}
+
 static void follow_reload(struct daemon *daemon)
 {
     if (!account_lookup_poll(daemon->lookup, &daemon->task))
@@ -165,19 +197,7 @@ static void follow_reload(struct daemon *daemon)
     daemon->lookup = NULL;
     end_reload(daemon, config, &problem);
     if (daemon->reload_postponed)
-        begin_reload(daemon);
-}
-
-static void reopen_logs(struct daemon *daemon)
-{
-    struct problem problem;
-    int fd;
-    if (!access_file_open(settings(daemon)->access_log, &fd, &problem)) {
-        log_error(&daemon->log, "%s; still writing to the old file", problem.text);
-        return;
-    }
-    log_sink_redirect(&daemon->log.access, fd);
-    log_info(&daemon->log, "logs reopened");
+        start_reload(daemon);
 }
 
 static unsigned clients_left(const struct daemon *daemon)
@@ -186,18 +206,24 @@ static unsigned clients_left(const struct daemon *daemon)
 }
 
 /* The listeners must be closed first. */
-static void begin_drain(struct daemon *daemon)
+static void begin_drain(struct daemon *daemon, enum drain drain)
 {
-    daemon->draining = true;
-    daemon->drain_deadline = daemon->loop.now + settings(daemon)->shutdown_timeout;
     upstreams_stop_warming(daemon->upstreams);
-    proxy_drain(daemon->proxy, &daemon->task);
+    proxy_drain(daemon->proxy, drain, &daemon->task);
+}
+
+/* A replaced process takes new settings too, or a client that they shut out could stay for days. */
+static void reload_for_last_clients(struct daemon *daemon)
+{
+    if (clients_left(daemon) > 0 && !daemon->stopping)
+        start_reload(daemon);
 }
 
 static bool start_successor(struct daemon *daemon, struct problem *problem)
 {
     struct handover sockets = {.channel = -1};
     listeners_offer(&daemon->listeners, &sockets);
+    generations_offer(&daemon->generations, &sockets);
     daemon->successor = successor_start(daemon->launch->argv, &sockets, &daemon->task, problem);
     handover_clear(&sockets);
     return daemon->successor != NULL;
@@ -231,13 +257,17 @@ static void complete_upgrade(struct daemon *daemon)
     pid_t pid = successor_pid(daemon->successor);
     /* First, as systemd ignores what a process says before it is the main one. */
     notify_replaced(&daemon->notifier, pid);
-    successor_release(daemon->successor);
+    generations_order_older(&daemon->generations, ORDER_RELOAD);
+    generations_hand_over(&daemon->generations, successor_release(daemon->successor));
+    daemon->replaced = true;
     daemon->successor = NULL;
     listeners_hand_over(&daemon->listeners);
+    listeners_avoid(&daemon->listeners, settings(daemon));
     admin_upgrade_done(daemon->admin, pid);
     log_info(&daemon->log, "process %d has taken over; this one finishes its requests", pid);
-    begin_drain(daemon);
-    daemon->earliest_exit = MIN(daemon->loop.now + ADMIN_GRACE, daemon->drain_deadline);
+    begin_drain(daemon, DRAIN_FOR_UPGRADE);
+    daemon->earliest_exit = daemon->loop.now + ADMIN_GRACE;
+    reload_for_last_clients(daemon);
 }
 
 static void follow_upgrade(struct daemon *daemon)
@@ -255,25 +285,29 @@ static void follow_upgrade(struct daemon *daemon)
 
 static void stop(struct daemon *daemon)
 {
-    daemon->told_to_stop = true;
+    if (daemon->stopping)
+        return;
+    daemon->stopping = true;
+    daemon->stop_deadline = daemon->loop.now + settings(daemon)->shutdown_timeout;
+    generations_order_older(&daemon->generations, ORDER_STOP);
     if (daemon->successor)
         abandon_upgrade(daemon, "keepwarm was told to stop");
     account_lookup_cancel(daemon->lookup);
     daemon->lookup = NULL;
     log_info(&daemon->log, "draining; a second signal exits at once");
-    if (daemon->draining)
-        return;
     notify_stopping(&daemon->notifier, settings(daemon)->shutdown_timeout);
     admin_set_draining(daemon->admin);
     listeners_stop_accepting(&daemon->listeners);
-    begin_drain(daemon);
+    begin_drain(daemon, DRAIN_FOR_STOP);
 }
 
-static void end_drain(struct daemon *daemon, const char *cause)
+static void end_drain(struct daemon *daemon)
 {
     unsigned left = clients_left(daemon);
     if (left > 0)
-        log_warn(&daemon->log, "%s: cutting off %u client%s", cause, left, left > 1 ? "s" : "");
+        log_warn(&daemon->log, "%s: cutting off %u client%s", daemon->exit_cause, left,
+                 left > 1 ? "s" : "");
+    generations_order_older(&daemon->generations, ORDER_EXIT);
     loop_stop(&daemon->loop);
 }
 
@@ -288,10 +322,35 @@ static void obey(struct daemon *daemon, enum signal_request request)
         begin_reload(daemon);
     else if (request == SIGNAL_REOPEN_LOGS)
         reopen_logs(daemon);
-    else if (!daemon->told_to_stop)
+    else if (!daemon->signalled)
         stop(daemon);
     else
-        end_drain(daemon, "second signal");
+        daemon->exit_cause = "second signal";
+    daemon->signalled = daemon->signalled || request == SIGNAL_STOP;
+}
+
+static void follow_generations(struct daemon *daemon)
+{
+    generations_forget_ended(&daemon->generations);
+    enum order order = generations_next_order(&daemon->generations);
+    if (order == ORDER_REOPEN_LOGS)
+        reopen_logs(daemon);
+    else if (order == ORDER_RELOAD)
+        reload_for_last_clients(daemon);
+    else if (order == ORDER_STOP)
+        stop(daemon);
+    else if (order == ORDER_EXIT)
+        daemon->exit_cause = "the newest process exits";
+}
+
+static void follow_drain(struct daemon *daemon)
+{
+    struct task *task = &daemon->task;
+    bool is_done = proxy_is_drained(daemon->proxy) && daemon->generations.older_count == 0;
+    if (daemon->stopping && task_due(task, daemon->stop_deadline))
+        daemon->exit_cause = "shutdown_timeout has passed";
+    if (daemon->exit_cause || (is_done && task_due(task, daemon->earliest_exit)))
+        end_drain(daemon);
 }
 
 /* A daemon may run for months with no reload, so it repeats the warning every day. */
@@ -317,14 +376,14 @@ static void run(struct task *task)
     enum signal_request request = signals_next(&daemon->signals);
     if (request != SIGNAL_NONE)
         obey(daemon, request);
+    follow_generations(daemon);
     watch_ca(daemon);
     if (daemon->lookup)
         follow_reload(daemon);
     if (daemon->successor)
         follow_upgrade(daemon);
-    if (daemon->draining && task_due(task, daemon->earliest_exit) &&
-        (proxy_is_drained(daemon->proxy) || task_due(task, daemon->drain_deadline)))
-        end_drain(daemon, "shutdown_timeout has passed");
+    if (daemon->stopping || daemon->replaced)
+        follow_drain(daemon);
 }
 
 static bool start(struct daemon *daemon, struct config *config, struct problem *problem)
@@ -345,6 +404,7 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
     if (!adopt(daemon, config, problem))
         return false;
     state_start(daemon->io.state, -1);
+    generations_inherit(&daemon->generations, &daemon->launch->handover);
     log_info(&daemon->log, "keepwarm " KEEPWARM_VERSION " is ready, with %s", source_name(config));
     notifier_start(&daemon->notifier, daemon->upstreams, daemon->proxy);
     return true;
@@ -360,6 +420,7 @@ static void dismantle(struct daemon *daemon)
         proxy_free(daemon->proxy);
         upstreams_free(daemon->upstreams);
     }
+    generations_close(&daemon->generations);
     signals_close(&daemon->signals);
     task_cancel(&daemon->task);
 }
@@ -373,7 +434,7 @@ void daemon_prepare_process(void)
 
 bool daemon_run(struct launch *launch, struct config *config, struct problem *problem)
 {
-    struct daemon daemon = {.launch = launch};
+    struct daemon daemon = {.launch = launch, .generations.owner = &daemon.task};
     if (!loop_init(&daemon.loop)) {
         config_unref(config);
         fail(problem, "cannot start the event loop: %s", strerror(errno));

@@ -20,11 +20,18 @@ void handover_add(struct handover *handover, int fd, enum socket_source source)
     handover->sockets[handover->count++] = (struct passed_socket){fd, source};
 }
 
+void handover_add_older(struct handover *handover, int channel)
+{
+    handover->older = xrealloc(handover->older, (handover->older_count + 1) * sizeof(channel));
+    handover->older[handover->older_count++] = channel;
+}
+
 void handover_clear(struct handover *handover)
 {
     if (handover->channel >= 0)
         close(handover->channel);
     free(handover->sockets);
+    free(handover->older);
     *handover = (struct handover){.channel = -1};
 }
 
@@ -40,6 +47,10 @@ char *handover_describe(const struct handover *handover, int stderr_fd)
         json_array_append_new(json_object_get(record, source_names[socket->source]),
                               json_integer(socket->fd));
     }
+    json_t *older = json_array();
+    for (size_t i = 0; i < handover->older_count; i++)
+        json_array_append_new(older, json_integer(handover->older[i]));
+    json_object_set_new(record, "older", older);
     char *value = must_exist(json_dumps(record, JSON_COMPACT));
     char *variable = xasprintf(HANDOVER_VARIABLE "=%s", value);
     free(value);
@@ -69,6 +80,13 @@ static bool read_record(struct handover *handover, json_t *record)
             handover_add(handover, fd, (enum socket_source)source);
         }
     }
+    const json_t *older = json_object_get(record, "older");
+    for (size_t i = 0; i < json_array_size(older); i++) {
+        int fd = (int)json_integer_value(json_array_get(older, i));
+        if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
+            return false;
+        handover_add_older(handover, fd);
+    }
     return true;
 }
 
@@ -95,7 +113,7 @@ bool handover_confirm(struct handover *handover, struct problem *problem)
     char byte = '\0';
     if (write(handover->channel, &byte, 1) != 1 || read(handover->channel, &byte, 1) != 1)
         return fail(problem, "the process that began this upgrade has ended");
-    close(handover->channel);
+    handover_add_older(handover, handover->channel);
     handover->channel = -1;
     return true;
 }

@@ -10,6 +10,7 @@
  * 2. The new process does all that can fail. It then sends a NUL byte, or else its reason as text.
  * 3. The old process answers with a NUL byte and stops accepting. Only now does the new one accept
  *    a client or remove a socket file, so until now it could be killed with no loss.
+ * 4. The channel stays open for the orders of generations.h, and goes along in later upgrades.
  */
 #pragma once
 
@@ -33,10 +34,13 @@ struct handover {
     struct passed_socket *sockets;
     size_t count;
     struct socket_access access; /* that the files of the bound sockets have */
+    int *older;                  /* channels to the processes that were replaced and still run */
+    size_t older_count;
 };
 
 void handover_add(struct handover *, int fd, enum socket_source);
-/* Closes the channel, but no socket. */
+void handover_add_older(struct handover *, int channel);
+/* Closes `channel`, but no other descriptor. */
 void handover_clear(struct handover *);
 
 /* For the old process: "NAME=VALUE" for the environment, to free(). */
@@ -45,7 +49,10 @@ char *handover_describe(const struct handover *, int stderr_fd);
 /* The rest is for the process that is starting. Call this before any thread starts. */
 bool handover_receive(struct handover *, struct problem *);
 
-/* In an upgrade, says that this process is ready and waits to be told to serve. */
+/*
+ * In an upgrade, says that this process is ready and waits to be told to serve.
+ * The channel then moves to `older`.
+ */
 bool handover_confirm(struct handover *, struct problem *);
 
 /*

@@ -331,26 +331,35 @@ void listeners_offer(const struct listeners *listeners, struct handover *handove
         handover_add(handover, listeners->control_fd, SOCKET_CONTROL);
 }
 
-/*
- * The new process trusts this one's user, and can't tell which of that user's connections a client
- * asked the proxy for. So this process no longer dials the admin port, in either family.
- */
-static void stop_dialling(struct io *io, const union address *admin)
+static void avoid(struct io *io, const char *ip, uint16_t port)
 {
-    io->own_addresses = xrealloc(io->own_addresses, 2 * sizeof(*io->own_addresses));
-    io->own_address_count = 2;
-    address_parse(&io->own_addresses[0], "0.0.0.0", address_port(admin));
-    address_parse(&io->own_addresses[1], "::", address_port(admin));
+    address_parse(&io->own_addresses[io->own_address_count++], ip, port);
+}
+
+void listeners_avoid(struct listeners *listeners, const struct config *config)
+{
+    struct io *io = listeners->io;
+    struct listener_set theirs = list_wanted(config);
+    io->own_addresses = xrealloc(io->own_addresses, (2 * theirs.count + 1) * sizeof(union address));
+    io->own_address_count = 0;
+    FOR_EACH_LISTENER (each, &theirs) {
+        const union address *ip = &each->address.ip;
+        if (listen_address_is_unix(&each->address))
+            continue;
+        if (each->kind == LISTENER_ADMIN || address_is_wildcard(ip)) {
+            avoid(io, "0.0.0.0", address_port(ip));
+            avoid(io, "::", address_port(ip));
+        } else {
+            io->own_addresses[io->own_address_count++] = *ip;
+        }
+    }
+    free(theirs.items);
 }
 
 void listeners_hand_over(struct listeners *listeners)
 {
     FOR_EACH_LISTENER (open, &listeners->open)
         close_socket(listeners, open, true);
-    FOR_EACH_LISTENER (open, &listeners->open) {
-        if (open->kind == LISTENER_ADMIN && !listen_address_is_unix(&open->address))
-            stop_dialling(listeners->io, &open->address.ip);
-    }
     listeners->open.count = 0;
     inherited_destroy(&listeners->inherited);
     admin_listen_control(listeners->admin, -1);

@@ -45,6 +45,11 @@ bool listeners_open_control(struct listeners *, const char *path, struct problem
 void listeners_offer(const struct listeners *, struct handover *);
 /* Closes them all, and leaves their files and waiting clients to the process that took them. */
 void listeners_hand_over(struct listeners *);
+/*
+ * After that, keeps this process from dialling where the new one listens. The new one trusts our
+ * user, and can't tell which of that user's connections a client asked for.
+ */
+void listeners_avoid(struct listeners *, const struct config *);
 
 /* For shutdown: closes all but the admin endpoint's. */
 void listeners_stop_accepting(struct listeners *);

@@ -3,6 +3,7 @@ sources += files(
   'account_lookup.c',
   'daemon.c',
   'descriptors.c',
+  'generations.c',
   'handover.c',
   'inherited.c',
   'listeners.c',

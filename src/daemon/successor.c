@@ -101,6 +101,8 @@ static int spawn(pid_t *pid, char *const *argv, const struct handover *handover,
     posix_spawn_file_actions_init(&actions);
     for (size_t i = 0; i < handover->count; i++)
         keep_open(&actions, handover->sockets[i].fd);
+    for (size_t i = 0; i < handover->older_count; i++)
+        keep_open(&actions, handover->older[i]);
     keep_open(&actions, handover->channel);
     keep_open(&actions, stderr_fd);
     posix_spawn_file_actions_adddup2(&actions, handover->channel, STDERR_FILENO);
@@ -198,21 +200,18 @@ pid_t successor_pid(const struct successor *successor)
     return successor->pid;
 }
 
-static void successor_free(struct successor *successor)
+int successor_release(struct successor *successor)
 {
-    close(successor->channel);
+    int channel = successor->channel;
+    (void)send(channel, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     free(successor);
-}
-
-void successor_release(struct successor *successor)
-{
-    (void)send(successor->channel, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    successor_free(successor);
+    return channel;
 }
 
 void successor_cancel(struct successor *successor)
 {
     if (successor->pid)
         kill(successor->pid, SIGKILL);
-    successor_free(successor);
+    close(successor->channel);
+    free(successor);
 }

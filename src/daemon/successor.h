@@ -26,6 +26,7 @@ struct successor *successor_start(char *const *argv, const struct handover *sock
 enum successor_state successor_poll(struct successor *, struct problem *);
 pid_t successor_pid(const struct successor *);
 
-/* Each of these frees it. The first tells one that is ready to serve; the second kills it. */
-void successor_release(struct successor *);
+/* Tells one that is ready to serve, and frees it. Returns the channel to it. */
+int successor_release(struct successor *);
+/* Kills it, and frees it. */
 void successor_cancel(struct successor *);

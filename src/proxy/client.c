@@ -26,7 +26,16 @@ void client_finish(struct client *client, enum client_ending ending)
 
 bool client_may_stay(const struct client *client)
 {
-    return client->listener->fd >= 0 && !client_proxy(client)->paused;
+    const struct proxy *proxy = client_proxy(client);
+    /* A login can't move to the new process. */
+    if (proxy->drains_for_upgrade)
+        return client->logs_in;
+    return client->listener->fd >= 0 && !proxy->paused;
+}
+
+bool client_must_hurry(const struct client *client)
+{
+    return client->listener->fd < 0 && !client_proxy(client)->drains_for_upgrade;
 }
 
 bool client_is_local(const struct client *client)

@@ -54,6 +54,7 @@ struct client {
     bool tried_upstream : 1; /* while sniffing */
     bool on_trial : 1;       /* intercepted, and has yet to show that it accepts that */
     bool kept_alive : 1;     /* TCP keepalive is on */
+    bool logs_in : 1;        /* it has used NTLM or Negotiate, which log in a connection */
     bool gone : 1;
 };
 
@@ -83,6 +84,8 @@ void client_finish(struct client *, enum client_ending);
 
 /* Whether it is welcome to send another request after this one. */
 bool client_may_stay(const struct client *);
+/* Whether its listener has closed for good, so that it is not waited for. */
+bool client_must_hurry(const struct client *);
 bool client_is_local(const struct client *);
 /* Asks the kernel. A FIN alone may be a half-close, and does not count. */
 bool client_has_closed(const struct client *);

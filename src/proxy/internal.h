@@ -23,6 +23,7 @@ struct proxy {
     unsigned cap;                          /* the most clients that those allow */
     unsigned paused;                       /* listeners that are waiting for a descriptor */
     struct task *drained;                  /* set while shutting down */
+    bool drains_for_upgrade;
     int socket_table;
     struct peer_names *names;
     struct failed_client *rejections; /* a uthash table, oldest first */

@@ -69,8 +69,12 @@ unsigned proxy_max_clients(const struct proxy *proxy)
     return MIN(proxy->cap, proxy_config(proxy)->limits.max_clients);
 }
 
-void proxy_drain(struct proxy *proxy, struct task *done)
+void proxy_drain(struct proxy *proxy, enum drain drain, struct task *done)
 {
+    proxy->drains_for_upgrade = drain == DRAIN_FOR_UPGRADE;
+    struct client *client;
+    LIST_FOREACH (client, &proxy->clients, link)
+        task_wake(&client->task);
     proxy->drained = done;
     task_wake(done);
 }

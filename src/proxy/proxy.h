@@ -45,8 +45,14 @@ void proxy_listener_set_rule(struct proxy_listener *, const struct rule *rule);
  */
 void proxy_listener_close(struct proxy_listener *, bool serve_backlog);
 
-/* For shutdown, after closing every listener: wakes `done` once proxy_is_drained(). */
-void proxy_drain(struct proxy *, struct task *done);
+enum drain {
+    DRAIN_FOR_STOP,    /* a client that sends nothing for a moment is closed */
+    DRAIN_FOR_UPGRADE, /* clients keep their usual time, and logins keep their connections */
+};
+
+/* After closing every listener: wakes `done` once proxy_is_drained(). A stop may follow an upgrade.
+ */
+void proxy_drain(struct proxy *, enum drain, struct task *done);
 bool proxy_is_drained(const struct proxy *);
 
 const struct proxy_counters *proxy_counters(const struct proxy *);

@@ -42,6 +42,7 @@ bool request_serve(struct client *client, struct head *head)
         return false;
     if (has_outlived_its_rule(client, target.rule))
         head->keep_alive = false;
+    client->logs_in = client->logs_in || head_logs_in_connection(head);
 
     if (!guard_target(client, head, &target, &failure))
         reply_refuse(client, head, &target, &failure);

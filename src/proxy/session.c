@@ -29,7 +29,7 @@ static bool await_request(struct client *client)
     duration_t patience =
         client->served ? limits->client_idle_timeout + MIN(limits->client_idle_timeout / 10, SECOND)
                        : limits->client_head_timeout;
-    if (client->listener->fd < 0)
+    if (client_must_hurry(client))
         patience = MIN(patience, CLOSING_GRACE);
     if (!task_due(&client->task, client->since + patience))
         return false;
@@ -136,7 +136,8 @@ static bool linger(struct client *client)
     buf_clear(&client->input);
     if (len > 0)
         client->last_second = (uint32_t)((now - client->since) / SECOND);
-    duration_t silence = client_may_stay(client) ? LINGER_SILENCE : CLOSING_GRACE;
+    bool hurries = client_must_hurry(client) || client_proxy(client)->paused;
+    duration_t silence = hurries ? CLOSING_GRACE : LINGER_SILENCE;
     mono_t deadline = client->since + MIN(client->last_second * SECOND + silence, LONGEST_LINGER);
     if (len == IO_EOF || len == IO_ERROR || task_due(&client->task, deadline))
         client_enter(client, CLIENT_DONE);

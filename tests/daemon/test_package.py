@@ -142,6 +142,32 @@ def test_package_upgrade_hands_over_under_load_and_systemd_follows(machine, orig
     assert get(origin.url).status == 200
 
 
+def test_restart_and_crash_end_an_old_process(machine, origin):
+    def upgrade_under(tunnel):
+        old = machine.show("MainPID")
+        assert tunnel.tunnel(origin.authority).status == 200
+        assert tunnel.get("/", headers={"Host": origin.authority}).status == 200
+        machine.run("keepwarm upgrade")
+        return old
+
+    with Client(PROXY_PORT) as tunnel:
+        old = upgrade_under(tunnel)
+        edit(machine, {"shutdown_timeout": "200ms"})
+        machine.run("systemctl restart --no-block keepwarm")
+        wait_until(lambda: machine.log().count("draining") == 2)
+        assert tunnel.get("/", headers={"Host": origin.authority}).status == 200
+    wait_until(lambda: machine.show("ActiveState") == "active")
+    machine.run(f"test ! -e /proc/{old}")
+    assert "cutting off" not in machine.log() and machine.show("NRestarts") == "0"
+
+    with Client(PROXY_PORT) as tunnel:
+        old = upgrade_under(tunnel)
+        machine.run(f"kill -KILL {machine.show('MainPID')}")
+        wait_until(lambda: machine.show("NRestarts") == "1")
+    machine.run(f"test ! -e /proc/{old}")
+    assert get(origin.url).status == 200
+
+
 def test_sandbox_allows_keys_logs_and_socket_groups(machine, make_origin, ca, dns):
     def install_keys(name):
         for source, target in zip((*ca.issue(name), ca.file), ("app.pem", "app.key", "ca.pem")):

@@ -4,15 +4,17 @@ import contextlib
 import ctypes
 import os
 import pathlib
+import select
 import signal
 import subprocess
 
 import pytest
 
-from support import BINARY, Gate, echo, hang_up, respond, run_cli, stays, wait_until
+from support import BINARY, Gate, echo, respond, run_cli, stays, wait_until
+from support.clock import Clock
+from support.interception import LocalCa
 from support.load import Load
 from support.ports import accepts
-from support.steps import sequence
 from support.waiting import PATIENCE, in_background
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -141,11 +143,146 @@ def test_old_process_finishes_its_requests_and_tunnels_while_the_new_one_serves(
     assert old.wait(PATIENCE) == 0 and "cutting off" not in proxy.log()
 
 
-def test_old_process_ends_at_shutdown_timeout(start, origin):
+def open_tunnel(proxy, origin):
+    tunnel = proxy.connect()
+    assert tunnel.tunnel(origin.authority).status == 200 and carries(tunnel, origin)
+    return tunnel
+
+
+def carries(tunnel, origin):
+    return tunnel.get("/", headers={"Host": origin.authority}).status == 200
+
+
+def test_nothing_is_cut_off_whatever_its_client_has_yet_to_send(start, origin, tls_origin, ca,
+                                                                tmp_path):
+    clock, local_ca, gate = Clock(tmp_path), LocalCa(tmp_path / "ca", "127.0.0.1"), Gate()
+    proxy = start({"ca": local_ca.section, "upstreams": [
+        {"match": tls_origin.authority, "intercept": True, "tls": {"ca_file": ca.file}}],
+        "listen": ["127.0.0.1:${PORT}", f"unix:{tmp_path}/s"]}, env=clock.env)
+    origin.script(gate.then(respond(201)))
+    slow = proxy.start_request("POST", origin.url, body=b"pay")
+    gate.wait_for()
+    tunnel, idle, before_hello, intercepted = open_tunnel(proxy, origin), *(
+        proxy.connect() for _ in range(3))
+    silent = proxy.connect(f"{tmp_path}/s")
+    assert idle.get(origin).status == 200
+    for client in (before_hello, intercepted):
+        assert client.tunnel(tls_origin.authority).status == 200
+    intercepted.start_tls(local_ca.client_context(), "127.0.0.1")
+    assert carries(intercepted, tls_origin)
+
+    old = upgrade(proxy)
+    # In steps, each with an event, or the daemon would take the skip for a pause of its own.
+    for _ in range(2):
+        clock.skip(20)
+        assert carries(tunnel, origin)
+    assert stays(lambda: old.poll() is None and not idle.has_input(timeout=0), 1.5)
+
+    before_hello.start_tls(local_ca.client_context(), "127.0.0.1")
+    inside = {"Host": tls_origin.authority}
+    for response in (idle.post(origin), silent.post(origin), intercepted.post("/", headers=inside),
+                     before_hello.post("/", headers=inside)):
+        assert (response.status, response.header("Connection")) == (200, "close")
+    gate.open()
+    assert slow.response().status == 201 and carries(tunnel, origin)
+    proxy.close_clients()
+    assert old.wait(PATIENCE) == 0 and "cutting off" not in proxy.log()
+
+
+def test_login_keeps_its_connection(start, origin):
+    proxy = start()
+    client = proxy.connect()
+    assert client.get(origin).status == 200
+    old = upgrade(proxy)
+    for headers in ({"Authorization": "NTLM hello"}, {"Authorization": "NTLM alice"}, {}, {}):
+        assert client.get(origin, headers=headers).header("Connection") != "close"
+    assert len({id(request.connection) for request in origin.requests[1:]}) == 1
+    client.close()
+    assert old.wait(PATIENCE) == 0
+
+
+def two_old_processes(proxy, origin):
+    """Each with a tunnel. One between them has already ended."""
+    tunnels, old = [open_tunnel(proxy, origin)], [upgrade(proxy)]
+    between = os.pidfd_open(upgrade(proxy).pid)
+    assert select.select([between], [], [], PATIENCE)[0]
+    os.close(between)
+    tunnels.append(open_tunnel(proxy, origin))
+    return tunnels, [*old, upgrade(proxy)]
+
+
+@pytest.mark.parametrize("signalled", ["newest", "all"])
+def test_stop_drains_the_old_processes_and_waits_for_them(start, origin, signalled):
+    proxy = start()
+    idle = proxy.connect()
+    assert idle.get(origin).status == 200
+    tunnels, old = two_old_processes(proxy, origin)
+    proxy.process.send_signal(signal.SIGTERM)
+    wait_until(lambda: proxy.log().count("draining") == 3)
+    for each in old * (signalled == "all"):  # as systemd does
+        each.send_signal(signal.SIGTERM)
+    assert idle.sock.recv(1) == b""
+    assert all(carries(tunnel, origin) for tunnel in tunnels)
+    assert proxy.admin("/healthz").status == 503
+    proxy.close_clients()
+    assert [each.wait(PATIENCE) for each in (*old, proxy.process)] == [0, 0, 0]
+    assert "cutting off" not in proxy.log()
+
+
+@pytest.mark.parametrize("timeout, signals", [("200ms", [signal.SIGTERM]),
+                                              ("off", [signal.SIGTERM, signal.SIGINT])])
+def test_end_of_a_stop_ends_the_old_processes(start, origin, timeout, signals):
+    proxy = start({"shutdown_timeout": timeout})
+    _, old = two_old_processes(proxy, origin)
+    for number in signals:
+        proxy.process.send_signal(number)
+    assert [each.wait(PATIENCE) for each in (*old, proxy.process)] == [0, 0, 0]
+    assert proxy.log().count("cutting off 1 client") == 2
+
+
+def test_old_process_stops_when_the_newest_is_killed(start, origin):
     proxy = start({"shutdown_timeout": "200ms"})
-    assert proxy.connect().tunnel(origin.authority).status == 200
-    assert upgrade(proxy).wait(PATIENCE) == 0
-    assert "cutting off 1 client" in proxy.log() and proxy.get(origin).status == 200
+    open_tunnel(proxy, origin)
+    old = upgrade(proxy)
+    proxy.process.kill()
+    assert old.wait(PATIENCE) == 0 and proxy.process.wait() == -signal.SIGKILL
+    proxy.process = old
+
+
+def test_old_process_follows_the_rotation_of_its_log(start, origin, tmp_path):
+    log = tmp_path / "access.log"
+    proxy = start({"log": {"access": str(log)}})
+    tunnels, _ = two_old_processes(proxy, origin)
+    log.rename(tmp_path / "rotated")
+    proxy.process.send_signal(signal.SIGUSR1)
+    wait_until(lambda: proxy.log().count("logs reopened") == 3)
+    proxy.close_clients()
+    wait_until(lambda: log.read_text().count("CONNECT") == len(tunnels))
+
+
+@pytest.mark.parametrize("when", ["with the upgrade", "later"])
+def test_old_process_obeys_a_new_deny(start, origin, when):
+    proxy, denied = start(), {"upstreams": [{"match": origin.authority, "deny": True}]}
+    tunnel = open_tunnel(proxy, origin)
+    proxy.configure({} if when == "later" else denied)
+    old = upgrade(proxy)
+    if when == "later":
+        assert carries(tunnel, origin) and proxy.reload(denied).status == 200
+    with pytest.raises(ConnectionResetError):
+        tunnel.sock.recv(1)
+    assert old.wait(PATIENCE) == 0
+
+
+def test_old_process_does_not_dial_the_new_one(start, origin, free_port):
+    """The new one would take the caller for the daemon's user."""
+    proxy, added = start(), free_port()
+    clients = [proxy.connect() for _ in range(2)]
+    assert [client.get(origin).status for client in clients] == [200, 200]
+    proxy.configure({"upstreams": [{"match": origin.authority, "listen": added}]})
+    upgrade(proxy)
+    wait_until(lambda: "reloaded" in proxy.log())
+    for client, port in zip(clients, (proxy.port, added)):
+        assert client.get(f"http://127.0.0.1:{port}/").error == "proxy_loop_detected"
 
 
 def test_open_admin_connection_is_answered_and_then_closed(start, origin):
