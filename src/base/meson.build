@@ -13,5 +13,6 @@ sources += files(
   'problem.c',
   'thread.c',
   'timer.c',
+  'tunnel_reason.c',
 )
 embed = find_program('embed.sh')
