@@ -7,6 +7,7 @@ foreach name : [
   'health',
   'idle_estimate',
   'series',
+  'state',
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core, cmocka]))
 endforeach
