@@ -4,13 +4,13 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <linux/magic.h>
-#include <pthread.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include "base/blocking_call.h"
 #include "base/log.h"
 
 #define MOST_NAMES 256
@@ -26,17 +26,32 @@ struct name {
     enum name_kind kind;
     uint64_t id;
     char *text;  /* NULL if there is none, or none yet */
-    bool wanted; /* the thread has yet to look it up */
+    bool wanted; /* by the next lookup */
     mono_t asked_at, used_at;
 };
 
-struct peer_names {
-    pthread_mutex_t lock;
-    bool working;   /* a thread runs, until nothing is wanted */
-    bool abandoned; /* that thread frees all this */
+struct name_list {
     size_t count;
     struct name names[MOST_NAMES];
 };
+
+/* Finds the text for its own copies of the names that were wanted. */
+struct lookup {
+    struct blocking_call call;
+    struct name_list list;
+};
+
+struct peer_names {
+    struct task task;
+    struct lookup *lookup; /* at most one runs */
+    struct name_list list;
+};
+
+static void free_texts(struct name_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->names[i].text);
+}
 
 /* On the thread */
 
@@ -93,82 +108,88 @@ static char *find_unit(uint64_t cgroup)
     return unit;
 }
 
-static struct name *first_wanted(struct peer_names *cache)
+static void look_up(struct blocking_call *call)
 {
-    for (size_t i = 0; i < cache->count; i++) {
-        if (cache->names[i].wanted)
-            return &cache->names[i];
-    }
-    return NULL;
+    struct name_list *list = &CONTAINER_OF(call, struct lookup, call)->list;
+    for (struct name *name = list->names; name < list->names + list->count; name++)
+        name->text = name->kind == NAME_OF_USER ? find_user((uid_t)name->id) : find_unit(name->id);
 }
 
-static void unlock_or_destroy(struct peer_names *cache)
+static void free_lookup(struct blocking_call *call)
 {
-    bool unused = cache->abandoned && !cache->working;
-    pthread_mutex_unlock(&cache->lock);
-    if (!unused)
-        return;
-    for (size_t i = 0; i < cache->count; i++)
-        free(cache->names[i].text);
-    pthread_mutex_destroy(&cache->lock);
-    free(cache);
+    struct lookup *lookup = CONTAINER_OF(call, struct lookup, call);
+    free_texts(&lookup->list);
+    free(lookup);
 }
 
-static void *work(void *context)
-{
-    struct peer_names *cache = context;
-    pthread_mutex_lock(&cache->lock);
-    for (struct name *name; !cache->abandoned && (name = first_wanted(cache));) {
-        /* A name that is wanted keeps its place and its id. */
-        pthread_mutex_unlock(&cache->lock);
-        char *text = name->kind == NAME_OF_USER ? find_user((uid_t)name->id) : find_unit(name->id);
-        pthread_mutex_lock(&cache->lock);
-        if (text) {
-            free(name->text);
-            name->text = text;
-        }
-        name->wanted = false;
-    }
-    cache->working = false;
-    unlock_or_destroy(cache);
-    return NULL;
-}
+/* On the loop */
 
-/* On the loop, with the lock held */
-
-/* Its place, which may be taken from the name unused for longest. NULL if all are wanted. */
-static struct name *place_of(struct peer_names *cache, enum name_kind kind, uint64_t id)
+/* Its place, which may be taken from the name unused for longest. */
+static struct name *place_of(struct name_list *list, enum name_kind kind, uint64_t id)
 {
-    struct name *oldest = NULL;
-    for (struct name *name = cache->names; name < cache->names + cache->count; name++) {
+    struct name *oldest = list->names;
+    for (struct name *name = list->names; name < list->names + list->count; name++) {
         if (name->id == id && name->kind == kind)
             return name;
-        if (!name->wanted && (!oldest || name->used_at < oldest->used_at))
+        if (name->used_at < oldest->used_at)
             oldest = name;
     }
-    struct name *place = cache->count < MOST_NAMES ? &cache->names[cache->count++] : oldest;
-    if (place) {
-        free(place->text);
-        *place = (struct name){.kind = kind, .id = id, .asked_at = -NAME_LIFETIME};
-    }
+    struct name *place = list->count < MOST_NAMES ? &list->names[list->count++] : oldest;
+    free(place->text);
+    *place = (struct name){.kind = kind, .id = id, .asked_at = -NAME_LIFETIME};
     return place;
+}
+
+/* Takes the results of a lookup that has ended. False if one still runs. */
+static bool collect(struct peer_names *cache)
+{
+    if (!cache->lookup)
+        return true;
+    if (!blocking_call_poll(&cache->lookup->call, &cache->task))
+        return false;
+    struct name_list *found = &cache->lookup->list;
+    for (struct name *name = found->names; name < found->names + found->count; name++) {
+        if (!name->text)
+            continue;
+        struct name *place = place_of(&cache->list, name->kind, name->id);
+        free(place->text);
+        place->text = xstrdup(name->text);
+    }
+    blocking_call_release(&cache->lookup->call);
+    cache->lookup = NULL;
+    return true;
+}
+
+static void run(struct task *task)
+{
+    struct peer_names *cache = CONTAINER_OF(task, struct peer_names, task);
+    if (!collect(cache))
+        return;
+    struct lookup *lookup = xmalloc(sizeof(*lookup));
+    *lookup = (struct lookup){.call = {.run = look_up, .free = free_lookup}};
+    struct name_list *list = &cache->list;
+    for (struct name *name = list->names; name < list->names + list->count; name++) {
+        if (name->wanted)
+            lookup->list.names[lookup->list.count++] = (struct name){name->kind, .id = name->id};
+        name->wanted = false;
+    }
+    if (lookup->list.count == 0) {
+        free(lookup);
+    } else if (blocking_call_start(&lookup->call, "keepwarm-names") == 0) {
+        cache->lookup = lookup;
+        task_yield(task);
+    }
 }
 
 static void copy_name(struct peer_names *cache, enum name_kind kind, uint64_t id,
                       char text[PEER_NAME_SIZE])
 {
-    struct name *name = place_of(cache, kind, id);
-    if (!name)
-        return;
-    name->used_at = clock_now();
+    struct name *name = place_of(&cache->list, kind, id);
+    name->used_at = task_now(&cache->task);
     if (name->used_at - name->asked_at >= NAME_LIFETIME) {
         name->asked_at = name->used_at;
         name->wanted = true;
-    }
-    pthread_t thread;
-    if (name->wanted && !cache->working && pthread_create(&thread, NULL, work, cache) == 0) {
-        cache->working = true;
-        pthread_detach(thread);
+        task_wake(&cache->task);
     }
     if (name->text)
         (void)snprintf(text, PEER_NAME_SIZE, "%s", name->text);
@@ -181,23 +202,24 @@ void peer_describe(struct peer_names *cache, struct peer *peer,
     if (peer_identify(peer) == UNKNOWN_USER)
         return;
     (void)snprintf(description->user, PEER_NAME_SIZE, "%u", peer->uid);
-    pthread_mutex_lock(&cache->lock);
+    collect(cache);
     copy_name(cache, NAME_OF_USER, peer->uid, description->user);
     if (peer->cgroup)
         copy_name(cache, NAME_OF_UNIT, peer->cgroup, description->unit);
-    pthread_mutex_unlock(&cache->lock);
 }
 
-struct peer_names *peer_names_new(void)
+struct peer_names *peer_names_new(struct loop *loop)
 {
     struct peer_names *cache = xcalloc(1, sizeof(*cache));
-    pthread_mutex_init(&cache->lock, NULL);
+    task_init(&cache->task, loop, run);
     return cache;
 }
 
 void peer_names_free(struct peer_names *cache)
 {
-    pthread_mutex_lock(&cache->lock);
-    cache->abandoned = true;
-    unlock_or_destroy(cache);
+    if (cache->lookup)
+        blocking_call_release(&cache->lookup->call);
+    task_cancel(&cache->task);
+    free_texts(&cache->list);
+    free(cache);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/loop.h"
 #include "peer/peer.h"
 
 #define PEER_NAME_SIZE 256
@@ -14,7 +15,7 @@ struct peer_description {
     char unit[PEER_NAME_SIZE];
 };
 
-struct peer_names *peer_names_new(void);
+struct peer_names *peer_names_new(struct loop *);
 /* Does not wait for a lookup that is under way. */
 void peer_names_free(struct peer_names *);
 

@@ -18,7 +18,7 @@ struct proxy *proxy_new(struct upstreams *upstreams)
                             .cap = UNLIMITED,
                             .descriptors = UNLIMITED,
                             .socket_table = socket_table_open(),
-                            .names = peer_names_new()};
+                            .names = peer_names_new(upstreams->io->loop)};
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
     uint32_t id = 0;
     RAND_bytes((unsigned char *)&id, sizeof(id));
