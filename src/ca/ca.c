@@ -21,7 +21,7 @@ struct ca {
     NAME_CONSTRAINTS **constraints; /* of each certificate in the chain; NULL where it has none */
 };
 
-static bool is_root_above(const struct ca *ca, X509 *link)
+static bool is_root_above(const struct ca *ca, const X509 *link)
 {
     return link != ca->issuer.certificate && certificate_is_root(link);
 }
@@ -64,7 +64,7 @@ static void decode_limits(struct ca *ca)
     }
 }
 
-static bool is_valid_today(const struct ca *ca, struct problem *problem)
+static bool check_dates(const struct ca *ca, struct problem *problem)
 {
     char date[DATE_TEXT_SIZE];
     if (ca->valid_from > time(NULL))
@@ -81,7 +81,7 @@ static bool load_files(struct ca *ca, const char *cert_file, const char *key_fil
         return false;
     ca->issuer.certificate = sk_X509_value(ca->chain, 0);
     decode_limits(ca);
-    if (!is_valid_today(ca, problem))
+    if (!check_dates(ca, problem))
         return fail(problem, "the CA's cert_file %s %s", cert_file, problem->text);
     ca->issuer.key = ca_read_key("the CA's key_file", key_file, ca->issuer.certificate, problem);
     return ca->issuer.key != NULL;
@@ -153,14 +153,14 @@ const char *ca_fingerprint(const struct ca *ca)
     return ca->fingerprint;
 }
 
-static bool can_vouch(const struct ca *ca, const char *host, struct problem *problem)
+static bool check_host(const struct ca *ca, const char *host, struct problem *problem)
 {
-    if (!is_valid_today(ca, problem))
+    if (!check_dates(ca, problem))
         return fail(problem, "the CA %s", problem->text);
     return ca_covers(ca, host) || fail(problem, "the CA does not cover %s", host);
 }
 
 struct tls_acceptor *ca_accept(struct ca *ca, const char *host, struct problem *problem)
 {
-    return can_vouch(ca, host, problem) ? ca_server_accept(ca->server, host) : NULL;
+    return check_host(ca, host, problem) ? ca_server_accept(ca->server, host) : NULL;
 }

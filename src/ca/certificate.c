@@ -158,9 +158,10 @@ X509 *certificate_for_host(const struct issuer *issuer, EVP_PKEY *key, const cha
     return finish(leaf, complete, issuer);
 }
 
-bool certificate_is_root(X509 *certificate)
+bool certificate_is_root(const X509 *certificate)
 {
-    return X509_get_extension_flags(certificate) & EXFLAG_SS;
+    /* OpenSSL changes only its own cache of the extensions. */
+    return X509_get_extension_flags((X509 *)certificate) & EXFLAG_SS;
 }
 
 bool certificate_signed_by(X509 *certificate, X509 *signer)

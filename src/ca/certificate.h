@@ -40,7 +40,7 @@ X509 *certificate_for_ca(const struct issuer *root, EVP_PKEY *, const struct end
 X509 *certificate_for_host(const struct issuer *, EVP_PKEY *, const char *host, time_t lifetime);
 
 /* Whether it names itself as its issuer. */
-bool certificate_is_root(X509 *);
+bool certificate_is_root(const X509 *);
 bool certificate_signed_by(X509 *certificate, X509 *signer);
 
 time_t certificate_start(const X509 *);

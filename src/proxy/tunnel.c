@@ -217,7 +217,7 @@ static enum protocol carried(const struct tunnel *tunnel)
     return tunnel->protocol ? tunnel->protocol : protocol_of(buf_slice(&tunnel->client->input));
 }
 
-static bool is_still_allowed(struct tunnel *tunnel, struct failure *failure)
+static bool check_still_allowed(struct tunnel *tunnel, struct failure *failure)
 {
     const struct route *route = tunnel->route;
     /* Only a request's port can differ from its route's, through `scheme`. */
@@ -237,14 +237,14 @@ static bool is_still_allowed(struct tunnel *tunnel, struct failure *failure)
 void tunnel_reconsider(struct tunnel *tunnel)
 {
     struct failure failure;
-    if (!is_still_allowed(tunnel, &failure))
+    if (!check_still_allowed(tunnel, &failure))
         report(tunnel, &failure);
 }
 
 /* Running */
 
 /* Going direct, an app that gave up during the dial would have sent nothing. */
-static bool has_client_given_up(struct tunnel *tunnel)
+static bool ask_if_client_gave_up(struct tunnel *tunnel)
 {
     struct presence presence = {0};
     if (route_settings(tunnel->route)->abandoned_writes != ABANDONED_SEND &&
@@ -254,7 +254,7 @@ static bool has_client_given_up(struct tunnel *tunnel)
 }
 
 /* What came during the dial is still in the socket. */
-static bool has_more_than_a_hello(struct tunnel *tunnel)
+static bool read_past_hello(struct tunnel *tunnel)
 {
     struct client *client = tunnel->client;
     if (stream_probe(&client->stream) > 0)
@@ -269,10 +269,10 @@ static bool dial(struct tunnel *tunnel)
     tunnel->record.opening = connector_times(connector);
     if (phase == OPEN_FAILED && is_unnoticed(tunnel)) {
         tunnel_discard(tunnel);
-    } else if ((phase == OPEN_FAILED || phase == OPEN_DONE) && has_client_given_up(tunnel)) {
+    } else if ((phase == OPEN_FAILED || phase == OPEN_DONE) && ask_if_client_gave_up(tunnel)) {
         if (phase == OPEN_FAILED)
             route_note_failure(tunnel->route, &connector->failure);
-        tunnel->route->counters.abandoned += has_more_than_a_hello(tunnel);
+        tunnel->route->counters.abandoned += read_past_hello(tunnel);
         tunnel_abort(tunnel);
     } else if (phase == OPEN_FAILED) {
         report(tunnel, &connector->failure);
@@ -366,7 +366,7 @@ static bool has_reset_since_ending(const struct flow *flow)
     return flow->state == FLOW_ENDED && peer_has_reset(flow->source->fd);
 }
 
-static bool has_client_closed(struct tunnel *tunnel)
+static bool notice_client_closed(struct tunnel *tunnel)
 {
     struct client *client = tunnel->client;
     return tunnel->up.state == FLOW_ENDED &&
@@ -395,7 +395,7 @@ static bool relay(struct tunnel *tunnel)
     if (is_unnoticed(tunnel) && down->state != FLOW_OPEN) {
         tunnel_discard(tunnel);
     } else if ((up->state == FLOW_ENDED && down->state == FLOW_ENDED) ||
-               (!moved && has_client_closed(tunnel) && !has_reset_since_ending(up))) {
+               (!moved && notice_client_closed(tunnel) && !has_reset_since_ending(up))) {
         log_and_free(tunnel);
         client_enter(client, CLIENT_DONE);
     } else if (up->state == FLOW_BROKEN || down->state == FLOW_BROKEN ||
