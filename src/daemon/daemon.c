@@ -111,7 +111,7 @@ static bool adopt(struct daemon *daemon, struct config *config, struct problem *
 }
 
 /* Whether a reload or an upgrade may begin. */
-static bool is_steady(const struct daemon *daemon, struct problem *problem)
+static bool check_steady(const struct daemon *daemon, struct problem *problem)
 {
     if (daemon->stopping || daemon->replaced)
         return fail(problem, daemon->stopping ? "keepwarm is shutting down"
@@ -180,7 +180,7 @@ static void begin_reload(void *context)
 {
     struct daemon *daemon = context;
     struct problem problem;
-    if (!is_steady(daemon, &problem)) {
+    if (!check_steady(daemon, &problem)) {
         log_error(&daemon->log, "reload refused: %s", problem.text);
         admin_answer_reloads(daemon->admin, problem.text);
         return;
@@ -233,7 +233,7 @@ static bool begin_upgrade(void *context, struct problem *problem)
 {
     struct daemon *daemon = context;
     bool begun =
-        is_steady(daemon, problem) && successor_is_possible(problem) &&
+        check_steady(daemon, problem) && successor_check_possible(problem) &&
         (!daemon->lookup || fail(problem, "a reload is under way; try again when it ends")) &&
         config_can_be_read_again(settings(daemon)->path, problem) &&
         start_successor(daemon, problem);
@@ -258,7 +258,8 @@ static void complete_upgrade(struct daemon *daemon)
     /* First, as systemd ignores what a process says before it is the main one. */
     notify_replaced(&daemon->notifier, pid);
     generations_order_older(&daemon->generations, ORDER_RELOAD);
-    generations_hand_over(&daemon->generations, successor_release(daemon->successor));
+    int channel = successor_release(daemon->successor, state_hand_over(daemon->io.state));
+    generations_hand_over(&daemon->generations, channel);
     daemon->replaced = true;
     daemon->successor = NULL;
     listeners_hand_over(&daemon->listeners);
@@ -403,7 +404,7 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
         return false;
     if (!adopt(daemon, config, problem))
         return false;
-    state_start(daemon->io.state, -1);
+    state_start(daemon->io.state, daemon->launch->handover.state);
     generations_inherit(&daemon->generations, &daemon->launch->handover);
     log_info(&daemon->log, "keepwarm " KEEPWARM_VERSION " is ready, with %s", source_name(config));
     notifier_start(&daemon->notifier, daemon->upstreams, daemon->proxy);

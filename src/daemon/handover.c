@@ -32,7 +32,7 @@ void handover_clear(struct handover *handover)
         close(handover->channel);
     free(handover->sockets);
     free(handover->older);
-    *handover = (struct handover){.channel = -1};
+    *handover = (struct handover){.channel = -1, .state = -1};
 }
 
 char *handover_describe(const struct handover *handover, int stderr_fd)
@@ -56,6 +56,52 @@ char *handover_describe(const struct handover *handover, int stderr_fd)
     free(value);
     json_decref(record);
     return variable;
+}
+
+/* One byte, with room for one descriptor. */
+struct release {
+    struct msghdr message;
+    struct iovec part;
+    char byte;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+};
+
+static void release_init(struct release *release)
+{
+    *release = (struct release){
+        .message = {.msg_iov = &release->part,
+                    .msg_iovlen = 1,
+                    .msg_control = release->control,
+                    .msg_controllen = sizeof(release->control)},
+        .part = {&release->byte, 1},
+    };
+}
+
+void handover_release(int channel, int state)
+{
+    struct release release;
+    release_init(&release);
+    struct cmsghdr *header = CMSG_FIRSTHDR(&release.message);
+    *header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &state, sizeof(int));
+    /* The upgrade matters more than the state. */
+    if (state < 0 || sendmsg(channel, &release.message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+        (void)send(channel, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (state >= 0)
+        close(state);
+}
+
+static bool await_release(struct handover *handover)
+{
+    struct release release;
+    release_init(&release);
+    if (recvmsg(handover->channel, &release.message, MSG_CMSG_CLOEXEC) != 1)
+        return false;
+    const struct cmsghdr *header = CMSG_FIRSTHDR(&release.message);
+    if (header && header->cmsg_type == SCM_RIGHTS)
+        memcpy(&handover->state, CMSG_DATA(header), sizeof(int));
+    return true;
 }
 
 static bool read_record(struct handover *handover, json_t *record)
@@ -92,7 +138,7 @@ static bool read_record(struct handover *handover, json_t *record)
 
 bool handover_receive(struct handover *handover, struct problem *problem)
 {
-    *handover = (struct handover){.channel = -1};
+    *handover = (struct handover){.channel = -1, .state = -1};
     for (int i = 0, passed = sd_listen_fds(true); i < passed; i++)
         handover_add(handover, SD_LISTEN_FDS_START + i, SOCKET_SYSTEMD);
     const char *text = getenv(HANDOVER_VARIABLE);
@@ -110,8 +156,7 @@ bool handover_confirm(struct handover *handover, struct problem *problem)
 {
     if (handover->channel < 0)
         return true;
-    char byte = '\0';
-    if (write(handover->channel, &byte, 1) != 1 || read(handover->channel, &byte, 1) != 1)
+    if (write(handover->channel, "", 1) != 1 || !await_release(handover))
         return fail(problem, "the process that began this upgrade has ended");
     handover_add_older(handover, handover->channel);
     handover->channel = -1;

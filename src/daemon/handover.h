@@ -9,7 +9,8 @@
  *    failure to load the binary comes back as text.
  * 2. The new process does all that can fail. It then sends a NUL byte, or else its reason as text.
  * 3. The old process answers with a NUL byte and stops accepting. Only now does the new one accept
- *    a client or remove a socket file, so until now it could be killed with no loss.
+ *    a client or remove a socket file, so until now it could be killed with no loss. Since 0.3,
+ * that byte carries a descriptor of the state, in the format of its file. A plain read discards it.
  * 4. The channel stays open for the orders of generations.h, and goes along in later upgrades.
  */
 #pragma once
@@ -36,6 +37,7 @@ struct handover {
     struct socket_access access; /* that the files of the bound sockets have */
     int *older;                  /* channels to the processes that were replaced and still run */
     size_t older_count;
+    int state; /* from handover_confirm(), for its caller to close; otherwise -1 */
 };
 
 void handover_add(struct handover *, int fd, enum socket_source);
@@ -45,6 +47,8 @@ void handover_clear(struct handover *);
 
 /* For the old process: "NAME=VALUE" for the environment, to free(). */
 char *handover_describe(const struct handover *, int stderr_fd);
+/* For the old process: tells the new one to serve. Passes and closes `state`, unless it is -1. */
+void handover_release(int channel, int state);
 
 /* The rest is for the process that is starting. Call this before any thread starts. */
 bool handover_receive(struct handover *, struct problem *);

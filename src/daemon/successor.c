@@ -54,7 +54,7 @@ static bool is_service_without_notify(void)
            !(HAVE_SYSTEMD && getenv("NOTIFY_SOCKET"));
 }
 
-bool successor_is_possible(struct problem *problem)
+bool successor_check_possible(struct problem *problem)
 {
     /* Its parent is outside the container. In a pod that shares process ids, its own is not 1. */
     if (getppid() == 0 || parent_is_container_init())
@@ -200,10 +200,10 @@ pid_t successor_pid(const struct successor *successor)
     return successor->pid;
 }
 
-int successor_release(struct successor *successor)
+int successor_release(struct successor *successor, int state)
 {
     int channel = successor->channel;
-    (void)send(channel, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    handover_release(channel, state);
     free(successor);
     return channel;
 }

@@ -13,7 +13,7 @@ enum successor_state {
 struct successor;
 
 /* False if whatever runs this process would take its exit for the end of the service. */
-bool successor_is_possible(struct problem *);
+bool successor_check_possible(struct problem *);
 
 /*
  * Runs the file that this process was started from, as it is now, with these arguments and a copy
@@ -26,7 +26,7 @@ struct successor *successor_start(char *const *argv, const struct handover *sock
 enum successor_state successor_poll(struct successor *, struct problem *);
 pid_t successor_pid(const struct successor *);
 
-/* Tells one that is ready to serve, and frees it. Returns the channel to it. */
-int successor_release(struct successor *);
+/* Tells one that is ready to serve, as handover_release(), and frees it. Returns the channel. */
+int successor_release(struct successor *, int state);
 /* Kills it, and frees it. */
 void successor_cancel(struct successor *);
