@@ -98,7 +98,8 @@ def test_restart_with_a_bad_file_hangs_up_on_clients_until_it_is_mended(machine,
     assert machine.run("systemctl restart keepwarm", check=False).returncode != 0
     for _ in range(25):
         with Client(PROXY_PORT) as client, contextlib.suppress(ConnectionResetError):
-            assert client.sock.recv(1) == b""
+            # With nothing sent, the kernel would hold the connection back for a second.
+            assert client.send("GET").sock.recv(1) == b""
     edit(machine, {})
     wait_until(lambda: machine.show("ActiveState") == "active")
     machine.run("systemctl start keepwarm")
