@@ -96,12 +96,22 @@ static bool is_passed_on(const struct request *request, const struct head *head,
            (field->id != FIELD_EXPECT || !head->http10);
 }
 
+static void note_keep_alive(struct request *request, const struct head *head)
+{
+    struct slice value = head_value(head, FIELD_CONNECTION);
+    if (!slice_equal_nocase(value, SLICE("keep-alive")) || head_count(head, FIELD_CONNECTION) > 1)
+        value = SLICE("");
+    memcpy(request->keep_alive, value.ptr, value.len);
+    request->keep_alive[value.len] = '\0';
+}
+
 void request_init(struct request *request, const struct head *head,
                   const struct request_changes *changes)
 {
     request->framing = head->framing;
     request->upgrade = changes->upgrade;
     request->takes_trailers = head_lists(head, FIELD_TE, SLICE("trailers"));
+    note_keep_alive(request, head);
     buf_reserve(&request->packed, head->text.len + HEAD_SLACK);
     add_method_and_path(request, head->method, changes->path);
     if (!head_has(head, FIELD_HOST))

@@ -26,6 +26,8 @@ struct request {
     enum framing framing;
     bool upgrade;
     bool takes_trailers; /* the app said so, in TE */
+    /* The app's Connection if that says only keep-alive, as a signature may cover it; else "". */
+    char keep_alive[sizeof("keep-alive")];
 };
 
 /* `packed` must be an empty buffer. The caller clears it afterwards. */

@@ -89,6 +89,8 @@ void write_request(struct buf *out, const struct request *request, const struct 
         write_field(out, field.name, field.value);
     if (request->upgrade)
         buf_append(out, SLICE("Connection: Upgrade\r\n"));
+    else if (request->keep_alive[0])
+        write_field(out, SLICE("Connection"), slice_of(request->keep_alive));
     end_head(out, request->framing, SLICE(""));
 }
 

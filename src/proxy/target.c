@@ -31,6 +31,9 @@ static bool read_host(const struct head *head, struct slice *host, struct endpoi
 /* Sets `authority` to an empty slice if the request names no host at all. */
 static bool read_url(const struct head *head, struct target *target, struct failure *failure)
 {
+    /* Without its fragment, DELETE /reports/#12.pdf would name the whole folder. */
+    if (slice_find(head->target, '#') < head->target.len && !method_is_safe(head->method))
+        return malformed(failure, "its URL has a fragment; write a # in a path or query as %23");
     if (!read_host(head, &target->host_field, &target->asked, failure))
         return false;
     target->authority = target->host_field;

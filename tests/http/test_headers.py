@@ -39,6 +39,17 @@ def test_hop_by_hop_fields_stop_at_the_proxy(origin, proxy):
     assert request.header("X-Public") == "1"
 
 
+@both_protocols
+def test_a_signed_keep_alive_reaches_only_an_http_1_upstream(origin, proxy, protocol):
+    signed = ["keep-alive", "Keep-Alive"]
+    others = [["close"], ["keep-alive", "close"], ["keep-alive, X-Hop"]]
+    for values in [[value] for value in signed] + others:
+        assert proxy.get(origin, headers=[("Connection", value) for value in values]).status == 200
+    seen = [request.header("Connection") for request in origin.requests]
+    assert seen == (signed if protocol == "1.1" else [None, None]) + [None] * len(others)
+    assert origin.opened == 1
+
+
 def test_hop_by_hop_fields_of_a_response_stop_too(origin, proxy):
     origin.script(respond(headers=[
         ("Connection", "X-One"), ("Connection", "keep-alive, x-two"), ("X-One", "1"),

@@ -53,6 +53,23 @@ def test_userinfo_is_dropped_and_never_logged(origin, keepwarm, free_port):
     assert "s3cret" not in str(seen) + proxy.log()
 
 
+@pytest.mark.parametrize("form", ["url", "path", "own port"])
+def test_only_a_safe_method_loses_its_fragment(origin, keepwarm, free_port, form):
+    port = free_port()
+    proxy = keepwarm({"upstreams": [{"match": origin.authority, "listen": port}]})
+
+    def status(method, path):
+        client = proxy.connect(port if form == "own port" else None)
+        target = origin.route + path if form == "url" else path
+        return client.request(method, target, {"Host": origin.authority}).status
+
+    for method in ("DELETE", "PUT", "POST", "PATCH", "MOVE", "get"):
+        assert {status(method, path) for path in ("/reports/#12.pdf", "/?id=#1", "/a#")} == {400}
+    assert origin.requests == []
+    assert (status("GET", "/reports/#12.pdf"), status("DELETE", "/reports/%2312")) == (200, 200)
+    assert [request.target for request in origin.requests] == ["/reports/", "/reports/%2312"]
+
+
 @both_protocols
 def test_target_is_forwarded_byte_for_byte(origin, proxy):
     targets = {
