@@ -51,6 +51,16 @@ void buf_grow(struct buf *buf, size_t room)
     buf->end = (uint32_t)held.len;
 }
 
+void buf_shrink(struct buf *buf)
+{
+    if (MAX(buf_len(buf), (size_t)1 << SMALLEST_BLOCK_BITS) > buf->capacity / 4)
+        return;
+    struct buf small = {.store = buf->store};
+    buf_append(&small, buf_slice(buf));
+    buf_clear(buf);
+    *buf = small;
+}
+
 void buf_append_number(struct buf *buf, uint64_t number)
 {
     char digits[20];

@@ -67,5 +67,7 @@ void buf_consume(struct buf *, size_t len);
 /* Keeps only the first `len`. */
 void buf_truncate(struct buf *, size_t len);
 void buf_clear(struct buf *);
+/* Moves a few bytes out of a large block, for an owner that is about to wait. */
+void buf_shrink(struct buf *);
 
 void buf_store_clear(struct buf_store *);

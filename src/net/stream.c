@@ -127,7 +127,7 @@ static void presume_empty(struct stream *stream)
     stream->presumed_at = milliseconds(stream);
 }
 
-static bool is_readable(struct stream *stream)
+static bool check_readable(struct stream *stream)
 {
     if (stream->readable || !stream->presumed_empty || !stream->watched)
         return stream->readable;
@@ -142,7 +142,7 @@ static bool is_readable(struct stream *stream)
 
 bool socket_read_may_succeed(struct stream *stream)
 {
-    if (!is_readable(stream))
+    if (!check_readable(stream))
         stream_watch(stream);
     return stream->readable;
 }
@@ -175,13 +175,14 @@ ssize_t stream_read(struct stream *stream, char *into, size_t room)
 
 bool stream_may_have_input(struct stream *stream)
 {
-    return is_readable(stream) || (stream->tls && tls_has_input(stream));
+    return check_readable(stream) || (stream->tls && tls_has_input(stream));
 }
 
 ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
 {
     if (!stream_may_have_input(stream)) {
         stream_watch(stream);
+        buf_shrink(buf);
         return IO_AGAIN;
     }
     room = buf_allowance(buf, room);
@@ -190,6 +191,8 @@ ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
         buf_commit(buf, (size_t)len);
     else if (buf_len(buf) == 0)
         buf_clear(buf);
+    else
+        buf_shrink(buf);
     return len;
 }
 

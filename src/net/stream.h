@@ -64,7 +64,7 @@ void stream_watch(struct stream *);
 ssize_t stream_read(struct stream *, char *into, size_t room);
 /*
  * Appends up to `room` bytes, or fewer if the memory budget is tight. An empty buffer holds no
- * memory afterwards unless it got some.
+ * memory afterwards unless it got some, and one that must wait may move to a smaller block.
  */
 ssize_t stream_fill(struct stream *, struct buf *, size_t room);
 /* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */

@@ -186,12 +186,14 @@ static void run(struct task *task)
     unsigned steps = 0;
     while (steps < STEPS_PER_TURN && step(client))
         steps++;
-    if (client->state == CLIENT_DONE)
+    if (client->state == CLIENT_DONE) {
         session_end(client);
-    else if (steps == STEPS_PER_TURN)
+    } else if (steps == STEPS_PER_TURN) {
         task_yield(task);
-    else
+    } else {
+        buf_shrink(&client->input);
         keep_alive_if_silent(client);
+    }
 }
 
 void session_start(struct proxy_listener *listener, int fd, const union address *address)
