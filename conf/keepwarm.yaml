@@ -5,7 +5,7 @@ listen: 127.0.0.1:3180            # one or a list: HOST:PORT, "[::1]:PORT", PORT
 admin: 127.0.0.1:3181             # statistics, metrics and the dashboard; or off
 # allow: [127.0.0.0/8, "::1"]     # networks that may use the TCP listeners
 # socket_mode: "0660"             # the permissions of unix sockets
-# socket_group:
+# socket_group: off
 # connect_ports: [443]            # where CONNECT from another host may go; or any
 # via: false                      # add a Via header; nginx then does not compress by default
 # shutdown_timeout: 30s
@@ -68,15 +68,15 @@ defaults:
   # parent: off                   # http://[USER:PASSWORD@]HOST:PORT
   # intercept: false              # pool the app's https:// calls; this needs ca
   # deny: false                   # for an allow list, set true here and false in the rules
-  # users: any                    # or a list of the local users who may use the rule
+  # users: any                    # or a list of local users; with cert_file, those who can read the key
   # wire_log: false               # log headers, with credentials masked
 
   tls:
     # verify: true
-    # ca_file:                    # in place of the system's trust store
-    # cert_file:                  # with key_file: a client certificate
-    # key_file:
-    # server_name:                # in place of the route's host
+    # ca_file: off                # in place of the system's trust store
+    # cert_file: off              # with key_file: a client certificate
+    # key_file: off
+    # server_name: off            # in place of the route's host
     # min_version: system         # as in openssl.cnf, but at least "1.2"
     # legacy: false               # allow small keys, old ciphers and no secure renegotiation
 

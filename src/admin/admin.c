@@ -8,6 +8,7 @@
 #include "admin/metrics.h"
 #include "admin/reply.h"
 #include "admin/server.h"
+#include "admin/settings.h"
 #include "admin/stats.h"
 #include "base/asset.h"
 #include "proxy/reply.h"
@@ -19,8 +20,6 @@ struct admin {
     struct server *server, *control;
     struct overview overview;
     struct monitor *monitor;
-    /* Kept until a reload: many rules are slow to print, and `exec` asks often. */
-    char *config_text;
     mono_t started;
     bool replaced; /* by an upgrade */
 };
@@ -109,10 +108,11 @@ static void get_health(const struct visit *visit)
 
 static void get_config(const struct visit *visit)
 {
-    struct admin *admin = visit->admin;
-    if (!admin->config_text)
-        admin->config_text = json_to_text(config_to_json(admin->host.upstreams->config));
-    reply_copy(visit->request, JSON_TYPE, slice_of(admin->config_text));
+    struct config *config = visit->admin->host.upstreams->config;
+    if (slice_equal(visit->query, SLICE("upstreams=off")))
+        reply_json(visit->request, config_to_json_without_rules(config));
+    else
+        reply_in_parts(visit->request, JSON_TYPE, settings_parts(config));
 }
 
 static void get_ca(const struct visit *visit)
@@ -300,7 +300,6 @@ void admin_free(struct admin *admin)
     server_free(admin->server);
     server_free(admin->control);
     monitor_free(admin->monitor);
-    free(admin->config_text);
     free(admin);
 }
 
@@ -324,11 +323,8 @@ void admin_note_reload(struct admin *admin, bool applied)
     admin->overview.last_reload_refused = !applied;
     admin->overview.reloads_applied += applied;
     admin->overview.reloads_refused += !applied;
-    if (!applied)
-        return;
-    monitor_note_reload(admin->monitor);
-    free(admin->config_text);
-    admin->config_text = NULL;
+    if (applied)
+        monitor_note_reload(admin->monitor);
 }
 
 static struct admin_request *next_waiting(struct admin *admin, const char *event)

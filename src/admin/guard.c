@@ -4,16 +4,7 @@
 #include <unistd.h>
 
 #include "peer/peer.h"
-
-/* Its `ptr` is NULL if there is none. */
-static struct slice header(const struct head *head, struct slice name)
-{
-    for (size_t i = 0; i < head->field_count; i++) {
-        if (slice_equal_nocase(head->fields[i].name, name))
-            return head->fields[i].value;
-    }
-    return (struct slice){0};
-}
+#include "proxy/web_pages.h"
 
 enum socket_end {
     NEAR_END,
@@ -32,47 +23,16 @@ static union address address_at(int fd, enum socket_end end)
     return address;
 }
 
-static bool is_own_name(const char *host)
-{
-    char own[HOST_NAME_MAX + 1] = "";
-    (void)gethostname(own, sizeof(own));
-    struct slice name = slice_of(own);
-    return slice_equal_nocase(slice_of(host), name) ||
-           slice_equal_nocase(slice_of(host), slice_split(&name, '.'));
-}
-
-/* A page can point its own name at this address (DNS rebinding), but Host gives it away. */
-static bool names_this_host(struct slice authority)
-{
-    struct endpoint endpoint;
-    union address literal;
-    if (endpoint_parse(&endpoint, authority) != NULL)
-        return false;
-    return address_parse(&literal, endpoint.host, 0) || strcmp(endpoint.host, "localhost") == 0 ||
-           is_own_name(endpoint.host);
-}
-
-static bool is_cross_origin(const struct head *head)
-{
-    struct slice site = header(head, SLICE("Sec-Fetch-Site"));
-    if (site.ptr && !slice_equal(site, SLICE("same-origin")) && !slice_equal(site, SLICE("none")))
-        return true;
-    struct slice origin = header(head, SLICE("Origin"));
-    struct url url;
-    return origin.ptr && (url_parse(&url, origin) != NULL || url.https ||
-                          !slice_equal_nocase(url.authority, head_value(head, FIELD_HOST)));
-}
-
 const char *guard_objection(const struct admin_request *request, const struct config *config)
 {
     const struct head *head = request->head;
     union address peer = address_at(request->fd, FAR_END);
     bool on_unix = peer.any.sa_family == AF_UNIX; /* which no browser can reach */
-    if (head_has(head, FIELD_HOST) && !on_unix && !names_this_host(head_value(head, FIELD_HOST)))
+    if (!on_unix && has_foreign_host(head, NULL))
         return "the Host header must be an IP address, localhost or this host's name";
     if (!slice_equal(head->method, SLICE("POST")))
         return NULL;
-    if (is_cross_origin(head))
+    if (is_from_another_site(head, NULL))
         return "a POST from another site's page is refused";
     if (!on_unix && !address_is_loopback(&peer) && !config_allows_client(config, &peer))
         return "a POST must come from this host, or from a network in `allow`";

@@ -6,5 +6,6 @@ sources += files(
   'metrics.c',
   'reply.c',
   'server.c',
+  'settings.c',
   'stats.c',
 )

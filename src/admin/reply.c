@@ -40,20 +40,14 @@ void reply_json_text(struct admin_request *request, struct buf *body)
     reply_buf(request, JSON_TYPE, body);
 }
 
-char *json_to_text(json_t *json)
-{
-    char *dump = must_exist(json_dumps(json, JSON_INDENT(2)));
-    char *text = xasprintf("%s\n", dump);
-    free(dump);
-    json_decref(json);
-    return text;
-}
-
 void reply_json(struct admin_request *request, json_t *body)
 {
-    char *text = json_to_text(body);
-    reply_copy(request, JSON_TYPE, slice_of(text));
-    free(text);
+    char *dump = must_exist(json_dumps(body, JSON_INDENT(2)));
+    struct buf text = {0};
+    buf_append(&text, slice_of(dump));
+    free(dump);
+    json_decref(body);
+    reply_json_text(request, &text);
 }
 
 void reply_copy(struct admin_request *request, const char *content_type, struct slice body)

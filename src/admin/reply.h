@@ -32,7 +32,4 @@ void reply_copy(struct admin_request *, const char *content_type, struct slice b
 /* One line of plain text. */
 void reply_line(struct admin_request *, int status, const char *line);
 
-/* Takes the JSON, and returns it as the text of a reply, to free(). */
-char *json_to_text(json_t *);
-
 void reply_add_header(struct admin_request *, const char *name, const char *value);

@@ -4,6 +4,7 @@
 
 #include "cli/options.h"
 #include "cli/terminal.h"
+#include "config/key_readers.h"
 #include "config/origin.h"
 #include "daemon/access_file.h"
 
@@ -85,6 +86,19 @@ static void print_settings(const struct config *config)
     json_decref(settings);
 }
 
+static void print_key_readers(const struct config *config, const struct rule *rule)
+{
+    if (!rule_defaults_to_key_readers(config, rule) || rule->settings.deny)
+        return;
+    const struct account_list *users = &rule->settings.users;
+    printf("%s: users is not set, so the client certificate serves root, the daemon's user, and "
+           "whoever can read %s:",
+           rule->name, rule->settings.tls.key_file);
+    for (size_t i = 0; i < users->count; i++)
+        printf("%s %s", i > 0 ? "," : "", users->items[i].name);
+    putchar('\n');
+}
+
 static void print_verdict(const struct config *config)
 {
     if (config->path)
@@ -92,6 +106,9 @@ static void print_verdict(const struct config *config)
                config->rule_count == 1 ? "" : "s");
     else
         puts("ok: there is no " KEEPWARM_SYSTEM_CONFIG ", so the built-in defaults apply");
+    print_key_readers(config, &config->defaults);
+    for (size_t i = 0; i < config->rule_count; i++)
+        print_key_readers(config, &config->rules[i]);
 }
 
 int cli_check(int argc, char **argv)

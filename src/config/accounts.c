@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/slice.h"
+#include "config/key_readers.h"
 #include "config/origin.h"
 #include "config/values.h"
 
@@ -23,7 +24,7 @@ const struct account *account_list_find(const struct account_list *list, id_t id
 static id_t number_in(const char *text)
 {
     uint64_t id;
-    return slice_to_number(slice_of(text), &id) && id < NO_ACCOUNT ? (id_t)id : NO_ACCOUNT;
+    return slice_to_number(slice_of(text), &id) && id < LOCAL_USERS ? (id_t)id : NO_ACCOUNT;
 }
 
 uid_t user_id_of(const char *text)
@@ -131,6 +132,8 @@ bool config_look_up_accounts(struct config *config, struct problem *problem)
                  look_up(config, &users, &config->defaults.settings.users, problem);
     for (size_t i = 0; found && i < config->rule_count; i++)
         found = look_up(config, &users, &config->rules[i].settings.users, problem);
+    if (found)
+        key_readers_look_up(config);
     return found;
 }
 

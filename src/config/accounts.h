@@ -4,6 +4,8 @@
 #include <sys/types.h>
 
 #define NO_ACCOUNT ((id_t)-1)
+/* Stands in a list for everybody on this host. */
+#define LOCAL_USERS (NO_ACCOUNT - 2)
 
 struct account {
     id_t id;    /* NO_ACCOUNT for the word that stands for everybody, or for no group */

@@ -1,5 +1,6 @@
 #include "config/checks.h"
 
+#include "config/key_readers.h"
 #include "config/origin.h"
 #include "config/rule_index.h"
 
@@ -243,7 +244,8 @@ static bool check_rule(struct checker *checker, const struct rule *rule)
 {
     const struct tls_settings *tls = &rule->settings.tls;
     warn_of_capture(checker, rule);
-    checker->config->limits_users |= rule_limits_users(rule);
+    checker->config->limits_users |=
+        rule_limits_users(rule) || rule_defaults_to_key_readers(checker->config, rule);
     return check_min_idle(checker, rule) && check_users(checker, rule) &&
            check_key_pair(checker, &tls->cert_file, &tls->key_file) &&
            check_intercept(checker, rule) && check_rule_listeners(checker, rule);

@@ -239,6 +239,9 @@ bool rule_names_host(const struct rule *, const char *host);
 
 /* The settings in canonical form with secrets masked, as a new jansson object. */
 struct json_t *config_to_json(const struct config *);
+/* The same in pieces: all but `upstreams`, and one item of that. */
+struct json_t *config_to_json_without_rules(const struct config *);
+struct json_t *rule_to_json(const struct rule *);
 
 /*
  * The settings that a rule gives its routes, as a new jansson array of {"key", "value"}. Those that

@@ -5,20 +5,16 @@
 #define IN_CONFIG(member) offsetof(struct config, member)
 #define IN_RULE(member) offsetof(struct rule, member)
 
-#define VALUE(name_, type_, offset_, initial_)                                        \
-    {                                                                                 \
-        .name = (name_), .type = &(type_), .offset = (offset_), .initial = (initial_) \
-    }
-#define OPTIONAL(name_, type_, offset_, initial_)                                      \
+/* Each ends with `initial`, and then with any more fields. */
+#define VALUE(name_, type_, offset_, ...)                                              \
     {                                                                                  \
-        .name = (name_), .shape = KEY_OPTIONAL, .type = &(type_), .offset = (offset_), \
-        .initial = (initial_)                                                          \
+        .name = (name_), .type = &(type_), .offset = (offset_), .initial = __VA_ARGS__ \
     }
-#define LIST(name_, type_, offset_, count_offset_, initial_)                       \
-    {                                                                              \
-        .name = (name_), .shape = KEY_LIST, .type = &(type_), .offset = (offset_), \
-        .count_offset = (count_offset_), .initial = (initial_)                     \
-    }
+#define OPTIONAL(name_, type_, offset_, ...) \
+    VALUE(name_, type_, offset_, __VA_ARGS__, .shape = KEY_OPTIONAL)
+#define LIST(name_, type_, offset_, count_offset_, ...) \
+    VALUE(name_, type_, offset_, __VA_ARGS__, .shape = KEY_LIST, .count_offset = (count_offset_))
+#define PROTECTS .protects = true
 #define SECTION(name_, keys_)                                  \
     {                                                          \
         .name = (name_), .shape = KEY_SECTION, .keys = (keys_) \
@@ -29,13 +25,13 @@
 #define RULE_ONLY_KEYS 4
 
 static const struct key tls_keys[] = {
-    VALUE("verify", boolean_type, IN_ROUTE(tls.verify), "true"),
-    VALUE("ca_file", path_type, IN_ROUTE(tls.ca_file), NULL),
-    VALUE("cert_file", path_type, IN_ROUTE(tls.cert_file), NULL),
-    VALUE("key_file", path_type, IN_ROUTE(tls.key_file), NULL),
-    VALUE("server_name", server_name_type, IN_ROUTE(tls_server_name), NULL),
-    VALUE("min_version", tls_version_type, IN_ROUTE(tls.min_version), "system"),
-    VALUE("legacy", boolean_type, IN_ROUTE(tls.legacy), "false"),
+    VALUE("verify", boolean_type, IN_ROUTE(tls.verify), "true", PROTECTS),
+    VALUE("ca_file", path_type, IN_ROUTE(tls.ca_file), NULL, PROTECTS),
+    VALUE("cert_file", path_type, IN_ROUTE(tls.cert_file), NULL, PROTECTS),
+    VALUE("key_file", path_type, IN_ROUTE(tls.key_file), NULL, PROTECTS),
+    VALUE("server_name", server_name_type, IN_ROUTE(tls_server_name), NULL, PROTECTS),
+    VALUE("min_version", tls_version_type, IN_ROUTE(tls.min_version), "system", PROTECTS),
+    VALUE("legacy", boolean_type, IN_ROUTE(tls.legacy), "false", PROTECTS),
     {0},
 };
 
@@ -46,6 +42,7 @@ static const struct key rule_keys[] = {
     {.name = "connect_to",
      .shape = KEY_LIST,
      .prints_one_alone = true,
+     PROTECTS,
      .type = &endpoint_type,
      .offset = IN_RULE(connect_to),
      .count_offset = IN_RULE(connect_to_count)},
@@ -67,20 +64,20 @@ static const struct key rule_keys[] = {
     VALUE("max_requests", limit_type, IN_POOL(max_requests), "off"),
     VALUE("min_idle", count_type, IN_POOL(min_idle), "0"),
     VALUE("reuse_order", reuse_order_type, IN_POOL(reuse_order), "lifo"),
-    VALUE("retry", retry_type, IN_ROUTE(retry), "idempotent"),
-    VALUE("abandoned_writes", abandoned_writes_type, IN_ROUTE(abandoned_writes), "auto"),
+    VALUE("retry", retry_type, IN_ROUTE(retry), "idempotent", PROTECTS),
+    VALUE("abandoned_writes", abandoned_writes_type, IN_ROUTE(abandoned_writes), "auto", PROTECTS),
     VALUE("eject_after", limit_type, IN_ROUTE(eject_after), "5"),
     VALUE("tcp_keepalive", tcp_keepalive_type, IN_ROUTE(tcp_keepalive), "30s"),
-    VALUE("scheme", scheme_type, IN_ROUTE(scheme), "keep"),
+    VALUE("scheme", scheme_type, IN_ROUTE(scheme), "keep", PROTECTS),
     VALUE("rewrite_to_http", boolean_type, IN_ROUTE(rewrite_to_http), "false"),
-    VALUE("keep_host", boolean_type, IN_ROUTE(keep_host), "false"),
+    VALUE("keep_host", boolean_type, IN_ROUTE(keep_host), "false", PROTECTS),
     VALUE("http_version", http_version_type, IN_ROUTE(http_version), "1.1"),
-    OPTIONAL("parent", parent_type, IN_ROUTE(parent), "off"),
+    OPTIONAL("parent", parent_type, IN_ROUTE(parent), "off", PROTECTS),
     VALUE("intercept", boolean_type, IN_ROUTE(intercept), "false"),
-    VALUE("deny", boolean_type, IN_ROUTE(deny), "false"),
-    LIST("users", allowed_user_type, IN_ROUTE(users.items), IN_ROUTE(users.count), "any"),
-    VALUE("wire_log", boolean_type, IN_ROUTE(wire_log), "false"),
-    SECTION("tls", tls_keys),
+    VALUE("deny", boolean_type, IN_ROUTE(deny), "false", PROTECTS),
+    LIST("users", allowed_user_type, IN_ROUTE(users.items), IN_ROUTE(users.count), "any", PROTECTS),
+    VALUE("wire_log", boolean_type, IN_ROUTE(wire_log), "false", PROTECTS),
+    {.name = "tls", .shape = KEY_SECTION, .keys = tls_keys, PROTECTS},
     {0},
 };
 _Static_assert(COUNT_OF(rule_keys) <= MAX_KEYS_IN_SECTION, "the largest section must fit");
@@ -128,21 +125,23 @@ static const struct key ca_keys[] = {
 static const struct key capture_keys[] = {
     LIST("users", captured_user_type, IN_CAPTURE(users.items), IN_CAPTURE(users.count), NULL),
     LIST("groups", captured_group_type, IN_CAPTURE(groups.items), IN_CAPTURE(groups.count), NULL),
-    LIST("ports", port_range_type, IN_CAPTURE(ports), IN_CAPTURE(port_count), "[80, 443]"),
-    LIST("except", network_type, IN_CAPTURE(except), IN_CAPTURE(except_count), NULL),
+    LIST("ports", port_range_type, IN_CAPTURE(ports), IN_CAPTURE(port_count), "[80, 443]",
+         PROTECTS),
+    LIST("except", network_type, IN_CAPTURE(except), IN_CAPTURE(except_count), NULL, PROTECTS),
     VALUE("port", port_type, IN_CAPTURE(port), "3182"),
     {0},
 };
 
 const struct key config_keys[] = {
     LIST("listen", listener_type, IN_CONFIG(listen.addresses), IN_CONFIG(listen.count),
-         "127.0.0.1:3180"),
-    OPTIONAL("admin", listener_type, IN_CONFIG(admin), "127.0.0.1:3181"),
-    LIST("allow", network_type, IN_CONFIG(allow), IN_CONFIG(allow_count), "[127.0.0.0/8, '::1']"),
-    VALUE("socket_mode", file_mode_type, IN_CONFIG(socket_access.mode), "0660"),
+         "127.0.0.1:3180", PROTECTS),
+    OPTIONAL("admin", listener_type, IN_CONFIG(admin), "127.0.0.1:3181", PROTECTS),
+    LIST("allow", network_type, IN_CONFIG(allow), IN_CONFIG(allow_count), "[127.0.0.0/8, '::1']",
+         PROTECTS),
+    VALUE("socket_mode", file_mode_type, IN_CONFIG(socket_access.mode), "0660", PROTECTS),
     VALUE("socket_group", group_type, IN_CONFIG(socket_group), "off"),
     LIST("connect_ports", port_range_type, IN_CONFIG(connect_ports), IN_CONFIG(connect_port_count),
-         "443"),
+         "443", PROTECTS),
     VALUE("via", boolean_type, IN_CONFIG(via), "false"),
     VALUE("shutdown_timeout", timeout_type, IN_CONFIG(shutdown_timeout), "30s"),
     SECTION("log", log_keys),

@@ -16,6 +16,8 @@ struct key {
     const char *name;
     enum key_shape shape;
     bool prints_one_alone; /* a list of one, or of none, is printed as a KEY_OPTIONAL is */
+    /* It guards something, so with no value it is an error: what was meant may be stricter. */
+    bool protects;
     const struct value_type *type;
     size_t offset, count_offset;
     const char *initial;    /* the default, as YAML; NULL leaves the field zeroed */

@@ -41,17 +41,11 @@ static json_t *print_key(const struct key *, const void *base);
 static json_t *print_section(const struct key *keys, const void *base)
 {
     json_t *section = json_object();
-    for (const struct key *key = keys; key->name; key++)
-        json_object_set_new_nocheck(section, key->name, print_key(key, base));
+    for (const struct key *key = keys; key->name; key++) {
+        if (key->shape != KEY_RULES)
+            json_object_set_new_nocheck(section, key->name, print_key(key, base));
+    }
     return section;
-}
-
-static json_t *print_rules(const struct key *key, const struct config *config)
-{
-    json_t *rules = json_array();
-    for (size_t i = 0; i < config->rule_count; i++)
-        json_array_append_new(rules, print_section(key->keys, &config->rules[i]));
-    return rules;
 }
 
 static json_t *print_key(const struct key *key, const void *base)
@@ -70,15 +64,30 @@ static json_t *print_key(const struct key *key, const void *base)
     case KEY_HOSTS:
         return print_hosts(key, field);
     case KEY_RULES:
-        return print_rules(key, base);
+        break;
     }
     return NULL;
 }
 /* NOLINTEND(misc-no-recursion) */
 
-json_t *config_to_json(const struct config *config)
+json_t *config_to_json_without_rules(const struct config *config)
 {
     return print_section(config_keys, config);
+}
+
+json_t *rule_to_json(const struct rule *rule)
+{
+    return print_section(key_find(config_keys, "upstreams")->keys, rule);
+}
+
+json_t *config_to_json(const struct config *config)
+{
+    json_t *rules = json_array();
+    for (size_t i = 0; i < config->rule_count; i++)
+        json_array_append_new(rules, rule_to_json(&config->rules[i]));
+    json_t *settings = config_to_json_without_rules(config);
+    json_object_set_new(settings, "upstreams", rules);
+    return settings;
 }
 
 static json_t *explain_key(const struct config *config, const struct rule *rule,

@@ -214,6 +214,31 @@ static bool is_skipped(const struct reader *reader, const struct key *key)
            strcmp(key->name, "include") != 0;
 }
 
+/* As when its value or its items are commented out. `[]` and `{}` are values. */
+static bool has_no_value(const struct node *node)
+{
+    bool only_dashes = node->kind == NODE_LIST && node->count > 0;
+    for (const struct entry *item = node->entries; item; item = item->next)
+        only_dashes = only_dashes && item->value->kind == NODE_NULL;
+    return node->kind == NODE_NULL || only_dashes;
+}
+
+static bool check_has_value(const struct reader *reader, const struct key *key,
+                            const struct entry *entry, const void *base)
+{
+    /* The sample file has always had a bare `tls:` under `defaults`. */
+    bool is_heading = key->shape == KEY_SECTION && base == &reader->config->defaults;
+    /* `check --json` prints null for a file or name that is not set, and that must read back. */
+    bool is_printed_form = key->shape == KEY_VALUE && !key->initial &&
+                           entry->value->kind == NODE_NULL &&
+                           strcmp(entry->value->text, "null") == 0;
+    if (!key->protects || is_heading || is_printed_form || is_skipped(reader, key) ||
+        !has_no_value(entry->value))
+        return true;
+    return fail_at(&reader->report, entry->key->at,
+                   "%s has no value; give it one, or remove the key to use the default", key->name);
+}
+
 /* NOLINTBEGIN(misc-no-recursion): as deep as the tables of keys. */
 static bool read_section(const struct reader *reader, const struct key *section,
                          const struct key *only, const struct node *map, void *base)
@@ -224,7 +249,9 @@ static bool read_section(const struct reader *reader, const struct key *section,
     if (!choose_entries(reader, section->keys, only, map, chosen))
         return false;
     for (size_t i = 0; section->keys[i].name; i++) {
-        if (chosen[i] && !read_key(reader, &section->keys[i], chosen[i]->value, base))
+        const struct key *key = &section->keys[i];
+        if (chosen[i] && !(check_has_value(reader, key, chosen[i], base) &&
+                           read_key(reader, key, chosen[i]->value, base)))
             return false;
     }
     return true;

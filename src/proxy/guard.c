@@ -2,6 +2,7 @@
 
 #include "net/happy_eyeballs.h"
 #include "proxy/capture/captured.h"
+#include "proxy/web_pages.h"
 
 void guard_reconsider(struct client *client)
 {
@@ -50,6 +51,9 @@ static bool admits(const struct rule *rule, struct client *client, struct failur
     if (!rule_limits_users(rule))
         return true;
     uid_t user = peer_identify(&client->peer);
+    if (account_list_find(&rule->settings.users, LOCAL_USERS) &&
+        (user != UNKNOWN_USER || client_is_local(client)))
+        return true;
     if (user == UNKNOWN_USER)
         return denied(failure, "the client's user cannot be known, as it is on another host or had "
                                "already closed; a unix socket always tells it (users)");
@@ -59,12 +63,30 @@ static bool admits(const struct rule *rule, struct client *client, struct failur
     return false;
 }
 
+/* A browser runs as a user who may use the certificate, but the pages in it may not. */
+static bool keeps_web_pages_out(const struct client *client, const struct head *head,
+                                const struct rule *rule, struct failure *failure)
+{
+    if (!rule->settings.tls.cert_file || !client->listener->rule_name ||
+        client->address.any.sa_family == AF_UNIX)
+        return true;
+    const char *upstream = client->listener->destination.endpoint.host;
+    if (has_foreign_host(head, upstream))
+        return denied(failure, "this port has a client certificate, so Host must be the upstream's "
+                               "name, an IP address, localhost or this host's name (listen)");
+    return !is_from_another_site(head, upstream) ||
+           denied(failure,
+                  "another site's page may not use this port's client certificate (listen)");
+}
+
 bool guard_target(struct client *client, const struct head *head, struct target *target,
                   struct failure *failure)
 {
     const struct rule *rule = target->rule;
     const struct rule *address_rule = captured_address_rule(client, target);
     if (!admits(rule, client, failure) || (address_rule && !admits(address_rule, client, failure)))
+        return false;
+    if (head && !keeps_web_pages_out(client, head, rule, failure))
         return false;
     if (head && head_has(head, FIELD_VIA) && has_been_here(client_proxy(client), head)) {
         failure_set(failure, ERROR_PROXY_LOOP_DETECTED,

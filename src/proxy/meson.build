@@ -20,4 +20,5 @@ sources += files(
   'target.c',
   'trace.c',
   'tunnel.c',
+  'web_pages.c',
 )

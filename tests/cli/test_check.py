@@ -65,6 +65,38 @@ def test_error_gives_file_line_column_and_the_nearest_key(check, tmp_path):
                              "did you mean max_per_route?\n")
 
 
+IN_A_RULE = "upstreams:\n  - match: a.test\n    "
+PROTECTIVE = {
+    "": "listen admin allow socket_mode connect_ports",
+    "capture:\n  ": "ports except",
+    "defaults:\n  ": "users deny scheme parent retry abandoned_writes keep_host wire_log",
+    "defaults:\n  tls:\n    ": "verify ca_file cert_file key_file server_name min_version legacy",
+    IN_A_RULE: "users deny scheme parent connect_to tls",
+}
+
+
+@pytest.mark.parametrize("above, key", [
+    (above, key) for above, keys in PROTECTIVE.items() for key in keys.split()])
+def test_a_key_that_protects_something_needs_a_value(check, above, key):
+    result = check(f"{above}{key}:\n      # - commented out\n\nvia: true\n")
+    line = above.count("\n") + 1
+    assert result.returncode == 1
+    assert re.search(rf"yaml:{line}:\d+: {key} has no value", result.stderr)
+
+
+@pytest.mark.parametrize("nothing", ["~", "null", "NULL", "''", "${EMPTY}", "${UNSET:-}", "[~]"])
+def test_nothing_is_refused_however_it_is_written_in_a_drop_in(check, tmp_path, nothing):
+    for key in ("users", "deny", "connect_to"):
+        (tmp_path / "team.yaml").write_text(f"{IN_A_RULE}{key}: {nothing}\n")
+        result = check("include: team.yaml", env={"EMPTY": ""})
+        assert result.returncode == 1 and re.search(rf"team.yaml:3:\d+: {key}", result.stderr)
+
+
+def test_other_keys_and_headings_may_be_bare(check):
+    bare = "log:\nlimits:\nca:\ndefaults:\n  ttl:\n  tls:\nupstreams:\n"
+    assert settings(check(bare, "--json")) == settings(check("", "--json"))
+
+
 def test_warning_does_not_fail_the_check(check):
     result = check(RULES + "  - match: late.example.test\n")
     assert result.returncode == 0

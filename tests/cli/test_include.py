@@ -87,7 +87,7 @@ def test_main_files_folder_is_not_a_pattern(tmp_path):
 @pytest.mark.parametrize("text, error", [
     ("upstreams:\n  - match: a\n    ttl: soon\n", "b.yaml:3:10: ttl: "),
     ("upstreams:\n\t- match: a\n", "b.yaml:2:1: invalid YAML"),
-    ("upstreams:\n  - match: a\n    min_idle: 500\n", "b.yaml:3:15: min_idle (500) is above"),
+    ("upstreams:\n  - match: a\n    min_idle: 5000\n", "b.yaml:3:15: min_idle (5000) is above"),
     ("upstreams:\n  - match: a\n    tls: {ca_file: no.pem}\n", "b.yaml:3:20: cannot read ca_file"),
     ("upstreams:\n  - match: a\n    listen: 3180\n", "b.yaml:3:13: listen 127.0.0.1:3180 clashes"),
     ("\ndefaults: {ttl: 1s}\n", "b.yaml:2:1: an included file holds only upstreams"),

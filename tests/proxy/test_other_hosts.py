@@ -11,10 +11,10 @@ pytestmark = pytest.mark.usefixtures("two_hosts")
 @pytest.fixture
 def shared(keepwarm, free_port, two_hosts):
     """shared(config) gives a daemon that serves the network, and a way to connect from afar."""
-    def start(config=None):
+    def start(config=None, allow=True):
         port = free_port()
-        proxy = keepwarm({"listen": f"0.0.0.0:{port}", "allow": ["127.0.0.0/8", TwoHosts.OTHER],
-                          **(config or {})})
+        allowed = {"allow": ["127.0.0.0/8", TwoHosts.OTHER]} if allow else {}
+        proxy = keepwarm({"listen": f"0.0.0.0:{port}", **allowed, **(config or {})})
         proxy.port = port
 
         def from_afar():
@@ -30,7 +30,7 @@ def public(make_origin):
 
 
 def test_other_hosts_are_not_allowed_by_default(shared, public):
-    _, from_afar = shared({"allow": None})
+    _, from_afar = shared(allow=False)
     assert from_afar().get(public).status == 403
     assert public.opened == 0
 

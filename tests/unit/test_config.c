@@ -87,7 +87,7 @@ static void equal_meanings_print_alike(void **state)
     static const char *const pairs[][2] = {
         {"", "# nothing\n"},
         {"", "{upstreams: {}, dns: {hosts: []}, log: []}"},
-        {"", "---\nlog:\nlisten: ~\ndefaults: {ttl: null}\nupstreams:\n-\n...\n---\n"},
+        {"", "---\nlog:\nvia: ~\ndefaults: {ttl: null}\nupstreams:\n-\n...\n---\n"},
         {"via: on\n", "\xef\xbb\xbfVIA: Yes\r\n"},
         {"listen: 80", "listen: ['LOCALHOST:80']"},
         {"listen: 'unix:/a/b'", "listen: UNIX:./a/b"},

@@ -77,7 +77,7 @@ static const char *save_php_ini(struct app_env *env)
 }
 
 /* Whether app_env_save() made this folder, under any --dir, for an ini file. */
-static bool is_our_ini_folder(struct app_env *env, const char *folder)
+static bool holds_our_ini(struct app_env *env, const char *folder)
 {
     return fnmatch("*/????????????????", folder, 0) == 0 &&
            access(arena_printf(&env->arena, "%s/keepwarm.ini", folder), F_OK) == 0;
@@ -93,7 +93,7 @@ static void set_up_php(struct app_env *env)
     const char *kept = "";
     for (char *rest = arena_printf(&env->arena, "%s", inherited("PHP_INI_SCAN_DIR")); rest;) {
         const char *folder = strsep(&rest, ":");
-        if (!is_our_ini_folder(env, folder))
+        if (!holds_our_ini(env, folder))
             kept = arena_printf(&env->arena, "%s%s:", kept, folder);
     }
     app_env_set(env, "PHP_INI_SCAN_DIR",
@@ -118,7 +118,7 @@ static void aim_at(struct app_env *env, union address listener, const struct lis
 
 static bool ask_for_listener(struct app_env *env, const struct listen_address *admin)
 {
-    json_t *config = admin_get_json(admin, "/config", env->problem);
+    json_t *config = admin_get_json(admin, "/config?upstreams=off", env->problem);
     if (!config)
         return false;
     const json_t *listeners = json_object_get(config, "listen");
