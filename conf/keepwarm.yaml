@@ -9,6 +9,7 @@ admin: 127.0.0.1:3181             # statistics, metrics and the dashboard; or of
 # connect_ports: [443]            # where CONNECT from another host may go; or any
 # via: false                      # add a Via header; nginx then does not compress by default
 # shutdown_timeout: 30s
+# state_dir:                      # what is learned survives a restart here; systemd sets one
 
 log:
   # level: info                   # error, warn, info or debug

@@ -144,6 +144,7 @@ const struct key config_keys[] = {
          "443", PROTECTS),
     VALUE("via", boolean_type, IN_CONFIG(via), "false"),
     VALUE("shutdown_timeout", timeout_type, IN_CONFIG(shutdown_timeout), "30s"),
+    VALUE("state_dir", path_type, IN_CONFIG(state_dir), NULL), /* see read_initial_values() */
     SECTION("log", log_keys),
     SECTION("dns", dns_keys),
     SECTION("limits", limit_keys),

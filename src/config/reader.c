@@ -308,6 +308,11 @@ void read_initial_values(struct config *config)
     struct reader reader = {.config = config, .report = {"", &unused}, .folder = "/"};
     read_initials(&reader, config_keys, config);
     config->defaults.name = arena_printf(&config->arena, "defaults");
+    /* systemd joins several folders with colons. */
+    const char *folders = getenv("STATE_DIRECTORY");
+    if (folders && folders[0] == '/')
+        config->state_dir =
+            arena_printf(&config->arena, "%.*s", (int)strcspn(folders, ":"), folders);
 }
 
 static bool check_drop_in(const struct reader *reader, const struct key *rules,

@@ -23,7 +23,8 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: "
 def environment(extra=None):
     """This process's environment, less whatever would steer a proxy or its client."""
     inherited = {name: value for name, value in os.environ.items()
-                 if not name.lower().endswith("_proxy") and name != "NOTIFY_SOCKET"}
+                 if not name.lower().endswith("_proxy")
+                 and name not in ("NOTIFY_SOCKET", "STATE_DIRECTORY")}
     return {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1", **inherited, **(extra or {})}
 
 
