@@ -24,11 +24,12 @@ enum tunnel_reason {
     TUNNEL_TRIAL_PENDING,
 
     TUNNEL_REASONS,
+    NO_TUNNEL = TUNNEL_REASONS,
 };
 
 /* As in "certificate_rejected", for JSON, metrics and the state file. */
 const char *tunnel_reason_name(enum tunnel_reason);
 /* One whole sentence for people. */
 const char *tunnel_reason_sentence(enum tunnel_reason);
-/* TUNNEL_REASONS if there is none of that name. */
+/* NO_TUNNEL if there is none of that name. */
 enum tunnel_reason tunnel_reason_named(const char *name);

@@ -13,11 +13,12 @@ struct ca {
     STACK_OF(X509) * chain; /* from the issuer's certificate, which it owns, towards the root */
     struct issuer issuer;
     char *pem;
-    char fingerprint[FINGERPRINT_SIZE];
+    char root_fingerprint[FINGERPRINT_SIZE];
     struct ca_server *server;
 
     /* Every connection is checked against these, so they are decoded only once. */
     time_t valid_from, valid_until;
+    bool is_all_rsa;
     NAME_CONSTRAINTS **constraints; /* of each certificate in the chain; NULL where it has none */
 };
 
@@ -56,10 +57,12 @@ static X509 *first_to_expire(const struct ca *ca)
 static void decode_limits(struct ca *ca)
 {
     ca->valid_until = certificate_end(first_to_expire(ca));
+    ca->is_all_rsa = true;
     ca->constraints = xcalloc((size_t)sk_X509_num(ca->chain), sizeof(NAME_CONSTRAINTS *));
     for (int i = 0; i < sk_X509_num(ca->chain); i++) {
         X509 *link = sk_X509_value(ca->chain, i);
         ca->valid_from = MAX(ca->valid_from, certificate_start(link));
+        ca->is_all_rsa &= EVP_PKEY_get_base_id(X509_get0_pubkey(link)) == EVP_PKEY_RSA;
         ca->constraints[i] = X509_get_ext_d2i(link, NID_name_constraints, NULL, NULL);
     }
 }
@@ -96,8 +99,9 @@ struct ca *ca_load(const char *cert_file, const char *key_file, struct problem *
         ca_free(ca);
         return NULL;
     }
-    ca->pem = certificate_to_pem(sk_X509_value(ca->chain, sk_X509_num(ca->chain) - 1));
-    certificate_fingerprint(ca->issuer.certificate, ca->fingerprint);
+    const X509 *root = sk_X509_value(ca->chain, sk_X509_num(ca->chain) - 1);
+    ca->pem = certificate_to_pem(root);
+    certificate_fingerprint(root, ca->root_fingerprint);
     return ca;
 }
 
@@ -148,19 +152,31 @@ const char *ca_certificate_pem(const struct ca *ca)
     return ca->pem;
 }
 
-const char *ca_fingerprint(const struct ca *ca)
+const char *ca_root_fingerprint(const struct ca *ca)
 {
-    return ca->fingerprint;
+    return ca->root_fingerprint;
 }
 
-static bool check_host(const struct ca *ca, const char *host, struct problem *problem)
+bool ca_check_host(const struct ca *ca, const char *host, struct problem *problem)
 {
     if (!check_dates(ca, problem))
         return fail(problem, "the CA %s", problem->text);
     return ca_covers(ca, host) || fail(problem, "the CA does not cover %s", host);
 }
 
-struct tls_acceptor *ca_accept(struct ca *ca, const char *host, struct problem *problem)
+bool ca_is_verifiable_by(const struct ca *ca, const struct client_hello *hello)
 {
-    return check_host(ca, host, problem) ? ca_server_accept(ca->server, host) : NULL;
+    return ca->is_all_rsa || hello_knows_ecdsa(hello, ca_server_context(ca->server, true));
+}
+
+bool ca_can_serve(const struct ca *ca, const struct client_hello *hello,
+                  const struct tls_terms *terms)
+{
+    return terms_suit(terms, ca_server_context(ca->server, terms->old), hello);
+}
+
+struct tls_acceptor *ca_accept(struct ca *ca, const char *host, const struct tls_terms *terms,
+                               EVP_PKEY *rsa_key)
+{
+    return ca_server_accept(ca->server, host, terms, rsa_key);
 }

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/problem.h"
+#include "ca/terms.h"
 #include "tls/acceptor.h"
 
 struct ca;
@@ -30,11 +31,18 @@ bool ca_expires_soon(const struct ca *, struct problem *warning);
 
 /* What apps must trust, as PEM: the root, or the certificate nearest to it that the file holds. */
 const char *ca_certificate_pem(const struct ca *);
-/* Tells one signing certificate from another, also under the same root. */
-const char *ca_fingerprint(const struct ca *);
+/* Of that certificate, so a renewal under the same root keeps it. */
+const char *ca_root_fingerprint(const struct ca *);
+
+/* Whether it is valid today, and covers the host. */
+bool ca_check_host(const struct ca *, const char *host, struct problem *);
+/* False if the client seems to know only RSA, and the chain has another kind of key. */
+bool ca_is_verifiable_by(const struct ca *, const struct client_hello *);
+bool ca_can_serve(const struct ca *, const struct client_hello *, const struct tls_terms *);
 
 /*
  * The server side of a new TLS connection, for stream_accept_tls(). It presents a short-lived
- * certificate for `host` and offers only HTTP/1 by ALPN. NULL if the CA can't vouch for it.
+ * certificate for `host`. `rsa_key` is needed if the terms are RSA, and must always be the same.
  */
-struct tls_acceptor *ca_accept(struct ca *, const char *host, struct problem *);
+struct tls_acceptor *ca_accept(struct ca *, const char *host, const struct tls_terms *,
+                               EVP_PKEY *rsa_key);

@@ -10,9 +10,14 @@
 /* So that a client whose clock is behind accepts a new certificate. */
 #define BACKDATING DAY_SECONDS
 
-EVP_PKEY *certificate_key_new(void)
+EVP_PKEY *certificate_ec_key_new(void)
 {
     return EVP_EC_gen("P-256");
+}
+
+EVP_PKEY *certificate_rsa_key_new(unsigned bits)
+{
+    return EVP_RSA_gen(bits);
 }
 
 static bool is_address(const char *host)
@@ -149,10 +154,12 @@ X509 *certificate_for_host(const struct issuer *issuer, EVP_PKEY *key, const cha
     char *name = xasprintf("%s:%s", is_address(host) ? "IP" : "DNS", host);
     /* Verifiers hold a common name to the constraints on DNS names, which an address would fail. */
     bool has_common_name = !is_address(host) && strlen(host) <= ub_common_name;
+    const char *usage = EVP_PKEY_is_a(key, "RSA") ? "critical,digitalSignature,keyEncipherment"
+                                                  : "critical,digitalSignature";
     bool complete = begin(leaf, key, lifetime) &&
                     (!has_common_name || add_subject(leaf, "CN", host)) &&
                     add_extension(leaf, NULL, NID_basic_constraints, "critical,CA:FALSE") &&
-                    add_extension(leaf, NULL, NID_key_usage, "critical,digitalSignature") &&
+                    add_extension(leaf, NULL, NID_key_usage, usage) &&
                     add_extension(leaf, NULL, NID_subject_alt_name, name);
     free(name);
     return finish(leaf, complete, issuer);

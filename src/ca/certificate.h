@@ -12,6 +12,7 @@
 #define DAY_SECONDS ((time_t)24 * 60 * 60)
 #define DATE_TEXT_SIZE 32
 #define FINGERPRINT_SIZE 65
+#define RSA_BITS 2048
 /* What a CA permits of a kind that none of its hosts is. No server can have these. */
 #define NO_DNS_NAME "invalid"
 #define NO_IPV4 "255.255.255.255"
@@ -22,8 +23,10 @@ struct issuer {
     EVP_PKEY *key;
 };
 
-/* A P-256 key: every client takes one, and it signs in microseconds. NULL if OpenSSL has none. */
-EVP_PKEY *certificate_key_new(void);
+/* A P-256 key, for hosts: it signs a handshake in microseconds. NULL if OpenSSL has none. */
+EVP_PKEY *certificate_ec_key_new(void);
+/* Even the oldest clients can verify RSA. This can take a second. NULL if OpenSSL has none. */
+EVP_PKEY *certificate_rsa_key_new(unsigned bits);
 
 /* A root for the CAs of certificate_for_ca(), whatever their hosts. NULL if signing fails. */
 X509 *certificate_for_root(EVP_PKEY *, time_t lifetime);

@@ -3,4 +3,5 @@ sources += files(
   'certificate.c',
   'file.c',
   'server.c',
+  'terms.c',
 )

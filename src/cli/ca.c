@@ -11,7 +11,7 @@
 
 struct arguments {
     const char *dir, *root, *days;
-    bool remove;
+    bool remove, only;
     char **operands; /* after the action */
 };
 
@@ -48,7 +48,9 @@ static int init(const struct usage *usage, const struct arguments *given)
         return usage_error(usage, "--dir is needed: where ca.pem and ca.key go");
     if (given->root && !*given->root)
         return usage_error(usage, "--root needs a folder: where root.pem and root.key go");
-    struct ca_request request = {.dir = given->dir, .root_dir = given->root};
+    if (given->only && !given->root)
+        return usage_error(usage, "--only needs --root: without it, no CA is replaced");
+    struct ca_request request = {.dir = given->dir, .root_dir = given->root, .only = given->only};
     struct problem problem;
     if (!read_request(&request, given->operands, given->days ? given->days : DEFAULT_DAYS,
                       &problem))
@@ -58,8 +60,8 @@ static int init(const struct usage *usage, const struct arguments *given)
 
 static int trust(const struct usage *usage, const struct arguments *given)
 {
-    if (given->dir || given->root || given->days)
-        return usage_error(usage, "--dir, --root and --days are for 'ca init'");
+    if (given->dir || given->root || given->days || given->only)
+        return usage_error(usage, "--dir, --root, --days and --only are for 'ca init'");
     if (!given->operands[0] || given->operands[1])
         return usage_error(usage, "trust takes one FILE, such as root.pem");
     struct problem problem;
@@ -83,20 +85,21 @@ int cli_ca(int argc, char **argv)
          .argument = "N",
          .value = &given.days,
          .help = "How long the CA is valid (default " DEFAULT_DAYS ")"},
+        {.name = "only", .flag = &given.only, .help = "Drop the old CA's hosts that are not named"},
         {.name = "remove", .flag = &given.remove, .help = "With trust: stop trusting the root"},
         {0},
     };
     const struct usage usage = {
         .command = "ca",
-        .synopsis = "init [--root ROOT] --dir DIR [--days N] HOST...\n"
+        .synopsis = "init [--root ROOT [--only]] --dir DIR [--days N] HOST...\n"
                     "       keepwarm ca trust [--remove] FILE",
         .about =
             "init makes a CA for `intercept` that is valid only for these hosts and their\n"
             "subdomains, and prints the YAML to use it. A HOST is a name, an address or\n"
             "\"*.example.com\". Without --root, it overwrites nothing.\n\n"
             "With --root, a root signs the CA, and apps trust that root once. To add a host\n"
-            "or to renew, run it again with every host, and reload. Whoever has the root's\n"
-            "key can pretend to be any site to those apps, so keep it away from the daemon.\n\n"
+            "or to renew, run it again and reload; it keeps the old hosts. Whoever has the\n"
+            "root's key can pretend to be any site to those apps, so keep it from the daemon.\n\n"
             "trust adds a root to the trust stores of the system and of its Java.",
         .options = options,
         .min_operands = 1,

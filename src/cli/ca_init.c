@@ -15,13 +15,16 @@
 
 /* Twenty years, since a new root means a restart of every app. */
 #define ROOT_DAYS 7300
+#define ROOT_RSA_BITS 3072
 
 struct job {
     const struct ca_request *request;
     struct problem *problem;
     struct ca_folder files, root_files;
     struct issuer ca, root;
-    X509 *replaced; /* the CA that was there before, if any */
+    X509 *replaced;                      /* the CA that was there before, if any */
+    struct endpoint hosts[CA_MAX_HOSTS]; /* those of the request, and then those that are kept */
+    size_t host_count;
 };
 
 static X509 *read_certificate(const char *role, const char *path, struct problem *problem)
@@ -64,7 +67,7 @@ static bool make_root(struct job *job)
 {
     struct issuer *root = &job->root;
     time_t days = MAX(ROOT_DAYS, (time_t)job->request->days);
-    root->key = certificate_key_new();
+    root->key = certificate_rsa_key_new(ROOT_RSA_BITS);
     root->certificate = certificate_for_root(root->key, days * DAY_SECONDS);
     return root->certificate ? ca_folder_create(&job->root_files, root, NULL, job->problem)
                              : fail(job->problem, "cannot make the root: %s", tls_take_error());
@@ -94,20 +97,6 @@ static bool prepare_root(struct job *job)
            (!is_new || make_root(job));
 }
 
-static bool make_ca(struct job *job)
-{
-    const struct ca_request *request = job->request;
-    job->ca.key = certificate_key_new();
-    job->ca.certificate =
-        certificate_for_ca(request->root_dir ? &job->root : NULL, job->ca.key, request->hosts,
-                           request->host_count, (time_t)request->days * DAY_SECONDS);
-    if (!job->ca.certificate)
-        return fail(job->problem, "cannot make the CA: %s", tls_take_error());
-    if (job->replaced)
-        return ca_folder_replace(&job->files, &job->ca, job->root.certificate, job->problem);
-    return ca_folder_create(&job->files, &job->ca, job->root.certificate, job->problem);
-}
-
 static void permitted_host(const GENERAL_NAME *name, char host[ENDPOINT_TEXT_SIZE])
 {
     *host = '\0';
@@ -127,20 +116,59 @@ static bool is_real_host(const char *host)
            strcmp(host, NO_IPV6) != 0;
 }
 
-/* It is easy to name only the host that is being added. */
-static void warn_of_dropped_hosts(const struct job *job)
+static bool has_host(const struct job *job, const char *host)
 {
+    for (size_t i = 0; i < job->host_count; i++) {
+        const char *named = job->hosts[i].host;
+        if (strcmp(named[0] == '*' ? named + 2 : named, host) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool keep_host(struct job *job, const char *host)
+{
+    if (job->host_count == CA_MAX_HOSTS)
+        return fail(
+            job->problem,
+            "with its old hosts the CA would cover more than %d; name those to keep, with --only",
+            CA_MAX_HOSTS);
+    return match_type.parse(&(struct input){.text = host, .problem = job->problem},
+                            &job->hosts[job->host_count++]) ||
+           fail(job->problem, "cannot keep the old CA's host: %s; name those to keep, with --only",
+                job->problem->text);
+}
+
+/* A rule may still intercept an old host, and the daemon would refuse a CA without it. */
+static bool gather_hosts(struct job *job)
+{
+    for (; job->host_count < job->request->host_count; job->host_count++)
+        job->hosts[job->host_count] = job->request->hosts[job->host_count];
+    if (!job->replaced || job->request->only)
+        return true;
     NAME_CONSTRAINTS *old = X509_get_ext_d2i(job->replaced, NID_name_constraints, NULL, NULL);
-    for (int i = 0; old && i < sk_GENERAL_SUBTREE_num(old->permittedSubtrees); i++) {
+    bool kept = true;
+    for (int i = 0; kept && old && i < sk_GENERAL_SUBTREE_num(old->permittedSubtrees); i++) {
         char host[ENDPOINT_TEXT_SIZE];
         permitted_host(sk_GENERAL_SUBTREE_value(old->permittedSubtrees, i)->base, host);
-        if (is_real_host(host) && !certificate_permits(job->ca.certificate, host))
-            (void)fprintf(stderr,
-                          "warning: the CA no longer covers %s; if a rule intercepts it, run this "
-                          "again with every host\n",
-                          host);
+        kept = !is_real_host(host) || has_host(job, host) || keep_host(job, host);
     }
     NAME_CONSTRAINTS_free(old);
+    return kept;
+}
+
+static bool make_ca(struct job *job)
+{
+    const struct ca_request *request = job->request;
+    job->ca.key = certificate_rsa_key_new(RSA_BITS);
+    job->ca.certificate =
+        certificate_for_ca(request->root_dir ? &job->root : NULL, job->ca.key, job->hosts,
+                           job->host_count, (time_t)request->days * DAY_SECONDS);
+    if (!job->ca.certificate)
+        return fail(job->problem, "cannot make the CA: %s", tls_take_error());
+    if (job->replaced)
+        return ca_folder_replace(&job->files, &job->ca, job->root.certificate, job->problem);
+    return ca_folder_create(&job->files, &job->ca, job->root.certificate, job->problem);
 }
 
 /* A JSON string is a YAML one too. */
@@ -174,10 +202,12 @@ static void print_trust_advice(const struct job *job)
 static void print_next_steps(const struct job *job)
 {
     char date[DATE_TEXT_SIZE];
-    printf("# %s covers only these hosts, valid until %s.\n"
-           "# Add this to keepwarm.yaml, then run: keepwarm reload\nca:\n",
+    printf("# %s covers only these hosts, valid until %s.\n",
            job->replaced ? "Replaced the CA with one that" : "Made a CA that",
            date_format(certificate_end(job->ca.certificate), date));
+    for (size_t i = job->request->host_count; i < job->host_count; i++)
+        printf("# Kept from the old CA: %s\n", job->hosts[i].host);
+    puts("# Add this to keepwarm.yaml, then run: keepwarm reload\nca:");
     print_yaml_string("  cert_file: ", job->files.cert, "\n");
     print_yaml_string("  key_file: ", job->files.key, "\nupstreams:\n");
     for (size_t i = 0; i < job->request->host_count; i++) {
@@ -217,11 +247,9 @@ bool ca_init(const struct ca_request *request, struct problem *problem)
     if (!ca_folder_open(&job.files, request->dir, "ca", problem))
         return false;
     int lock = lock_folder(request->dir);
-    bool made = (!request->root_dir || prepare_root(&job)) && make_ca(&job);
+    bool made = (!request->root_dir || prepare_root(&job)) && gather_hosts(&job) && make_ca(&job);
     if (lock >= 0)
         close(lock);
-    if (made && job.replaced)
-        warn_of_dropped_hosts(&job);
     if (made)
         print_next_steps(&job);
     job_clear(&job);

@@ -12,6 +12,7 @@ struct ca_request {
     struct endpoint hosts[CA_MAX_HOSTS];
     size_t host_count;
     uint64_t days;
+    bool only; /* otherwise the hosts of a CA that it replaces are kept */
 };
 
 bool ca_init(const struct ca_request *, struct problem *);

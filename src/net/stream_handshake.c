@@ -48,6 +48,15 @@ static void try_to_send(struct handshake *handshake)
     buf_consume(&handshake->output, (size_t)MAX(len, 0));
 }
 
+/*
+ * OpenSSL reserves all that a hello announces, up to 170 KiB that no budget counts. A server is
+ * given its first hello whole, and a second one is short enough to come whole too.
+ */
+static bool is_within_hello(const struct stream_tls *tls)
+{
+    return tls->acceptor && SSL_get_state(tls->ssl) == TLS_ST_SR_CLNT_HELLO;
+}
+
 /* False if it is now the peer's turn, so that the loop need not be woken. */
 static bool take_step(struct job *job)
 {
@@ -56,6 +65,8 @@ static bool take_step(struct job *job)
     tls->output = &handshake->output;
     handshake->result = tls_outcome(tls, SSL_do_handshake(tls_prepared(tls)));
     tls->output = NULL;
+    if (handshake->result == IO_AGAIN && is_within_hello(tls))
+        handshake->result = IO_EOF;
     try_to_send(handshake);
     return handshake->result != IO_AGAIN || buf_len(&handshake->output) > 0;
 }

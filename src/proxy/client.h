@@ -32,10 +32,11 @@ struct client {
     struct exchange *exchange;
     struct tunnel *tunnel; /* while sniffing, a held one or NULL */
     struct pin *pin;
-    struct endpoint *authority; /* what its CONNECT named, if we look inside; or else NULL */
-    struct captured *captured;  /* or NULL. Its `authority` is its SNI, or else its address */
-    mono_t since;               /* the start of the state, or the last progress in it */
-    mono_t last_input;          /* how early the last bytes that were read may have come */
+    struct candidate *candidate; /* for interception, until it has shown that it accepts that */
+    struct endpoint *authority;  /* what its CONNECT named, if we look inside; or else NULL */
+    struct captured *captured;   /* or NULL. Its `authority` is its SNI, or else its address */
+    mono_t since;                /* the start of the state, or the last progress in it */
+    mono_t last_input;           /* how early the last bytes that were read may have come */
     union address address;
     struct peer peer;
     union {
@@ -52,7 +53,6 @@ struct client {
     bool acknowledged : 1;
     bool awaits_input : 1;   /* the last read found nothing */
     bool tried_upstream : 1; /* while sniffing */
-    bool on_trial : 1;       /* intercepted, and has yet to show that it accepts that */
     bool kept_alive : 1;     /* TCP keepalive is on */
     bool logs_in : 1;        /* it has used NTLM or Negotiate, which log in a connection */
     bool gone : 1;

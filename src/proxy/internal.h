@@ -26,7 +26,7 @@ struct proxy {
     bool drains_for_upgrade;
     int socket_table;
     struct peer_names *names;
-    struct failed_client *rejections; /* a uthash table, oldest first */
+    struct interceptor *interceptor;
 
     struct recycler spare_clients, spare_exchanges;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "http/parser.h"
+#include "tls/hello.h"
 
 #define TLS_HANDSHAKE_START "\x16\x03"
 
@@ -34,6 +35,8 @@ enum protocol protocol_of(struct slice bytes)
 {
     if (may_become(slice_first(bytes, 2), TLS_HANDSHAKE_START))
         return bytes.len < 2 ? PROTOCOL_UNDECIDED : PROTOCOL_TLS;
+    if (client_hello_is_in_old_format(bytes))
+        return PROTOCOL_TLS;
     struct slice text = slice_from(bytes, leading_line_breaks(bytes));
     struct slice line = slice_first(text, slice_find(text, '\n'));
     struct slice method = slice_first(line, slice_find(line, ' ') + 1);

@@ -7,7 +7,7 @@
 
 #include "peer/socket_table.h"
 #include "proxy/capture/port.h"
-#include "proxy/intercept/rejections.h"
+#include "proxy/intercept/interceptor.h"
 #include "proxy/session.h"
 
 struct proxy *proxy_new(struct upstreams *upstreams)
@@ -19,6 +19,7 @@ struct proxy *proxy_new(struct upstreams *upstreams)
                             .descriptors = UNLIMITED,
                             .socket_table = socket_table_open(),
                             .names = peer_names_new(upstreams->io->loop)};
+    proxy->interceptor = interceptor_new(proxy->io);
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
     uint32_t id = 0;
     RAND_bytes((unsigned char *)&id, sizeof(id));
@@ -38,7 +39,7 @@ void proxy_free(struct proxy *proxy)
         next = LIST_NEXT(each, link);
         session_end(each);
     }
-    rejections_clear(proxy);
+    interceptor_free(proxy->interceptor);
     peer_names_free(proxy->names);
     close(proxy->socket_table);
     recycler_clear(&proxy->spare_clients);
@@ -48,7 +49,6 @@ void proxy_free(struct proxy *proxy)
 
 void proxy_reconfigure(struct proxy *proxy)
 {
-    rejections_reconfigure(proxy);
     struct proxy_listener *listener;
     LIST_FOREACH (listener, &proxy->listeners, link)
         capture_port_reconfigure(listener->capture);
@@ -82,6 +82,11 @@ void proxy_drain(struct proxy *proxy, enum drain drain, struct task *done)
 bool proxy_is_drained(const struct proxy *proxy)
 {
     return proxy->counters.clients == 0 && LIST_EMPTY(&proxy->listeners);
+}
+
+unsigned proxy_retry_interception(struct proxy *proxy, const struct endpoint *host)
+{
+    return interceptor_retry(proxy->interceptor, host);
 }
 
 const struct proxy_counters *proxy_counters(const struct proxy *proxy)

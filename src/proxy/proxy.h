@@ -55,6 +55,9 @@ enum drain {
 void proxy_drain(struct proxy *, enum drain, struct task *done);
 bool proxy_is_drained(const struct proxy *);
 
+/* Forgets why calls to a host are tunnelled; port 0 is every port. Returns how many reasons. */
+unsigned proxy_retry_interception(struct proxy *, const struct endpoint *);
+
 const struct proxy_counters *proxy_counters(const struct proxy *);
 
 /* Who holds a call. `client` is the very pointer that a connection_view or call_view has. */

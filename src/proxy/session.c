@@ -68,7 +68,7 @@ static bool read_more_of_head(struct client *client)
     ssize_t len = client_read(client, HEAD_READ, begun);
     if (len == IO_AGAIN)
         return begun ? await_rest_of_head(client) : await_request(client);
-    if (client->on_trial)
+    if (client->candidate)
         intercept_end_trial(client, len);
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
@@ -253,6 +253,7 @@ void session_end(struct client *client)
     task_cancel(&client->task);
     buf_clear(&client->input);
     buf_clear(&client->output);
+    candidate_end(client);
     captured_free(client->captured);
     free(client->authority);
     LIST_REMOVE(client, link);

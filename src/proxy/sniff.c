@@ -1,5 +1,6 @@
 #include "proxy/sniff.h"
 
+#include "net/tcp.h"
 #include "proxy/capture/captured.h"
 #include "proxy/capture/relay_loop.h"
 #include "proxy/guard.h"
@@ -27,7 +28,8 @@ static bool dial(struct client *client, struct target *target)
     return true;
 }
 
-static bool choose_tunnel(struct client *client, struct target *target, uint64_t hello_random)
+static bool choose_tunnel(struct client *client, struct target *target, uint64_t hello_random,
+                          enum tunnel_reason reason)
 {
     struct failure failure;
     if (!relay_loop_check(client, target, hello_random, &failure))
@@ -37,7 +39,8 @@ static bool choose_tunnel(struct client *client, struct target *target, uint64_t
     else if (!client->tunnel && !dial(client, target))
         return false;
     else if (client->tunnel)
-        tunnel_release(client->tunnel);
+        tunnel_release_for(client->tunnel, reason);
+    candidate_end(client);
     return true;
 }
 
@@ -60,7 +63,7 @@ static bool is_served_as_http(const struct client *client, const struct rule *ru
                               enum protocol protocol)
 {
     if (!client->authority)
-        return protocol != PROTOCOL_TLS;
+        return true;
     if (rule->settings.scheme == SCHEME_HTTPS)
         return protocol_is_plain_http(protocol);
     return protocol == PROTOCOL_HTTP1 ||
@@ -72,19 +75,37 @@ static bool take_turn(struct client *client)
     return tls_runtime_admit(client_proxy(client)->io->tls, &client->task);
 }
 
-static bool decide(struct client *client, struct target *target, enum protocol protocol,
-                   const struct client_hello *hello)
+static bool await_decision(struct client *client)
 {
-    bool ends_tls = protocol == PROTOCOL_TLS && intercept_suits(client, target, hello);
-    if (!ends_tls && !is_served_as_http(client, target->rule, protocol))
-        return choose_tunnel(client, target, hello->random);
-    if (ends_tls && !take_turn(client))
+    stream_watch(&client->stream);
+    if (peer_state(client->stream.fd) == PEER_OPEN)
+        return false;
+    client_enter(client, CLIENT_DONE);
+    return true;
+}
+
+/* `hello` is NULL if it is unreadable. */
+static bool serve_tls(struct client *client, struct target *target,
+                      const struct client_hello *hello)
+{
+    struct decision decision = intercept_decide(client, target, hello);
+    if (decision.action == DECISION_WAIT)
+        return await_decision(client);
+    if (decision.action == DECISION_TUNNEL)
+        return choose_tunnel(client, target, hello ? hello->random : 0, decision.reason);
+    if (!take_turn(client))
         return false;
     tunnel_discard(client->tunnel);
-    if (ends_tls)
-        intercept_start(client, target);
-    else
-        client->state = CLIENT_READING; /* the head's time is already running */
+    intercept_start(client, target, &decision.terms);
+    return true;
+}
+
+static bool serve_plain(struct client *client, struct target *target, enum protocol protocol)
+{
+    if (!is_served_as_http(client, target->rule, protocol))
+        return choose_tunnel(client, target, 0, tunnel_usual_reason(target->rule));
+    tunnel_discard(client->tunnel);
+    client->state = CLIENT_READING; /* the head's time is already running */
     return true;
 }
 
@@ -125,24 +146,19 @@ static bool read_more(struct client *client, struct target *target)
     /* An app that half-closes without a word may still await the upstream's. */
     if (len == IO_EOF && buf_len(&client->input) == 0 && client->authority &&
         (client->tunnel || !client_has_closed(client)))
-        return choose_tunnel(client, target, 0);
+        return choose_tunnel(client, target, 0, tunnel_usual_reason(target->rule));
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
     return true;
 }
 
-/* TLS is decided only with its whole hello. One that can't be read is left to OpenSSL. */
-static enum protocol examine(struct client *client, struct client_hello *hello)
+/* Clients that stall in a long hello must not take all the memory. A tunnel needs none of it. */
+static enum hello_result read_hello(const struct client *client, struct client_hello *hello)
 {
-    struct slice bytes = buf_slice(&client->input);
-    enum protocol protocol = protocol_of(bytes);
-    enum hello_result result =
-        protocol == PROTOCOL_TLS ? client_hello_read(bytes, hello) : HELLO_NOT_TLS;
-    if (result != HELLO_DONE)
-        *hello = (struct client_hello){.offers_http1 = true};
-    if (protocol == PROTOCOL_UNDECIDED && bytes.len > client_limits(client)->max_header_size)
-        return PROTOCOL_HTTP1;
-    return result == HELLO_MORE ? PROTOCOL_UNDECIDED : protocol;
+    enum hello_result result = client_hello_read(buf_slice(&client->input), hello);
+    bool is_too_costly = result == HELLO_MORE && buf_len(&client->input) > SMALL_SHARE &&
+                         budget_is_tight(client_budget(client));
+    return is_too_costly ? HELLO_UNREADABLE : result;
 }
 
 bool sniff_step(struct client *client)
@@ -153,10 +169,14 @@ bool sniff_step(struct client *client)
     if (client->tunnel && tunnel_owes_answer(client->tunnel))
         return false;
 
+    enum protocol protocol = protocol_of(buf_slice(&client->input));
     struct client_hello hello;
-    enum protocol protocol = examine(client, &hello);
+    enum hello_result read = protocol == PROTOCOL_TLS ? read_hello(client, &hello) : HELLO_NOT_TLS;
+    if (protocol == PROTOCOL_UNDECIDED &&
+        buf_len(&client->input) > client_limits(client)->max_header_size)
+        protocol = PROTOCOL_HTTP1;
     /* From here on a captured connection goes by its SNI, so a tunnel for its address is void. */
-    if (client->captured && hello.server.host[0]) {
+    if (client->captured && read == HELLO_DONE && hello.server.host[0]) {
         tunnel_discard(client->tunnel);
         hello.server.port = client->authority->port;
         *client->authority = hello.server;
@@ -165,8 +185,10 @@ bool sniff_step(struct client *client)
     target_of_connection(&target, client, NULL);
     if (!client_flush(client))
         return endure_silence(client, &target);
-    return protocol == PROTOCOL_UNDECIDED ? read_more(client, &target)
-                                          : decide(client, &target, protocol, &hello);
+    if (protocol == PROTOCOL_UNDECIDED || read == HELLO_MORE)
+        return read_more(client, &target);
+    return protocol == PROTOCOL_TLS ? serve_tls(client, &target, read == HELLO_DONE ? &hello : NULL)
+                                    : serve_plain(client, &target, protocol);
 }
 
 void sniff_after_connect(struct client *client, const struct target *target)

@@ -43,6 +43,7 @@ struct tunnel {
     struct client *client;
     struct route *route;
     enum tunnel_state state;
+    enum tunnel_reason reason;
     struct connector *connector; /* while dialing */
     bool owes_answer, is_upgrade;
     enum protocol protocol; /* by the app's first bytes, once those have been sent */
@@ -63,6 +64,7 @@ static struct tunnel *tunnel_new(struct client *client, struct route *route)
     *tunnel = (struct tunnel){
         .client = client,
         .route = route,
+        .reason = tunnel_usual_reason(route->rule),
         .keep_alive_at = NEVER,
         .upstream.fd = -1,
         .up = {.state = FLOW_HELD,
@@ -95,6 +97,12 @@ void tunnel_release(struct tunnel *tunnel)
     if (tunnel->state == TUNNEL_TENTATIVE)
         count_as_open(tunnel);
     client_enter(tunnel->client, CLIENT_IN_TUNNEL);
+}
+
+void tunnel_release_for(struct tunnel *tunnel, enum tunnel_reason reason)
+{
+    tunnel->reason = reason;
+    tunnel_release(tunnel);
 }
 
 struct tunnel *tunnel_start(struct client *client, const struct target *target,

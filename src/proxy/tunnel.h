@@ -1,6 +1,7 @@
 /* Relays bytes both ways, unread, after a CONNECT or an upgrade. It has no place in the pool. */
 #pragma once
 
+#include "base/tunnel_reason.h"
 #include "proxy/access_log.h"
 
 /*
@@ -11,8 +12,16 @@
 struct tunnel *tunnel_start(struct client *, const struct target *, bool answers_connect);
 /* Puts the client in CLIENT_IN_TUNNEL. What is in its input goes first. */
 void tunnel_release(struct tunnel *);
+/* The same, for a tunnel that is to be counted under another reason than the usual one. */
+void tunnel_release_for(struct tunnel *, enum tunnel_reason);
 /* Does both, with the connection of a call that got a 101. Takes the log entry too. */
 void tunnel_upgrade(struct client *, struct call *, struct access_entry *);
+
+/* The reason of a tunnel in which no TLS was seen. */
+static inline enum tunnel_reason tunnel_usual_reason(const struct rule *rule)
+{
+    return rule->settings.intercept ? TUNNEL_OTHER_PROTOCOL : TUNNEL_INTERCEPT_OFF;
+}
 
 /* False to wait. When the tunnel is over it frees itself, and moves the client on. */
 bool tunnel_step(struct tunnel *);

@@ -103,7 +103,7 @@ def test_adding_a_host_takes_a_reload_and_no_restart(keepwarm, config, local_ca,
     proxy, app = keepwarm(config(HOST)), local_ca.client_context()
     assert get(proxy, app) == "ok"
     assert proxy.reload(config(HOST, NEW_HOST)).status == 400
-    assert init(HOST, NEW_HOST).stderr == ""
+    assert init(NEW_HOST).stderr == ""
     assert proxy.reload(config(HOST, NEW_HOST)).status == 200
     assert get(proxy, app) == get(proxy, app, NEW_HOST) == "ok"
     assert tls_origin.opened == 2
@@ -154,10 +154,18 @@ def test_renewal_keeps_an_acl(local_ca, init, tmp_path):
     assert os.getxattr(tmp_path / "ca/ca.key", "system.posix_acl_access") == acl
 
 
-def test_hosts_that_a_renewal_leaves_out_are_named(init):
-    init("192.0.2.1", "::1")
-    assert [line.split()[6] for line in init(HOST, "::1").stderr.splitlines()] == ["192.0.2.1;"]
-    assert [line.split()[6] for line in init(NEW_HOST).stderr.splitlines()] == [f"{HOST};", "::1;"]
+def test_a_renewal_keeps_the_old_hosts_unless_told_only(init, tmp_path):
+    def covered():
+        limits = certificate(tmp_path / "ca/ca.pem").extensions.get_extension_for_class(
+            x509.NameConstraints).value
+        return [str(name.value) for name in limits.permitted_subtrees]
+
+    init("192.0.2.1", "::1", "*.example.net")
+    assert "Kept from the old CA: 192.0.2.1" in init(HOST, "::1").stdout
+    assert covered() == [HOST, "::1/128", "192.0.2.1/32", "example.net"]
+    assert "more than 200" in init(*(f"h{n}.test" for n in range(197))).stderr
+    assert init("--only", NEW_HOST).returncode == 0
+    assert covered() == [NEW_HOST]
 
 
 def own_root(folder):

@@ -25,7 +25,7 @@ void check_input(struct slice input)
     REQUIRE(result == expected);
     if (result != HELLO_DONE)
         return;
-    REQUIRE(whole.offers_http1 == in_pieces.offers_http1);
+    REQUIRE(whole.shape == in_pieces.shape && whole.version == in_pieces.version);
     REQUIRE(endpoint_equal(&whole.server, &in_pieces.server));
     if (whole.server.host[0])
         check_name(&whole.server);

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from support import wait_until
+from support.clock import Clock
 from support.daemon import environment
 from support.interception import LocalCa
-from support.machine import make_cgroup
 from support.users import NOBODY, as_user, needs_root
 
 HOST, OTHER_HOST = "api.example.test", "pay.example.test"
@@ -81,20 +81,22 @@ def test_alert_leads_to_a_tunnel_and_a_finding(keepwarm, config, shake_hands, re
     reject(proxy, OTHER_HOST)
 
 
-def test_silent_closes_count_only_three_in_a_row(keepwarm, config, shake_hands, ca, local_ca):
-    def close_silently(times):
-        for _ in range(times):
-            shake_hands(proxy, local_ca.client_context()).close()
-            wait_until(lambda: proxy.stats()["clients"] == 0)
+def test_served_app_is_tunnelled_after_three_closes_in_a_day(keepwarm, config, shake_hands, ca,
+                                                             local_ca, tmp_path):
+    def close_silently_and_call():
+        shake_hands(proxy, local_ca.client_context()).close()
+        wait_until(lambda: proxy.stats()["clients"] == 0)
+        return get(shake_hands(proxy, context))
 
-    proxy = keepwarm(config())
-    for _ in range(2):
-        close_silently(2)
-        assert get(shake_hands(proxy, local_ca.client_context())) == "ok"
-    assert proxy.total()["rejected_certificates"] == 0
-    close_silently(3)
-    assert proxy.route(ROUTE)["rejected_certificates"] == 1
-    assert get(shake_hands(proxy, ca.client_context())) == "ok"
+    clock = Clock(tmp_path)
+    proxy, context = keepwarm(config(), env=clock.env), local_ca.client_context()
+    context.load_verify_locations(ca.file)
+    assert get(shake_hands(proxy, context)) == "ok"
+    for hours in 13, 13, 1, 0:
+        assert proxy.total()["tunnels"] == 0
+        assert close_silently_and_call() == "ok"
+        clock.skip(hours * 3600)
+    assert (proxy.total()["tunnels"], proxy.total()["rejected_certificates"]) == (1, 1)
 
 
 def test_apps_that_give_up_on_a_stalled_daemon_have_rejected_nothing(keepwarm, config, own_port,
@@ -113,39 +115,32 @@ def test_apps_that_give_up_on_a_stalled_daemon_have_rejected_nothing(keepwarm, c
     assert proxy.total()["rejected_certificates"] == 0 and "rejected" not in proxy.log()
 
 
-def test_other_protocol_inside_tls_is_tunnelled_after_three_tries(keepwarm, config, shake_hands, ca,
+def test_other_protocol_inside_tls_is_tunnelled_after_one_try(keepwarm, config, shake_hands, ca,
                                                                   local_ca):
     proxy = keepwarm(config())
-    for _ in range(3):
-        shake_hands(proxy, local_ca.client_context()).send("*1\r\n$4\r\nPING\r\n")
+    shake_hands(proxy, local_ca.client_context()).send("*1\r\n$4\r\nPING\r\n")
     wait_until(lambda: "now tunnelled" in proxy.log())
     shake_hands(proxy, ca.client_context())
     assert (proxy.route(ROUTE)["tunnels"], proxy.route(ROUTE)["rejected_certificates"]) == (1, 0)
 
 
-def wget(proxy, ca, prefix=()):
+def wget(proxy, ca):
     code = subprocess.run(
-        [*prefix, "wget", "-q", "--tries=1", "-O-", f"--ca-certificate={ca.file}",
+        ["wget", "-q", "--tries=1", "-O-", f"--ca-certificate={ca.file}",
          f"https://{HOST}/"], env=environment({"https_proxy": proxy.url})).returncode
     wait_until(lambda: proxy.stats()["clients"] == 0)
     return code
 
 
-def test_wget_works_from_its_fourth_call(keepwarm, config, ca):
+def test_wget_works_from_its_second_call(keepwarm, config, ca):
     proxy = keepwarm(config())
-    assert [wget(proxy, ca) for _ in range(5)] == [5, 5, 5, 0, 0]
+    assert [wget(proxy, ca) for _ in range(3)] == [5, 0, 0]
 
 
-def test_busy_app_does_not_hide_another_units_rejections(keepwarm, config, ca, local_ca, cleanup):
-    proxy, unit = keepwarm(config()), make_cgroup()
-    cleanup.callback(unit.rmdir)
-    in_unit = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', unit]
-    for _ in range(3):
-        client = proxy.connect()
-        client.tunnel(f"{HOST}:443")
-        assert get(client.start_tls(local_ca.client_context(), HOST)) == "ok"
-        assert wget(proxy, ca, in_unit) == 5
-    assert wget(proxy, ca, in_unit) == 0
+def test_other_apps_of_the_user_are_still_pooled(keepwarm, config, shake_hands, ca, local_ca):
+    proxy = keepwarm(config())
+    assert [wget(proxy, ca) for _ in range(2)] == [5, 0]
+    assert get(shake_hands(proxy, local_ca.client_context())) == "ok"
 
 
 @needs_root
@@ -157,33 +152,19 @@ def test_other_users_are_still_pooled(keepwarm, config, reject, shake_hands, loc
     assert proxy.route(ROUTE)["requests"] == 1
 
 
-def test_it_lasts_until_the_rule_or_the_ca_changes(keepwarm, config, reject, shake_hands, ca,
-                                                   tmp_path):
+def test_a_reload_forgets_nothing(keepwarm, config, reject, shake_hands, ca):
     proxy = keepwarm(config())
     reject(proxy)
-    moved = config()
-    moved["upstreams"].insert(0, {"match": "new.test"})
-    assert proxy.reload(moved).status == 200
+    assert proxy.reload(config(ttl="5m", name="renamed")).status == 200
     assert get(shake_hands(proxy, ca.client_context())) == "ok"
 
-    assert proxy.reload(config(ttl="5m")).status == 200
-    reject(proxy)
-    new_ca = LocalCa(tmp_path, "*.example.test")
-    assert proxy.reload({**config(ttl="5m"), "ca": new_ca.section}).status == 200
-    assert get(shake_hands(proxy, new_ca.client_context())) == "ok"
 
-
-def test_rule_with_a_client_certificate_never_falls_back(keepwarm, config, reject, shake_hands, ca,
-                                                         tls_origin):
+def test_rule_with_a_client_certificate_never_falls_back(keepwarm, config, reject, ca):
     cert_file, key_file = ca.issue("app.test")
     proxy = keepwarm(config(tls={"cert_file": cert_file, "key_file": key_file}))
     for _ in range(4):
         reject(proxy)
-    context = ca.client_context()
-    context.set_alpn_protocols(["h2"])
-    with pytest.raises(ssl.SSLError):
-        shake_hands(proxy, context)
-    assert tls_origin.opened == 0
+    assert proxy.total()["tunnels"] == 0
 
 
 def test_tunnel_keeps_the_rules_parent(keepwarm, config, reject, shake_hands, ca, tls_origin):

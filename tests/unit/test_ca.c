@@ -41,7 +41,7 @@ static int make_ca(void **state)
     clock_offset = 0;
     struct fixture *fixture = *state = xcalloc(1, sizeof(*fixture));
     struct issuer *issuer = &fixture->issuer;
-    issuer->key = certificate_key_new();
+    issuer->key = certificate_ec_key_new();
     issuer->certificate =
         certificate_for_ca(NULL, issuer->key, hosts, COUNT_OF(hosts), 30 * DAY_SECONDS);
 
@@ -93,7 +93,8 @@ static int verdict(const struct fixture *fixture, X509 *leaf, const char *host)
 static X509 *leaf_for(const struct fixture *fixture, const char *host)
 {
     struct problem problem;
-    struct tls_acceptor *acceptor = must_exist(ca_accept(fixture->ca, host, &problem));
+    assert_true(ca_check_host(fixture->ca, host, &problem));
+    struct tls_acceptor *acceptor = ca_accept(fixture->ca, host, &(struct tls_terms){0}, NULL);
     SSL *server = acceptor->accept(acceptor);
     SSL *client = SSL_new(fixture->clients);
     BIO *near, *far;
@@ -138,7 +139,7 @@ static void a_stolen_key_can_vouch_for_nothing_else(void **state)
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         struct problem problem;
         assert_false(ca_covers(fixture->ca, others[i]));
-        assert_null(ca_accept(fixture->ca, others[i], &problem));
+        assert_false(ca_check_host(fixture->ca, others[i], &problem));
         X509 *forged = certificate_for_host(&fixture->issuer, fixture->issuer.key, others[i], 60);
         assert_in_range(verdict(fixture, forged, others[i]), X509_V_ERR_PERMITTED_VIOLATION,
                         X509_V_ERR_EXCLUDED_VIOLATION);
@@ -172,7 +173,7 @@ static void a_ca_that_expires_while_running_says_so(void **state)
     const struct fixture *fixture = *state;
     struct problem problem;
     clock_offset = 31 * DAY_SECONDS;
-    assert_null(ca_accept(fixture->ca, "api.example.com", &problem));
+    assert_false(ca_check_host(fixture->ca, "api.example.com", &problem));
     assert_non_null(strstr(problem.text, "the CA expired on"));
 }
 

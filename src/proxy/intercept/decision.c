@@ -1,0 +1,129 @@
+#include "proxy/intercept/decision.h"
+
+#include <stdio.h>
+
+#include "proxy/intercept/interceptor.h"
+
+/* OpenSSL keeps several copies of a hello, which no budget counts. Real ones are far shorter. */
+#define LONGEST_SERVED_HELLO (16 * KIB)
+
+/* The hello */
+
+static bool names_another_host(const struct client *client, const struct target *target,
+                               const struct client_hello *hello)
+{
+    const char *name = hello->server.host;
+    bool names_our_port = !client->authority && strcmp(name, "localhost") == 0;
+    return *name && !names_our_port && strcmp(name, target->asked.host) != 0;
+}
+
+/* The one choice of ALPN. False if the app offers nothing that is served. */
+static bool choose_protocol(const struct client_hello *hello, struct tls_terms *terms)
+{
+    terms->protocol = hello->offers_http11 ? "http/1.1" : hello->offers_http10 ? "http/1.0" : NULL;
+    return terms->protocol || !hello->has_alpn;
+}
+
+static bool choose_terms(const struct client *client, const struct client_hello *hello,
+                         struct tls_terms *terms)
+{
+    static const struct tls_terms best_first[] = {{0}, {.old = true}, {.old = true, .rsa = true}};
+    for (size_t i = 0; i < COUNT_OF(best_first); i++) {
+        *terms = best_first[i];
+        if ((!terms->old || client_is_local(client)) &&
+            ca_can_serve(client_config(client)->ca, hello, terms))
+            return true;
+    }
+    return false;
+}
+
+static enum tunnel_reason judge_hello(const struct client *client, const struct target *target,
+                                      const struct client_hello *hello, struct tls_terms *terms)
+{
+    const struct ca *ca = client_config(client)->ca;
+    if (!target->rule->settings.intercept)
+        return TUNNEL_INTERCEPT_OFF;
+    if (!hello || buf_len(&client->input) > LONGEST_SERVED_HELLO)
+        return TUNNEL_UNSUPPORTED_TLS;
+    if (names_another_host(client, target, hello))
+        return TUNNEL_OTHER_HOST;
+    if (!choose_terms(client, hello, terms))
+        return TUNNEL_UNSUPPORTED_TLS;
+    if (!choose_protocol(hello, terms))
+        return TUNNEL_NO_HTTP1;
+    if (!ca_is_verifiable_by(ca, hello))
+        return TUNNEL_UNVERIFIABLE_CA;
+    return ca_check_host(ca, target->asked.host, &(struct problem){""}) ? NO_TUNNEL
+                                                                        : TUNNEL_NO_CERTIFICATE;
+}
+
+/* The app */
+
+static void name_user(struct client *client, char user[ADDRESS_TEXT_SIZE])
+{
+    union address host = client->address;
+    *user = '\0';
+    /* By the time that it has rejected the certificate, the kernel no longer knows. */
+    if (peer_identify(&client->peer) != UNKNOWN_USER) {
+        (void)snprintf(user, ADDRESS_TEXT_SIZE, "%u", client->peer.uid);
+    } else if (host.any.sa_family != AF_UNIX) {
+        address_set_port(&host, 0);
+        address_format(&host, user);
+    }
+}
+
+static void candidate_begin(struct client *client, const struct target *target,
+                            const struct client_hello *hello)
+{
+    char user[ADDRESS_TEXT_SIZE];
+    name_user(client, user);
+    client->candidate = xcalloc(1, sizeof(*client->candidate));
+    trial_begin(&client->candidate->trial, client_proxy(client)->interceptor->trials,
+                &(struct app_identity){user, hello->shape, &target->asked},
+                ca_root_fingerprint(client_config(client)->ca), &client->task);
+}
+
+void candidate_end(struct client *client)
+{
+    if (!client->candidate)
+        return;
+    trial_end(&client->candidate->trial);
+    free(client->candidate);
+    client->candidate = NULL;
+}
+
+/* The decision */
+
+static struct decision tunnel_for(enum tunnel_reason reason)
+{
+    return (struct decision){.action = DECISION_TUNNEL, .reason = reason};
+}
+
+struct decision intercept_decide(struct client *client, const struct target *target,
+                                 const struct client_hello *hello)
+{
+    assert(client->state == CLIENT_SNIFFING);
+    const struct decision wait = {.action = DECISION_WAIT};
+    struct interceptor *interceptor = client_proxy(client)->interceptor;
+    struct tls_terms terms;
+    enum tunnel_reason reason = judge_hello(client, target, hello, &terms);
+    if (reason != NO_TUNNEL)
+        return tunnel_for(reason);
+
+    if (!client->candidate)
+        candidate_begin(client, target, hello);
+    struct trial *trial = &client->candidate->trial;
+    bool insists = rule_insists_on_interception(target->rule);
+    if (!insists && trial_verdict(trial) != NO_TUNNEL)
+        return tunnel_for(trial_verdict(trial));
+
+    if (terms.rsa && !interceptor_await_rsa_key(interceptor, &client->task))
+        return wait;
+    if (terms.rsa && !interceptor->rsa_key)
+        return tunnel_for(TUNNEL_UNSUPPORTED_TLS);
+
+    enum trial_turn turn = insists ? TURN_GO : trial_await_turn(trial);
+    if (turn != TURN_GO)
+        return turn == TURN_WAIT ? wait : tunnel_for(TUNNEL_TRIAL_PENDING);
+    return (struct decision){.action = DECISION_SERVE, .terms = terms};
+}
