@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "admin/apps.h"
 #include "admin/connections.h"
 #include "admin/guard.h"
 #include "admin/history.h"
@@ -62,6 +63,15 @@ static void get_doctor(const struct visit *visit)
     struct buf body = {0};
     monitor_look(admin->monitor);
     doctor_render(&body, &admin->overview, admin->monitor);
+    reply_json_text(visit->request, &body);
+}
+
+static void get_apps(const struct visit *visit)
+{
+    struct apps *apps = proxy_apps(visit->admin->host.proxy);
+    struct buf body = {0};
+    apps_tidy(apps, clock_now());
+    apps_render(&body, apps);
     reply_json_text(visit->request, &body);
 }
 
@@ -180,6 +190,7 @@ static const struct page {
     {.path = "/connections", .serve = get_connections, .by_route = true},
     {.path = "/metrics", .serve = get_metrics},
     {.path = "/doctor", .serve = get_doctor},
+    {.path = "/apps", .serve = get_apps},
     {.path = "/history", .serve = get_history, .by_route = true, .by_step = true},
     {.path = "/config", .serve = get_config},
     {.path = "/ca.pem", .serve = get_ca},
@@ -276,9 +287,9 @@ static void on_request(struct admin_request *request, void *context)
     else if (page)
         serve_page((struct visit){admin, request, .path = path, .query = query}, page);
     else
-        reply_line(
-            request, STATUS_NOT_FOUND,
-            "no such page; try /, /stats, /metrics, /doctor, /history, /connections or /config");
+        reply_line(request, STATUS_NOT_FOUND,
+                   "no such page; try /, /stats, /metrics, /doctor, /apps, /history, /connections "
+                   "or /config");
 }
 
 struct admin *admin_new(const struct admin_host *host)
@@ -288,8 +299,10 @@ struct admin *admin_new(const struct admin_host *host)
         .host = *host,
         .server = server_new(host->upstreams, on_request, admin),
         .control = server_new(host->upstreams, on_request, admin),
-        .overview = {.upstreams = host->upstreams, .proxy = proxy_counters(host->proxy)},
-        .monitor = monitor_new(host->upstreams),
+        .overview = {.upstreams = host->upstreams,
+                     .proxy = proxy_counters(host->proxy),
+                     .clients = host->proxy},
+        .monitor = monitor_new(host->upstreams, proxy_apps(host->proxy)),
         .started = clock_now(),
     };
     return admin;

@@ -17,6 +17,7 @@ struct report {
     size_t step_count;
     uint64_t *route_ids;
     size_t route_count;
+    size_t series_count; /* the routes, and then the dormant series */
     uint64_t first_event;
     size_t event_count;
     mono_t events_since;
@@ -25,23 +26,6 @@ struct report {
     size_t item;    /* the next one in it */
     char last_byte; /* of the last part; 0 before the first */
     struct step steps[STEPS_KEPT + 1];
-};
-
-static const char *const series_names[SERIES_COUNT] = {
-    [SERIES_REQUESTS] = "requests",
-    [SERIES_TUNNELS] = "tunnels",
-    [SERIES_REUSED] = "reused",
-    [SERIES_OPENED] = "opened",
-    [SERIES_ERRORS] = "errors",
-    [SERIES_2XX] = "2xx",
-    [SERIES_3XX] = "3xx",
-    [SERIES_4XX] = "4xx",
-    [SERIES_5XX] = "5xx",
-    [SERIES_WAIT] = "wait_seconds",
-    [SERIES_RESPONSE] = "response_seconds",
-    [SERIES_LEASED] = "leased",
-    [SERIES_AVAILABLE] = "available",
-    [SERIES_PENDING] = "pending",
 };
 
 static void put_value(struct buf *out, const char *key, const struct step *step, size_t name)
@@ -57,10 +41,8 @@ static void put_value(struct buf *out, const char *key, const struct step *step,
 static void put_series(struct buf *out, struct report *report, const struct series *series,
                        const struct recorder *recorder)
 {
-    series_read(series, report->first_step, report->step_count, report->steps);
-    uint64_t open = report->monitor->step - report->first_step;
-    if (open < report->step_count)
-        report->steps[open] = recorder ? recorder_step(recorder) : (struct step){0};
+    monitor_read_steps(report->monitor, series, recorder, report->first_step, report->step_count,
+                       report->steps);
     for (size_t name = 0; name < SERIES_COUNT; name++) {
         put_open(out, series_names[name], '[');
         for (size_t i = 0; i < report->step_count; i++)
@@ -89,6 +71,14 @@ static void put_head(struct buf *out, struct report *report)
     put_open(out, NULL, '{');
     put_seconds(out, "interval_seconds", STEP_TIME);
     put_time(out, "started", monitor->started_at);
+    put_open(out, "earlier_runs", '[');
+    for (size_t i = 0; i < monitor->saved.run_count; i++) {
+        put_open(out, NULL, '{');
+        put_time(out, "started", now - (monitor->last_look - monitor->saved.runs[i].started));
+        put_time(out, "ended", now - (monitor->last_look - monitor->saved.runs[i].ended));
+        put_close(out, '}');
+    }
+    put_close(out, ']');
     put_time(out, "from", now - age);
     put_time(out, "to", now);
     put_number(out, "first_step", report->first_step);
@@ -107,19 +97,36 @@ static const struct watch *watch_at(const struct report *report, size_t index)
     return monitor_find(report->monitor, report->route_ids[index]);
 }
 
-static void open_route(struct buf *out, const struct watch *watch)
+static void open_route(struct buf *out, const char *route, const char *rule)
 {
     put_open(out, NULL, '{');
-    put_string(out, "route", watch->route->name);
-    put_string(out, "rule", watch->route->rule->name);
+    put_string(out, "route", route);
+    put_string(out, "rule", rule);
+}
+
+static void put_dormant_series(struct buf *out, struct report *report, size_t index)
+{
+    const struct saved *saved = &report->monitor->saved;
+    const struct dormant_series *dormant =
+        index < saved->dormant_count ? &saved->dormant[index] : NULL;
+    if (!dormant || dormant->series.size == 0 ||
+        (report->only && strcmp(dormant->route, report->only) != 0))
+        return;
+    open_route(out, dormant->route, dormant->rule);
+    put_series(out, report, &dormant->series, NULL);
+    put_close(out, '}');
 }
 
 static void put_route_series(struct buf *out, struct report *report, size_t index)
 {
+    if (index >= report->route_count) {
+        put_dormant_series(out, report, index - report->route_count);
+        return;
+    }
     const struct watch *watch = watch_at(report, index);
     if (!watch || !watch->labelled)
         return;
-    open_route(out, watch);
+    open_route(out, watch->route->name, watch->route->rule->name);
     put_series(out, report, &watch->series, watch->activity ? &watch->activity->recorder : NULL);
     put_close(out, '}');
 }
@@ -129,7 +136,7 @@ static void put_route_recent(struct buf *out, struct report *report, size_t inde
     const struct watch *watch = watch_at(report, index);
     if (!watch || !watch->activity)
         return;
-    open_route(out, watch);
+    open_route(out, watch->route->name, watch->route->rule->name);
     put_recent(out, report->monitor, &watch->activity->recorder);
     put_open(out, "findings", '[');
     for (enum finding_code code = 0; code < FINDING_CODES; code++) {
@@ -158,7 +165,7 @@ static const struct {
     void (*put_item)(struct buf *, struct report *, size_t index);
     size_t count_offset;
 } lists[] = {
-    {"routes", put_route_series, offsetof(struct report, route_count)},
+    {"routes", put_route_series, offsetof(struct report, series_count)},
     {"recent", put_route_recent, offsetof(struct report, route_count)},
     {"events", put_event_at, offsetof(struct report, event_count)},
 };
@@ -222,5 +229,6 @@ struct parts *history_parts(struct monitor *monitor, const char *only, uint64_t 
         if (route_selected(watch->route, only))
             report->route_ids[report->route_count++] = watch->route_id;
     }
+    report->series_count = report->route_count + monitor->saved.dormant_count;
     return &report->parts;
 }

@@ -1,5 +1,6 @@
 sources += files(
   'admin.c',
+  'apps.c',
   'connections.c',
   'guard.c',
   'history.c',

@@ -12,6 +12,7 @@ int cli_check(int argc, char **argv);
 int cli_stats(int argc, char **argv);
 int cli_reload(int argc, char **argv);
 int cli_upgrade(int argc, char **argv);
+int cli_apps(int argc, char **argv);
 int cli_doctor(int argc, char **argv);
 int cli_probe(int argc, char **argv);
 int cli_exec(int argc, char **argv);

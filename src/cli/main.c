@@ -16,6 +16,7 @@ static const struct command commands[] = {
     {"run", cli_run, "Run the proxy; the same as giving no command"},
     {"check", cli_check, "Validate the configuration, or show what a URL would get"},
     {"stats", cli_stats, "Show the running daemon's routes and counters"},
+    {"apps", cli_apps, "Show what each app has saved, and what is not pooled"},
     {"reload", cli_reload, "Make the daemon read its configuration again"},
     {"upgrade", cli_upgrade, "Replace the daemon with the binary on disk, with no pause"},
     {"doctor", cli_doctor, "Say what is going wrong, and which setting to change"},

@@ -1,5 +1,6 @@
 cli_sources = files(
   'admin_client.c',
+  'apps.c',
   'ca.c',
   'ca_folder.c',
   'ca_init.c',
@@ -18,6 +19,7 @@ cli_sources = files(
   'run.c',
   'stats.c',
   'stats_table.c',
+  'table.c',
   'terminal.c',
   'upgrade.c',
 )

@@ -1,10 +1,12 @@
 // Polls the daemon, keeps the state of the page, and has each part draw itself from that.
 
+import {enableApps, showApps} from "./apps.js";
 import {timeAxis} from "./chart.js";
 import {byId, enableCopying} from "./dom.js";
 import {enableFindings, showEvents, showFindings} from "./findings.js";
-import {History, TOTAL, keyOf} from "./history.js";
-import {enableRoutes, showRoutes} from "./routes.js";
+import {History, TOTAL} from "./history.js";
+import {addressOf, readView} from "./location.js";
+import {enableRoutes, revealOpenRoute, showRoutes} from "./routes.js";
 import {showStatus, showSummary} from "./summary.js";
 import {enableCursor, showTimeline} from "./timeline.js";
 
@@ -16,13 +18,13 @@ const spanButtons = [...document.querySelectorAll("[data-span]")];
 const state = {
   stats: null,
   doctor: null,
+  apps: [],
   history: new History(),
   events: [],
   config: null,    // these two only while a route is open
-  connections: [],
+  holders: new Map(), // by route: the reply of /connections
   configAt: 0,
-  opened: new Set(),
-  span: null,      // in seconds, once the reader has chosen
+  ...readView(),
   cursor: null,    // a time, or null for the present
   paused: false,
   offline: false,
@@ -32,9 +34,10 @@ const state = {
 
 // Until the reader chooses, the shortest that holds all that is known.
 function span() {
-  const {runs, run} = state.history;
+  const {periods, run} = state.history;
   const spans = spanButtons.map(button => Number(button.dataset.span));
-  return state.span ?? spans.find(each => each > run.end - runs[0].started) ?? spans.at(-1);
+  if (spans.includes(state.span)) return state.span;
+  return spans.find(each => each > run.end - periods[0].started) ?? spans.at(-1);
 }
 
 const currentView = () => ({...state, axis: timeAxis(state.history.run, span())});
@@ -48,6 +51,7 @@ function draw() {
   showFindings(view);
   showTimeline(byId("history"), view, TOTAL, view.stats.total.max);
   showEvents(view);
+  showApps(view);
   showRoutes(view);
   for (const button of spanButtons)
     button.ariaPressed = Number(button.dataset.span) === view.axis.span;
@@ -68,31 +72,33 @@ async function fetchJson(path) {
 }
 
 async function fetchDetails() {
-  const opened = state.stats.routes.filter(row => state.opened.has(keyOf(row)));
-  const names = opened.map(row => row.route);
-  const replies = await Promise.all([...new Set(names)].map(name =>
-    fetchJson(`connections?route=${encodeURIComponent(name)}`)));
-  state.connections = replies.flatMap(reply => reply.connections);
+  const names = state.opened.filter(name => state.stats.routes.some(row => row.route === name));
+  // A route that dials one chosen address has a name that is no URL.
+  const query = name => name.includes(" ") ? "" : `?route=${encodeURIComponent(name)}`;
+  state.holders = new Map(await Promise.all(names.map(async name =>
+    [name, await fetchJson(`connections${query(name)}`)])));
   if (names.length > 0 && Date.now() - state.configAt > CONFIG_LIFETIME_MS)
     Object.assign(state, {config: await fetchJson("config"), configAt: Date.now()});
 }
 
 async function fetchAll() {
-  const [stats, doctor] = await Promise.all([fetchJson("stats"), fetchJson("doctor")]);
+  const [stats, doctor, {apps}] = await Promise.all(["stats", "doctor", "apps"].map(fetchJson));
   const {history} = state;
   while (!history.add(await fetchJson(`history?since=${history.since}`))) continue;
-  Object.assign(state, {stats, doctor, events: history.events()});
+  Object.assign(state, {stats, doctor, apps, events: history.events()});
   await fetchDetails();
 }
 
-async function refresh(fetchSome) {
-  change({offline: await fetchSome().then(() => false, () => true)});
+async function refresh() {
+  const first = !state.stats;
+  change({offline: await fetchAll().then(() => false, () => true)});
+  if (first) revealOpenRoute();
 }
 
 // Each poll costs the daemon more as routes are added, so polls grow further apart.
 async function poll() {
   try {
-    if (!state.paused && (!document.hidden || !state.stats)) await refresh(fetchAll);
+    if (!state.paused && (!document.hidden || !state.stats)) await refresh();
   } finally {
     setTimeout(poll, 1000 + 4 * (state.stats?.routes.length ?? 0));
   }
@@ -100,18 +106,35 @@ async function poll() {
 
 // What the reader can do
 
-function toggleRoute(key) {
-  if (!state.opened.delete(key)) state.opened.add(key);
-  draw();
-  refresh(fetchDetails);
+// Only a whole poll says whether the daemon is there. Until then, holders are not known.
+function showView(view) {
+  change(view);
+  if (state.stats) fetchDetails().then(draw, () => {});
 }
 
+// Back undoes the opening or closing of a route, and not each key that was typed.
+function choose(changes) {
+  const address = addressOf({...state, ...changes});
+  if (changes.opened) {
+    window.history.pushState(null, "", address);
+    showView(changes);
+  } else {
+    window.history.replaceState(null, "", address);
+    change(changes);
+  }
+}
+
+window.addEventListener("popstate", () => {
+  showView(readView());
+  revealOpenRoute();
+});
 for (const button of spanButtons)
-  button.addEventListener("click", () => change({span: Number(button.dataset.span), cursor: null}));
+  button.addEventListener("click", () => choose({span: Number(button.dataset.span), cursor: null}));
 byId("pause").addEventListener("click", () => change({paused: !state.paused}));
 byId("now").addEventListener("click", () => change({cursor: null}));
 enableCursor(currentView, cursor => change({cursor}));
 enableFindings(draw);
-enableRoutes(draw, toggleRoute);
+enableApps(draw);
+enableRoutes(() => state, choose);
 enableCopying();
 poll();

@@ -2,7 +2,7 @@
 
 import {field, fill, fromTemplate, showList} from "./dom.js";
 import {count, counted, duration, sum, wholeSeconds} from "./format.js";
-import {keyOf} from "./history.js";
+import {handshakesSaved, keyOf} from "./history.js";
 import {showTimeline} from "./timeline.js";
 
 const MOST_ROWS = 6;
@@ -36,12 +36,17 @@ function holderOf({user, unit, client}) {
   return [user, unit].filter(Boolean).join(" · ") || client.replace(/:\d+$/, "");
 }
 
-function holders(connections) {
+// `reply` is that of /connections. Whoever waits is the reason for a connection that is opening.
+function holders(reply, key) {
+  if (!reply) return [{name: "Not known", value: "", tone: "quiet"}];
   const byName = new Map();
-  for (const connection of connections.filter(each => each.client !== null)) {
-    const name = holderOf(connection);
-    const {n, longest} = byName.get(name) ?? {n: 0, longest: 0};
-    byName.set(name, {name, n: n + 1, longest: Math.max(longest, connection.held_seconds)});
+  for (const [list, what] of [["connections", ""], ["tunnels", ", tunnels"],
+                              ["waiting", ", waiting"]]) {
+    for (const each of reply[list].filter(each => each.client !== null && keyOf(each) === key)) {
+      const name = holderOf(each) + what;
+      const {n, longest} = byName.get(name) ?? {n: 0, longest: 0};
+      byName.set(name, {name, n: n + 1, longest: Math.max(longest, each.held_seconds)});
+    }
   }
   return ranked([...byName.values()].map(({name, n, longest}) =>
     ({name, n, note: `up to ${longest < 1 ? duration(longest) : wholeSeconds(longest)}`})));
@@ -61,7 +66,8 @@ function figures(row) {
   const learned = row.learned_idle_timeout_seconds;
   return [
     ["requests", count(row.requests)],
-    ["handshakes saved", count(row.reused)],
+    ["did not wait for a handshake", count(row.reused)],
+    ["handshakes saved", count(handshakesSaved(row))],
     ["mean handshake", duration(handshake)],
     ["time saved", duration(row.reused * handshake)],
     row.retries > 0 && ["replayed", count(row.retries)],
@@ -95,10 +101,9 @@ function settings(config, ruleName) {
 export function showDetails(parent, view, row) {
   const node = parent.firstElementChild ?? parent.appendChild(fromTemplate("details"));
   const key = keyOf(row);
-  const connections = view.connections.filter(each => keyOf(each) === key);
   const [main, others] = settings(view.config, row.rule);
   const lists = {
-    holders: holders(connections),
+    holders: holders(!view.offline && view.holders.get(row.route), key),
     backends: backends(row),
     outcomes: ranked([...counts(row.responses, name => name === "5xx" ? "status5" : ""),
                       ...counts(row.errors, () => "errors")]),

@@ -27,11 +27,13 @@ export function showList(parent, template, items, key, show) {
     if (wanted.has(node.dataset.key)) kept.set(node.dataset.key, node);
     else node.remove();
   }
+  let next = parent.firstElementChild;
   items.forEach((item, index) => {
     const node = kept.get(String(key(item))) ?? fromTemplate(template);
-    node.dataset.key = key(item);
-    if (parent.children[index] !== node) parent.insertBefore(node, parent.children[index] ?? null);
-    show(node, item);
+    node.dataset.key ??= key(item);
+    if (node === next) next = next.nextElementSibling;
+    else parent.insertBefore(node, next);
+    show(node, item, index);
   });
   // Moving a node takes the focus from it.
   if (focused !== document.activeElement) focused.focus({preventScroll: true});

@@ -1,8 +1,9 @@
 // The findings, which are about now, and the events that have ended.
 
-import {Pager, byId, fill, setText, showList} from "./dom.js";
+import {Pager, byId, field, fill, setText, showList} from "./dom.js";
 import {count, moment, parseTime, wholeSeconds} from "./format.js";
-import {keyOf} from "./history.js";
+import {KEPT_SECONDS, keyOf} from "./history.js";
+import {linkToRoute} from "./location.js";
 
 const ENDINGS = {ended: "", interrupted: ", up to the restart", unconfirmed: ", then unconfirmed"};
 
@@ -41,7 +42,8 @@ function showAdvice(node, {code, advice}) {
   showSnippets(node.querySelector(".commands"), commands);
 }
 
-export function showFindings({doctor, axis}) {
+export function showFindings(view) {
+  const {doctor, axis} = view;
   const {findings, omitted, omitted_unconfirmed} = doctor;
   const shown = pagers.findings.take(findings);
   byId("findings-section").hidden = findings.length === 0;
@@ -49,15 +51,20 @@ export function showFindings({doctor, axis}) {
   setText(byId("findings-note"), shareShown(shown.length, all));
   showList(byId("findings"), "finding", shown, finding => `${finding.code} ${keyOf(finding)}`,
            (node, finding) => {
-    const {title, code, route, evidence, severity, state} = finding;
+    const {title, code, route, rule, evidence, severity, state} = finding;
     node.className = `card finding ${severity} ${state}`;
-    fill(node, {title, code, route: route ?? "", evidence, age: age(finding, axis.now)});
+    fill(node, {title, code, route: route ?? rule ?? "", evidence,
+                age: age(finding, axis.now)});
+    linkToRoute(field(node, "route"), route, view);
     showAdvice(node, finding);
   });
 }
 
-export function showEvents({events, axis}) {
-  const ended = events.filter(event => event.ended !== null);
+export function showEvents(view) {
+  const {events, axis} = view;
+  // Newest first, but warnings must not push the last hour's outages out of sight.
+  const leads = event => event.severity === "critical" && event.ended > axis.now - KEPT_SECONDS;
+  const ended = events.filter(event => event.ended !== null).sort((a, b) => leads(b) - leads(a));
   const shown = pagers.events.take(ended);
   byId("events-section").hidden = ended.length === 0;
   setText(byId("events-note"), shareShown(shown.length, ended.length));
@@ -67,5 +74,6 @@ export function showEvents({events, axis}) {
     const length = `for ${lasted}${ENDINGS[state]}`;
     node.className = `event ${severity}`;
     fill(node, {title, code, route, evidence, length, began: moment(began, axis.now)});
+    linkToRoute(field(node, "route"), route, view);
   });
 }

@@ -1,7 +1,7 @@
 // The page's copy of the daemon's history. Each poll adds the steps since the last one.
-// A daemon forgets its history when it restarts, so the page keeps one run for each start.
+// A daemon may forget its history when it restarts, so the page keeps one run for each start.
 
-import {parseTime} from "./format.js";
+import {parseTime, sum} from "./format.js";
 
 export const TOTAL = "total";
 export const KEPT_SECONDS = 3600;
@@ -15,6 +15,10 @@ const byKey = (total, rows) => new Map([[TOTAL, total], ...rows.map(row => [keyO
 // Of a step, or of the recent figures.
 export const callsOf = step => step.requests + step.tunnels;
 export const failuresOf = step => step.errors + step["5xx"];
+export const failingShare = step => failuresOf(step) / Math.max(callsOf(step), failuresOf(step), 1);
+
+// Of a row of /stats. A connection that was opened ahead of need saves a wait, and no handshake.
+export const handshakesSaved = row => Math.max(sum(row.responses) - row.opened, 0);
 
 // `track.columns` has an array for each series, which starts at the step numbered `track.first`.
 function extend(track, first, {route, rule, ...columns}, mostSteps) {
@@ -55,11 +59,17 @@ export class History {
     return this.runs.at(-1);
   }
 
+  // When a daemon was running, oldest first. Each has `started` and `end`.
+  get periods() {
+    return this.runs.flatMap(run => [...run.earlier, run]);
+  }
+
   // False if the reply left something out, so that it must be asked for again.
   add(reply) {
     const started = parseTime(reply.started);
     if (started !== this.run?.started) {
       if (this.since > 0) return this.askForAll();
+      if (reply.earlier_runs.length > 0) this.runs = [];
       this.begin(started);
     }
     const rows = byKey(reply.total, reply.routes);
@@ -89,6 +99,8 @@ export class History {
     const {first_step: first, interval_seconds: interval} = reply;
     const mostSteps = KEPT_SECONDS / interval + 1;
     run.interval = interval;
+    run.earlier = reply.earlier_runs.map(each =>
+      ({started: parseTime(each.started), end: parseTime(each.ended)}));
     run.origin = parseTime(reply.from) - first * interval;
     run.end = parseTime(reply.to);
     run.tracks = new Map([...rows].map(([key, row]) =>

@@ -2,6 +2,7 @@ sources += custom_target(
   'dashboard',
   input: [
     'app.js',
+    'apps.js',
     'chart.js',
     'details.js',
     'dom.js',
@@ -11,6 +12,7 @@ sources += custom_target(
     'icon.svg',
     'index.html',
     'lanes.js',
+    'location.js',
     'routes.css',
     'routes.js',
     'style.css',

@@ -1,8 +1,8 @@
-// The top of the page: the state of the daemon, in a sentence and in five figures.
+// The top of the page: the state of the daemon, in a sentence and in a few figures.
 
 import {byId, field, fill, setText, showList} from "./dom.js";
 import {count, counted, duration, moment, percent, rate, sum, wholeSeconds} from "./format.js";
-import {KEPT_SECONDS, TOTAL, callsOf, failuresOf} from "./history.js";
+import {KEPT_SECONDS, TOTAL, callsOf, failingShare, failuresOf, handshakesSaved} from "./history.js";
 
 // A call that has taken this long is worth a mention.
 export const SLOW_CALL_SECONDS = 2;
@@ -29,34 +29,75 @@ export function showStatus({offline, paused, stats}) {
 
 const headlineOf = ({title, route}) => route ? `${title}: ${route}` : title;
 
-// Its tone, its headline and its detail. Green is only for an hour with nothing to tell.
-function verdict({doctor, events, history, axis: {now}}) {
-  const active = doctor.findings.filter(finding => finding.state === "active");
-  const unconfirmed = doctor.findings.length - active.length + doctor.omitted_unconfirmed;
-  const lately = events.filter(event => event.ended > now - KEPT_SECONDS);
-  const andOthers = (all, what) => all > 1 ? `; ${counted(all - 1, `other ${what}`)}.` : ".";
+const isCritical = ({severity}) => severity === "critical";
+const andOthers = (all, what) => all > 1 ? `; ${counted(all - 1, `other ${what}`)}.` : ".";
 
-  if (active[0]?.code === "no_traffic") return ["", "Waiting for the first request", ""];
-  if (active.length > 0) {
-    const all = active.length + doctor.omitted;
-    const worst = active.find(finding => finding.severity === "critical") ?? active[0];
-    const detail = headlineOf(worst) + andOthers(all, "finding");
-    return [worst.severity, `${counted(all, "finding")} now`, detail];
-  }
-  if (unconfirmed > 0) {
-    return ["unconfirmed", `${counted(unconfirmed, "finding")} unconfirmed`,
-            "No call has shown whether the fault is still there."];
-  }
-  if (lately.length > 0) {
-    const last = lately.reduce((a, b) => b.ended > a.ended ? b : a);
-    const period = `from ${moment(last.began, now)} to ${moment(last.ended, now)}`;
-    const detail = `${headlineOf(last)}, ${period}${andOthers(lately.length, "event")}`;
-    return last.state === "ended"
-      ? ["recovered", `Recovered ${wholeSeconds(now - last.ended)} ago`, detail]
-      : ["", "No findings now", detail];
-  }
+// Each of these gives a tone, a headline and a detail, or nothing if it has nothing to tell.
+
+function activeFindings({doctor}, counts) {
+  const active = doctor.findings.filter(finding => finding.state === "active");
+  const worst = active.find(counts);
+  const all = active.length + doctor.omitted;
+  if (worst?.code === "no_traffic") return ["", "Waiting for the first request", ""];
+  return worst && [worst.severity, `${counted(all, "finding")} now`,
+                   headlineOf(worst) + andOthers(all, "finding")];
+}
+
+// The route of which `measure` is the highest.
+function worstRoute({recent}, measure) {
+  const routes = [...recent.values()].filter(each => each.route);
+  return routes.sort((a, b) => measure(b) - measure(a))[0]?.route ?? "a route that is gone";
+}
+
+function failures({history}) {
+  const recent = history.recent.get(TOTAL);
+  return failuresOf(recent) > 0 &&
+    ["warning", `${percent(failingShare(recent), 1)} of calls are failing`,
+     `Most of them are to ${worstRoute(history, failuresOf)}.`];
+}
+
+function slowCalls({history}) {
+  const {unanswered, oldest_unanswered_seconds: oldest} = history.recent.get(TOTAL);
+  const route = () => worstRoute(history, each => each.oldest_unanswered_seconds);
+  return oldest >= SLOW_CALL_SECONDS &&
+    ["", `${counted(unanswered, "call")} unanswered`,
+     `The oldest is to ${route()}, and has waited for ${wholeSeconds(oldest)}.`];
+}
+
+function unconfirmedFindings({doctor}, counts) {
+  const listed = doctor.findings.filter(finding => finding.state === "unconfirmed");
+  const worst = listed.find(counts);
+  return worst &&
+    ["unconfirmed", `${counted(listed.length + doctor.omitted_unconfirmed, "finding")} unconfirmed`,
+     `${headlineOf(worst)}. No call has shown whether the fault is still there.`];
+}
+
+function pastEvents({events, axis: {now}}, counts) {
+  const lately = events.filter(event => event.ended > now - KEPT_SECONDS);
+  const last = lately.filter(counts).sort((a, b) => b.ended - a.ended)[0];
+  if (!last) return null;
+  const period = `from ${moment(last.began, now)} to ${moment(last.ended, now)}`;
+  const detail = `${headlineOf(last)}, ${period}${andOthers(lately.length, "event")}`;
+  return last.state === "ended"
+    ? ["recovered", `Recovered ${wholeSeconds(now - last.ended)} ago`, detail]
+    : ["", `Last seen ${wholeSeconds(now - last.ended)} ago`, detail];
+}
+
+function allWell({history, axis: {now}}) {
   const known = Math.min(now - history.run.started, KEPT_SECONDS);
   return ["good", "Nothing is wrong", `No findings in the last ${wholeSeconds(known)}.`];
+}
+
+// The worst comes first. Green is only for an hour with no finding, and figures that agree.
+function verdict(view) {
+  const any = () => true;
+  const now = activeFindings(view, isCritical) || failures(view) || slowCalls(view);
+  const earlier = unconfirmedFindings(view, isCritical) || pastEvents(view, isCritical);
+  const warnings = activeFindings(view, any);
+  if (!now && earlier && warnings?.[0])
+    return [earlier[0], earlier[1], `${earlier[2]} ${warnings[1]}.`];
+  return now || earlier || warnings || unconfirmedFindings(view, any) || pastEvents(view, any) ||
+    allWell(view);
 }
 
 function waitNote({unanswered, oldest_unanswered_seconds: oldest, wait_seconds: wait}) {
@@ -67,10 +108,10 @@ function waitNote({unanswered, oldest_unanswered_seconds: oldest, wait_seconds: 
 
 function showVerdict(view) {
   const [tone, headline, detail] = verdict(view);
-  const {runs, run} = view.history;
+  const {periods, run} = view.history;
   const restart = ` The daemon restarted at ${moment(run.started, run.end)}.`;
   byId("verdict").className = `card ${tone}`;
-  fill(byId("verdict"), {headline, detail: runs.length > 1 ? detail + restart : detail});
+  fill(byId("verdict"), {headline, detail: periods.length > 1 ? detail + restart : detail});
   document.title = ["critical", "warning"].includes(tone) ? `${headline} · keepwarm` : "keepwarm";
 }
 
@@ -88,8 +129,10 @@ function showTotals({stats, history, axis}) {
               `${count(inSpan("5xx"))} with 5xx`,
     response: duration(recent.response_seconds),
     wait: waitNote(recent),
-    reuse: percent(total.reused, total.requests),
-    saved: `${counted(total.reused, "handshake")} saved`,
+    reuse: percent(total.reused, callsOf(total)),
+    unpooled: `of all calls · ${counted(total.tunnels, "tunnel")}`,
+    saved: duration(total.saved_seconds),
+    handshakes: `${counted(total.reused, "wait")}, ${counted(handshakesSaved(total), "handshake")}`,
     size: count(total.leased + total.available),
     max: total.max === null ? "" : `of ${count(total.max)}`,
     gauges: `${count(total.leased)} leased · ${count(total.pending)} pending`,

@@ -18,7 +18,7 @@ function place(node, axis, from, to = from) {
 }
 
 // What lies behind every lane: where the page knows of no daemon, each start, and the cursor.
-function backdrop({axis, history: {runs}, cursor}) {
+function backdrop({axis, history: {periods: runs}, cursor}) {
   const gaps = runs.map((run, at) => column(axis, runs[at - 1]?.end ?? axis.from, run.started));
   const starts = runs.filter(run => run.started > axis.from);
   const step = cursor === null ? null : axis.stepStart(cursor);
@@ -77,8 +77,10 @@ function showEvents(node, view, events, marked) {
     span.className = `span ${event.severity} ${event.state}`;
     span.style.setProperty("--row", row);
     place(span, axis, event.began, event.ended ?? axis.now);
-    const seen = (event.last_seen - event.began) / (axis.now - event.began);
-    span.style.setProperty("--seen", `${100 * seen}%`);
+    // While it lasts, only the part up to its latest sign is solid.
+    const from = Math.max(event.began, axis.from);
+    const seen = Math.max(event.last_seen - from, 0) / ((event.ended ?? axis.now) - from) || 0;
+    span.style.setProperty("--seen", `${event.ended ? 100 : 100 * seen}%`);
     fill(span, {code: event.code});
   });
   const then = events.filter(event =>
@@ -97,11 +99,11 @@ function showAxis(node, {axis, history}) {
     place(tick, axis, time);
     fill(tick, {text: clockMinute(time)});
   });
-  const starts = history.runs.filter(run => run.started > axis.from);
-  showList(node.querySelector(".starts"), "mark", starts, run => run.started, (mark, run) => {
+  const starts = history.periods.filter(run => run.started > axis.from);
+  showList(node.querySelector(".starts"), "mark", starts, run => starts.indexOf(run), (mark, run) => {
     place(mark, axis, run.started);
     mark.classList.toggle("early", axis.x(run.started) < 15);
-    fill(mark, {text: run === history.runs[0] ? "started" : "restarted"});
+    fill(mark, {text: run === history.periods[0] ? "started" : "restarted"});
   });
 }
 

@@ -64,6 +64,8 @@ void monitor_match_routes(struct monitor *monitor)
         watch->route = route;
         if (is_new || monitor->reloaded)
             watch->named = route_is_named(route);
+        if (is_new)
+            saved_history_resume(&monitor->saved, watch);
     }
     if (HASH_COUNT(monitor->watches) > HASH_COUNT(monitor->upstreams->routes))
         drop_forgotten(monitor);
@@ -183,8 +185,11 @@ void monitor_look(struct monitor *monitor)
 {
     mono_t now = clock_now();
     monitor_match_routes(monitor);
-    if (examine_routes(monitor, now))
+    if (examine_routes(monitor, now)) {
         examine_total(monitor);
+        state_figures_changed(monitor->upstreams->io->state);
+    }
+    apps_tidy(monitor->apps, now);
     FOR_EACH_WATCH (watch, monitor) {
         if (watch->activity)
             findings_observe(&watch->activity->findings, &watch->activity->symptoms,
@@ -193,11 +198,23 @@ void monitor_look(struct monitor *monitor)
     monitor->last_look = now;
     relabel(monitor);
 
-    uint64_t step = (uint64_t)((now - monitor->started) / STEP_TIME);
+    uint64_t step = (uint64_t)((now - monitor->origin) / STEP_TIME);
     /* After a pause, a second step gives the resting gauges for all those that were missed. */
     for (unsigned closed = 0; monitor->step < step && closed < 2; closed++, monitor->step++)
         close_step(monitor);
     monitor->step = step;
+    if (now - monitor->started > HOUR + STEP_TIME)
+        saved_history_clear(&monitor->saved);
+}
+
+void monitor_read_steps(const struct monitor *monitor, const struct series *series,
+                        const struct recorder *recorder, uint64_t first, size_t count,
+                        struct step *steps)
+{
+    series_read(series, first, count, steps);
+    if (monitor->step - first < count)
+        steps[monitor->step - first] = series_join(
+            series, monitor->step, recorder ? recorder_step(recorder) : (struct step){0});
 }
 
 /* Looks keep to a fixed beat, so that one falls at the end of each step. */
@@ -205,8 +222,8 @@ static void run(struct task *task)
 {
     struct monitor *monitor = CONTAINER_OF(task, struct monitor, task);
     monitor_look(monitor);
-    duration_t uptime = monitor->last_look - monitor->started;
-    task_wake_at(task, monitor->last_look - uptime % LOOK_INTERVAL + LOOK_INTERVAL);
+    duration_t age = monitor->last_look - monitor->origin;
+    task_wake_at(task, monitor->last_look - age % LOOK_INTERVAL + LOOK_INTERVAL);
 }
 
 void monitor_note_reload(struct monitor *monitor)
@@ -218,13 +235,17 @@ void monitor_note_reload(struct monitor *monitor)
     }
 }
 
-struct monitor *monitor_new(struct upstreams *upstreams)
+struct monitor *monitor_new(struct upstreams *upstreams, struct apps *apps)
 {
     struct monitor *monitor = xcalloc(1, sizeof(*monitor));
     monitor->upstreams = upstreams;
-    monitor->started = monitor->last_look = clock_now();
+    monitor->apps = apps;
+    monitor->origin = monitor->started = monitor->last_look = clock_now();
     monitor->label_moves = MOST_LABEL_MOVES;
     monitor->started_at = wall_now();
+    saved_history_init(monitor, upstreams->io->state);
+    saved_events_init(monitor, upstreams->io->state);
+    saved_apps_init(monitor, upstreams->io->state);
     task_init(&monitor->task, upstreams->io->loop, run);
     task_wake(&monitor->task);
     return monitor;
@@ -237,6 +258,7 @@ void monitor_free(struct monitor *monitor)
     drop_forgotten(monitor);
     series_clear(&monitor->total.series);
     events_clear(&monitor->events);
+    saved_history_clear(&monitor->saved);
     labels_clear(&monitor->labels);
     task_cancel(&monitor->task);
     free(monitor);

@@ -7,6 +7,8 @@
 #include "doctor/findings/findings.h"
 #include "doctor/labels.h"
 #include "doctor/recorder.h"
+#include "doctor/saved.h"
+#include "proxy/apps.h"
 
 /* Only a route that is in use, or was lately, has this. */
 struct activity {
@@ -31,6 +33,8 @@ struct watch {
 
 struct monitor {
     struct upstreams *upstreams;
+    struct apps *apps;
+    struct saved saved;
     struct watch *watches; /* a uthash table, oldest first */
     struct labels labels;
     unsigned label_moves; /* how many more may happen now */
@@ -44,6 +48,7 @@ struct monitor {
     } total;
 
     mono_t started, last_look;
+    mono_t origin; /* of step 0, which may be in an earlier process */
     wall_t started_at;
     uint64_t step;            /* the number of the open one */
     uint64_t newest_route_id; /* at the last look */
@@ -54,7 +59,7 @@ struct monitor {
 #define FOR_EACH_WATCH(each, monitor) \
     for (struct watch * (each) = (monitor)->watches; (each); (each) = (each)->hh.next)
 
-struct monitor *monitor_new(struct upstreams *);
+struct monitor *monitor_new(struct upstreams *, struct apps *);
 void monitor_free(struct monitor *);
 
 /* Brings everything up to this moment. Call it before reading anything. */
@@ -66,7 +71,11 @@ void monitor_note_reload(struct monitor *);
 /* NULL if the route has been forgotten. */
 struct watch *monitor_find(const struct monitor *, uint64_t route_id);
 
+/* As series_read(), but with the open step, which `recorder` has. That may be NULL. */
+void monitor_read_steps(const struct monitor *, const struct series *, const struct recorder *,
+                        uint64_t first, size_t count, struct step *steps);
+
 static inline mono_t monitor_step_start(const struct monitor *monitor, uint64_t step)
 {
-    return monitor->started + (duration_t)step * STEP_TIME;
+    return monitor->origin + (duration_t)step * STEP_TIME;
 }

@@ -6,7 +6,8 @@
 struct overview {
     const struct upstreams *upstreams;
     const struct proxy_counters *proxy;
-    unsigned max_clients; /* in force */
+    const struct proxy *clients; /* for going through them */
+    unsigned max_clients;        /* in force */
     mono_t now;
     duration_t uptime;
     bool draining;

@@ -6,6 +6,23 @@
 #define MAX_PACKED_STEP (1 + 10 * (1 + SERIES_COUNT))
 _Static_assert(MAX_PACKED_STEP <= UINT8_MAX, "the length must fit in a byte");
 
+const char *const series_names[SERIES_COUNT] = {
+    [SERIES_REQUESTS] = "requests",
+    [SERIES_TUNNELS] = "tunnels",
+    [SERIES_REUSED] = "reused",
+    [SERIES_OPENED] = "opened",
+    [SERIES_ERRORS] = "errors",
+    [SERIES_2XX] = "2xx",
+    [SERIES_3XX] = "3xx",
+    [SERIES_4XX] = "4xx",
+    [SERIES_5XX] = "5xx",
+    [SERIES_WAIT] = "wait_seconds",
+    [SERIES_RESPONSE] = "response_seconds",
+    [SERIES_LEASED] = "leased",
+    [SERIES_AVAILABLE] = "available",
+    [SERIES_PENDING] = "pending",
+};
+
 static uint8_t *pack_number(uint8_t *at, uint64_t number)
 {
     for (; number >= 0x80; number >>= 7)
@@ -92,11 +109,28 @@ static void drop_before(struct series *series, uint64_t oldest)
     }
 }
 
+bool step_is_quiet_after(const struct step *step, const struct step *before)
+{
+    return are_equal(*step, quiet_after(*before));
+}
+
+struct step series_join(const struct series *series, uint64_t number, struct step step)
+{
+    if (series->size == 0 || number_at(series, series->last) != number)
+        return step;
+    struct step earlier = step_at(series, series->last);
+    for (size_t i = 0; i < SERIES_COUNT; i++)
+        step.values[i] = i < SERIES_WAIT ? step.values[i] + earlier.values[i]
+                                         : MAX(step.values[i], earlier.values[i]);
+    return step;
+}
+
 void series_add(struct series *series, uint64_t number, const struct step *step)
 {
     struct step last = series->size ? step_at(series, series->last) : (struct step){0};
-    if (!are_equal(*step, quiet_after(last)))
-        append(series, number, step);
+    struct step whole = series_join(series, number, *step);
+    if (!step_is_quiet_after(&whole, &last))
+        append(series, number, &whole);
     if (series->size && number > STEPS_KEPT)
         drop_before(series, number - STEPS_KEPT);
 }

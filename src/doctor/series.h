@@ -1,6 +1,6 @@
 /*
- * An hour of figures, in steps. Steps are numbered from the daemon's start. A step takes about 25
- * bytes, and one in which nothing happened takes none.
+ * An hour of figures, in steps. A step takes about 25 bytes,
+ * and one in which nothing happened takes none.
  */
 #pragma once
 
@@ -28,6 +28,8 @@ enum series_name {
     SERIES_COUNT,
 };
 
+extern const char *const series_names[SERIES_COUNT];
+
 struct step {
     uint64_t values[SERIES_COUNT];
 };
@@ -39,7 +41,12 @@ struct series {
     uint32_t last; /* where the last step begins */
 };
 
-/* Numbers must rise. Drops the steps that are now more than STEPS_KEPT behind. */
+/* Whether nothing happened in a step, so that the one before tells all about it. */
+bool step_is_quiet_after(const struct step *, const struct step *before);
+
+/* The step, together with what the series has under its number: an upgrade splits a step in two. */
+struct step series_join(const struct series *, uint64_t number, struct step);
+/* Numbers must not fall. Drops the steps that are now more than STEPS_KEPT behind. */
 void series_add(struct series *, uint64_t number, const struct step *);
 /* Fills in `count` steps, from the one numbered `first`. */
 void series_read(const struct series *, uint64_t first, size_t count, struct step *steps);

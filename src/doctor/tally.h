@@ -1,6 +1,7 @@
 /* The counters that history and findings use, in a form that can be added and subtracted. */
 #pragma once
 
+#include "proxy/apps.h"
 #include "upstream/upstreams.h"
 
 /* Only uint64_t. Times are in microseconds. */
@@ -42,10 +43,9 @@ static inline uint64_t tally_5xx(const struct tally *tally)
     return tally->responses[STATUS_CLASSES - 1];
 }
 
-/* The least that pooling would save the tunnels: TCP's round trip, and one more for TLS. */
 static inline duration_t tally_tunnel_savings(const struct tally *tally)
 {
-    return 2 * (duration_t)tally->tunnel_connect_time;
+    return tunnel_would_save((duration_t)tally->tunnel_connect_time);
 }
 
 /* The subtraction stops at 0. */

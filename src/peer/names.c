@@ -27,6 +27,7 @@ struct name {
     uint64_t id;
     char *text;  /* NULL if there is none, or none yet */
     bool wanted; /* by the next lookup */
+    bool sought; /* a lookup has ended, with or without a name */
     mono_t asked_at, used_at;
 };
 
@@ -149,9 +150,10 @@ static bool collect(struct peer_names *cache)
         return false;
     struct name_list *found = &cache->lookup->list;
     for (struct name *name = found->names; name < found->names + found->count; name++) {
+        struct name *place = place_of(&cache->list, name->kind, name->id);
+        place->sought = true;
         if (!name->text)
             continue;
-        struct name *place = place_of(&cache->list, name->kind, name->id);
         free(place->text);
         place->text = xstrdup(name->text);
     }
@@ -181,7 +183,8 @@ static void run(struct task *task)
     }
 }
 
-static void copy_name(struct peer_names *cache, enum name_kind kind, uint64_t id,
+/* False if it may yet be found. */
+static bool copy_name(struct peer_names *cache, enum name_kind kind, uint64_t id,
                       char text[PEER_NAME_SIZE])
 {
     struct name *name = place_of(&cache->list, kind, id);
@@ -193,19 +196,21 @@ static void copy_name(struct peer_names *cache, enum name_kind kind, uint64_t id
     }
     if (name->text)
         (void)snprintf(text, PEER_NAME_SIZE, "%s", name->text);
+    return name->sought;
 }
 
-void peer_describe(struct peer_names *cache, struct peer *peer,
+bool peer_describe(struct peer_names *cache, struct peer *peer,
                    struct peer_description *description)
 {
     description->user[0] = description->unit[0] = '\0';
     if (peer_identify(peer) == UNKNOWN_USER)
-        return;
+        return true;
     (void)snprintf(description->user, PEER_NAME_SIZE, "%u", peer->uid);
     collect(cache);
-    copy_name(cache, NAME_OF_USER, peer->uid, description->user);
+    bool known = copy_name(cache, NAME_OF_USER, peer->uid, description->user);
     if (peer->cgroup)
-        copy_name(cache, NAME_OF_UNIT, peer->cgroup, description->unit);
+        known = copy_name(cache, NAME_OF_UNIT, peer->cgroup, description->unit) && known;
+    return known;
 }
 
 struct peer_names *peer_names_new(struct loop *loop)

@@ -19,5 +19,8 @@ struct peer_names *peer_names_new(struct loop *);
 /* Does not wait for a lookup that is under way. */
 void peer_names_free(struct peer_names *);
 
-/* Identifies the peer if that is still to do, and starts to look up the names that it lacks. */
-void peer_describe(struct peer_names *, struct peer *, struct peer_description *);
+/*
+ * Identifies the peer if that is still to do, and starts to look up the names that it lacks. False
+ * while such a first lookup is under way.
+ */
+bool peer_describe(struct peer_names *, struct peer *, struct peer_description *);

@@ -3,6 +3,7 @@
 
 #include <assert.h>
 
+#include "proxy/apps.h"
 #include "proxy/proxy.h"
 
 #define VIA_SIZE sizeof("1.1 keepwarm-12345678")
@@ -26,6 +27,7 @@ struct proxy {
     bool drains_for_upgrade;
     int socket_table;
     struct peer_names *names;
+    struct apps apps;
     struct interceptor *interceptor;
 
     struct recycler spare_clients, spare_exchanges;

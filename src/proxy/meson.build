@@ -1,6 +1,7 @@
 sources += files(
   'abandonment.c',
   'access_log.c',
+  'apps.c',
   'capture/captured.c',
   'capture/port.c',
   'capture/relay_loop.c',

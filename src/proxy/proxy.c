@@ -20,6 +20,7 @@ struct proxy *proxy_new(struct upstreams *upstreams)
                             .socket_table = socket_table_open(),
                             .names = peer_names_new(upstreams->io->loop)};
     proxy->interceptor = interceptor_new(proxy->io);
+    proxy->apps.names = proxy->names;
     /* Its own for each process, so that a chain of two keepwarms is not taken for a loop. */
     uint32_t id = 0;
     RAND_bytes((unsigned char *)&id, sizeof(id));
@@ -40,6 +41,7 @@ void proxy_free(struct proxy *proxy)
         session_end(each);
     }
     interceptor_free(proxy->interceptor);
+    apps_clear(&proxy->apps);
     peer_names_free(proxy->names);
     close(proxy->socket_table);
     recycler_clear(&proxy->spare_clients);
@@ -92,6 +94,11 @@ unsigned proxy_retry_interception(struct proxy *proxy, const struct endpoint *ho
 const struct proxy_counters *proxy_counters(const struct proxy *proxy)
 {
     return &proxy->counters;
+}
+
+struct apps *proxy_apps(struct proxy *proxy)
+{
+    return &proxy->apps;
 }
 
 void proxy_describe_client(const union address *client, struct peer_description *description)

@@ -59,6 +59,7 @@ bool proxy_is_drained(const struct proxy *);
 unsigned proxy_retry_interception(struct proxy *, const struct endpoint *);
 
 const struct proxy_counters *proxy_counters(const struct proxy *);
+struct apps *proxy_apps(struct proxy *);
 
 /* Who holds a call. `client` is the very pointer that a connection_view or call_view has. */
 void proxy_describe_client(const union address *client, struct peer_description *);

@@ -85,8 +85,13 @@ static void count_as_open(struct tunnel *tunnel)
     tunnel->state = TUNNEL_OPEN;
     tunnel->route->counters.tunnels++;
     tunnel->route->counters.opaque_tunnels += !tunnel->is_upgrade;
-    if (!tunnel->is_upgrade)
-        tunnel->route->counters.tunnel_connect_time += (uint64_t)tunnel->record.opening.connecting;
+    if (!tunnel->is_upgrade) {
+        duration_t connecting = tunnel->record.opening.connecting;
+        bool intercepts = route_settings(tunnel->route)->intercept;
+        tunnel->route->counters.tunnel_connect_time += (uint64_t)connecting;
+        apps_count_tunnel(&client_proxy(tunnel->client)->apps, &tunnel->client->peer, tunnel->route,
+                          intercepts ? TUNNEL_OTHER_PROTOCOL : TUNNEL_INTERCEPT_OFF, connecting);
+    }
     tunnel->route->tunnels_open++;
 }
 

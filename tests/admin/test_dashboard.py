@@ -1,14 +1,16 @@
-"""The dashboard, in headless Chromium. It is slow to start, so one visit covers everything."""
+"""The dashboard, in headless Chromium. It is slow to start, so a visit covers many things."""
 
 import contextlib
 import json
 import re
+import socket
 
 import pytest
 
 from support import Gate, in_background, respond, stays, wait_until
 from support.browser import Browser
 from support.clock import Clock
+from support.units import in_unit
 
 HOSTILE_NAME = "<img src=x onerror=alert(1)>"
 LONG_HOST = ".".join(["w" * 60] * 4) + ".test"
@@ -92,10 +94,14 @@ def check_cursor(browser):
     mentions(browser, when, " to ")
 
 
-def check_hang(browser, proxy, origin):
+def check_hang(browser, proxy, origin, clock):
     gate = Gate()
     origin.script(*[gate.then(respond())] * 2)
     calls = [in_background(proxy.get, origin) for _ in range(5)]
+    proxy.wait_for(pending=3)
+    for _ in range(2):
+        proxy.admin("/doctor")
+        clock.skip(5)
     mentions(browser, ".finding", "The upstream hung")
     assert "raise" not in " ".join(browser.texts(".advice")).lower()
     mentions(browser, "#totals [data-field=wait]", "5 unanswered")
@@ -103,7 +109,8 @@ def check_hang(browser, proxy, origin):
     assert height(browser, "#history path.bar.pending") > 30
 
     activate(browser, ".opener")
-    shows(browser, ".holders b", "2")
+    shows(browser, ".holders b", "3", "2")
+    shows(browser, ".figures [data-field=pending]", "3")
     mentions(browser, ".backends", origin.authority)
     mentions(browser, ".settings .own", "max_per_route")
     check_sense(browser)
@@ -138,6 +145,10 @@ def check_pause(browser, proxy, origin):
 def check_restart(browser, proxy, origin, config, clock):
     assert proxy.stop() == 0
     shows(browser, "#status", "Unreachable")
+    shows(browser, ".holders li", "Not known")
+    for _ in range(2):
+        activate(browser, ".opener")
+        assert stays(lambda: browser.texts("#status") == ["Unreachable"], seconds=0.1)
     proxy.start(config, env=clock.env)
     wait_until(lambda: proxy.get(origin) and "restarted" in browser.texts("#history .starts span"))
     mentions(browser, "#verdict", "The daemon restarted at")
@@ -166,6 +177,8 @@ def check_500_routes(browser, proxy):
 
     wait_until(busy_comes_next, timeout=30)
     assert browser.texts(".route .tag.critical") == ["upstream_failing"] * 30
+    activate(browser, ".route:nth-child(31) .opener")
+    wait_until(lambda: browser.texts(".details .timeline"))
     activate(browser, "[data-sort=name] button")
     activate(browser, "[data-sort=name] button")
     assert browser.texts(".opener")[0] == "http://quiet99.served.test:80"
@@ -186,6 +199,106 @@ def check_themes(browser):
     assert brightness["dark"] < 60 and brightness["light"] > 200
 
 
+def check_headline_agrees(browser, proxy, origin, clock):
+    """One failure is no finding, and neither is a slow call. Warnings don't hide an outage."""
+    origin.script(respond(), respond(500))
+    for _ in range(2):
+        proxy.get(origin)
+    browser.open(f"http://{proxy.admin_address}/")
+    mentions(browser, "#verdict.warning", "50% of calls are failing")
+    shows(browser, "#totals [data-field=failing]", "50%")
+
+    origin.script(*[respond(500)] * 3)
+    for calls, pause in (3, 0), (1, 30):
+        for _ in range(calls):
+            proxy.get(origin)
+        proxy.admin("/doctor")
+        clock.skip(pause)
+    for _ in range(6):
+        proxy.connect().tunnel(origin.authority)
+    mentions(browser, "#verdict.recovered", "1 finding now")
+    mentions(browser, "#verdict", f"The upstream answers with 5xx: {origin.route}")
+
+
+def check_savings(browser, origin):
+    """Of 6 requests and 6 tunnels, 5 requests were on the connection that the first one opened."""
+    shows(browser, "#totals [data-field=reuse]", "41.6%")
+    shows(browser, "#totals [data-field=handshakes]", "5 waits, 5 handshakes")
+    shows(browser, "#apps [data-field=pooled]", "0%", "100%")
+    shows(browser, "#apps pre", f"sudo keepwarm add {origin.authority}")
+
+
+def check_addresses(browser, proxy, origin):
+    def is_open():
+        return browser.texts(".opener[aria-expanded=true]")
+
+    tunnelled = f"https://{origin.authority}"
+    activate(browser, ".finding a")
+    wait_until(lambda: is_open() == [tunnelled])
+    activate(browser, ".event a")
+    wait_until(lambda: is_open() == [origin.route])
+    browser.evaluate("history.back()")
+    wait_until(lambda: is_open() == [tunnelled])
+
+    type_filter(browser, f"{tunnelled}/v1/orders?key=secret")
+    shows(browser, ".opener", tunnelled)
+    address = browser.evaluate("location.href")
+    assert "secret" not in address
+    browser.open("about:blank")
+    browser.open(address)
+    shows(browser, ".opener", tunnelled)
+    assert is_open() == [tunnelled]
+
+
+def check_holders(browser, proxy, origin, two_hosts):
+    """They hold tunnels. The daemon knows a user and a unit only on its own host."""
+    proxy.close_clients()
+    with two_hosts.on_other_host():
+        remote = proxy.connect((two_hosts.THIS, proxy.port))
+    assert remote.tunnel("far.test:443").status == 200
+    with in_unit("shop.service"):
+        assert proxy.connect().tunnel("far.test:443").status == 200
+        browser.open(f"http://{proxy.admin_address}/#route=https://far.test/any/path")
+        mentions(browser, ".holders", "root · shop.service, tunnels")
+    mentions(browser, ".holders", f"{two_hosts.OTHER}, tunnels")
+    check_sense(browser)
+
+
+def check_waits_and_handshakes_differ(browser, proxy, origin):
+    for _ in range(3):
+        proxy.wait_for(leased=0, available=1)
+        proxy.get(origin)
+    browser.open(f"http://{proxy.admin_address}/")
+    shows(browser, "#totals [data-field=handshakes]", "3 waits, 0 handshakes")
+    shows(browser, ".figures [data-field=available]", "1")
+
+
+def test_what_the_page_tells(two_hosts, origin, keepwarm, browser, tmp_path):
+    clock = Clock(tmp_path)
+    with two_hosts.on_other_host():
+        far = socket.create_server((two_hosts.OTHER, 0))
+    config = {"listen": "0.0.0.0:${PORT}", "allow": ["127.0.0.1", two_hosts.OTHER],
+              "state_dir": tmp_path / "state", "upstreams": [
+                  {"match": "far.test", "connect_to": "%s:%d" % far.getsockname()}]}
+    proxy = keepwarm(config, env=clock.env)
+    with far:
+        check_headline_agrees(browser, proxy, origin, clock)
+        check_savings(browser, origin)
+        check_addresses(browser, proxy, origin)
+        check_holders(browser, proxy, origin, two_hosts)
+    proxy.close_clients()
+    assert proxy.stop() == 0
+    proxy.start(config, env=clock.env)
+    browser.open(f"http://{proxy.admin_address}/")
+    mentions(browser, "#history .starts", "restarted")
+    assert height(browser, "#history path.status5") > 0
+    check_sense(browser)
+
+    check_waits_and_handshakes_differ(browser, keepwarm({"upstreams": [
+        {"match": origin.authority, "min_idle": 1, "max_requests": 1}]}), origin)
+    assert browser.complaints == []
+
+
 def test_dashboard(two_hosts, origin, keepwarm, browser, tmp_path):
     clock = Clock(tmp_path)
     config = {"log": {"level": "error"}, "upstreams": [
@@ -204,7 +317,7 @@ def test_dashboard(two_hosts, origin, keepwarm, browser, tmp_path):
     check_themes(browser)
     check_past_incident(browser, proxy, origin)
     check_cursor(browser)
-    check_hang(browser, proxy, origin)
+    check_hang(browser, proxy, origin, clock)
     check_hostile_names(browser, proxy)
     check_pause(browser, proxy, origin)
     check_restart(browser, proxy, origin, config, clock)

@@ -328,7 +328,26 @@ def test_many_findings_of_one_code_are_counted_and_not_listed(proxy):
         repeat(proxy, f"http://unknown{n}.test/", 3)
     report = proxy.admin_json("/doctor")
     assert (len(report["findings"]), report["omitted"]) == (20, 3)
-    assert proxy.cli("doctor").stdout.endswith("23 findings, of which 3 are not shown.\n")
+    assert proxy.cli("doctor", "--all").stdout.endswith("23 findings, of which 3 are not shown.\n")
+
+
+def test_what_is_wrong_fits_one_screen(origin, keepwarm):
+    proxy = keepwarm({"log": {"level": "error"}, "upstreams": [
+        {"match": "*.served.test", "connect_to": origin.authority}]})
+    for kind, step in ("busy", respond(500)), ("closing", CLOSE):
+        origin.default = step
+        for n in range(8):
+            repeat(proxy, f"http://{kind}{n}.served.test/", 4)
+    for n in range(8):
+        repeat(proxy, f"http://unknown{n}.test/", 3)
+        for _ in range(3):
+            proxy.connect().tunnel(f"host{n}.served.test:443")
+    report = proxy.cli("doctor").stdout
+    assert len(report.splitlines()) <= 36, report
+    assert [line.split(":")[0] for line in report.splitlines() if "(rule " in line] == [
+        "upstream_failing", "upstream_5xx", "no_reuse", "unpooled_tunnels"]
+    assert "http://unknown1.test:80" in report and "32 findings." in report and "--all" in report
+    assert proxy.cli("doctor", "--all").stdout.count("  Since ") == 32
 
 
 @pytest.mark.parametrize("days, severity", [(-1, "critical"), (10, "warning"), (90, None)])

@@ -1,0 +1,136 @@
+#include "proxy/apps.h"
+
+/* A weekly job keeps its row. */
+#define ROW_LIFETIME (8 * 24 * HOUR)
+/* When the table is full, each call of a row counts as a minute of youth, up to this many. */
+#define MOST_CREDIT 1440
+
+static void drop(struct apps *apps, struct app_row *row)
+{
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc,clang-analyzer-core.NullDereference): uthash */
+    HASH_DEL(apps->rows, row);
+    free(row->user);
+    free(row->unit);
+    free(row->route);
+    free(row);
+}
+
+/* So that a crawler's many single calls push out each other, and not a real app. */
+static mono_t worth(const struct app_row *row)
+{
+    uint64_t calls = MIN(row->counts.requests + row->counts.tunnels, MOST_CREDIT);
+    return row->last_call + (duration_t)calls * MINUTE;
+}
+
+static struct app_row *add(struct apps *apps, struct app_key key, const char *route)
+{
+    if (HASH_COUNT(apps->rows) == MAX_APP_ROWS) {
+        struct app_row *least = apps->rows;
+        FOR_EACH_APP(row, apps)
+        least = worth(row) < worth(least) ? row : least;
+        drop(apps, least);
+    }
+    struct app_row *row = xmalloc(sizeof(*row));
+    *row = (struct app_row){.route = xstrdup(route), .key = key};
+    HASH_ADD(hh, apps->rows, key, sizeof(key), row);
+    return row;
+}
+
+/* Returns whether the names are final. */
+static bool look_up_names(struct apps *apps, struct app_row *row)
+{
+    struct peer peer = {.identified = true, .uid = (uid_t)row->key.uid, .cgroup = row->key.cgroup};
+    struct peer_description who;
+    bool final = peer_describe(apps->names, &peer, &who);
+    free(row->user);
+    free(row->unit);
+    row->user = xstrdup(who.user);
+    row->unit = xstrdup(who.unit);
+    return final;
+}
+
+static struct app_row *row_of(struct apps *apps, const struct peer *peer, const struct route *route)
+{
+    struct app_key key = {route->id, peer->identified ? peer->uid : UNKNOWN_USER, peer->cgroup};
+    struct app_row *row;
+    HASH_FIND(hh, apps->rows, &key, sizeof(key), row);
+    if (!row) {
+        row = add(apps, key, route->name);
+        look_up_names(apps, row); /* now, as the cgroup of a short job is soon gone */
+    }
+    row->last_call = route->upstreams->io->loop->now;
+    return row;
+}
+
+void apps_count_request(struct apps *apps, const struct peer *peer, const struct route *route,
+                        duration_t saved)
+{
+    struct app_counts *counts = &row_of(apps, peer, route)->counts;
+    counts->requests++;
+    counts->saved += (uint64_t)saved;
+    counts->not_pooled = TUNNEL_REASONS;
+}
+
+void apps_count_tunnel(struct apps *apps, const struct peer *peer, const struct route *route,
+                       enum tunnel_reason reason, duration_t connect_time)
+{
+    struct app_counts *counts = &row_of(apps, peer, route)->counts;
+    counts->tunnels++;
+    counts->would_save += (uint64_t)tunnel_would_save(connect_time);
+    counts->not_pooled = reason;
+}
+
+/* A unit gets a new cgroup at each start, and a route that was forgotten gets a new id. */
+static void absorb_namesake(struct apps *apps, struct app_row *row)
+{
+    FOR_EACH_APP(other, apps)
+    {
+        if (!other->named || strcmp(other->route, row->route) != 0 ||
+            strcmp(other->user, row->user) != 0 || strcmp(other->unit, row->unit) != 0)
+            continue;
+        row->counts.requests += other->counts.requests;
+        row->counts.tunnels += other->counts.tunnels;
+        row->counts.saved += other->counts.saved;
+        row->counts.would_save += other->counts.would_save;
+        if (other->last_call > row->last_call) {
+            row->counts.not_pooled = other->counts.not_pooled;
+            row->last_call = other->last_call;
+        }
+        drop(apps, other);
+        return;
+    }
+}
+
+void apps_tidy(struct apps *apps, mono_t now)
+{
+    for (struct app_row *next, *row = apps->rows; row; row = next) {
+        if (!row->named && look_up_names(apps, row)) {
+            absorb_namesake(apps, row);
+            row->named = true;
+        }
+        next = row->hh.next;
+        if (now - row->last_call > ROW_LIFETIME)
+            drop(apps, row);
+    }
+}
+
+void apps_restore(struct apps *apps, const char *user, const char *unit, const char *route,
+                  struct app_counts counts, mono_t last_call)
+{
+    if (apps->restored == MAX_APP_ROWS)
+        return;
+    /* No route has the id 0. */
+    struct app_row *row = add(apps, (struct app_key){.cgroup = ++apps->restored}, route);
+    row->user = xstrdup(user);
+    row->unit = xstrdup(unit);
+    row->counts = counts;
+    row->last_call = last_call;
+    absorb_namesake(apps, row);
+    row->named = true;
+}
+
+void apps_clear(struct apps *apps)
+{
+    while (apps->rows)
+        drop(apps, apps->rows);
+}

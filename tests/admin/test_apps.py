@@ -1,0 +1,89 @@
+"""Who calls which upstream, and what that has saved. scripts/bench checks the time's accuracy."""
+
+import json
+
+import pytest
+
+from support import Client, respond, wait_until
+from support.interception import LocalCa
+from support.units import in_unit
+from support.users import NOBODY, WWW_DATA, as_user, needs_root
+
+KNOWS_USERS = {"log": {"access": "stderr"}}
+
+
+def apps(proxy):
+    return proxy.admin_json("/apps")["apps"]
+
+
+def calls(proxy):
+    return {(app["user"], app["route"]): app["requests"] + app["tunnels"] for app in apps(proxy)}
+
+
+def test_an_intercepted_call_saves_time_and_clears_the_reason(tls_origin, ca, keepwarm, tmp_path):
+    host = "api.example.test"
+    local = LocalCa(tmp_path / "local", host)
+    rule = {"match": host, "connect_to": tls_origin.authority, "tls": {"ca_file": ca.file}}
+    proxy = keepwarm({**KNOWS_USERS, "upstreams": [rule]})
+
+    def call(context):
+        with Client(proxy.port) as client:
+            client.tunnel(f"{host}:443")
+            client.start_tls(context, host)
+            assert client.get("/", headers={"Host": host}).status == 200
+
+    call(ca.client_context())
+    [app] = apps(proxy)
+    assert (app["not_pooled"], app["command"]) == ("intercept_off", f"sudo keepwarm add {host}")
+    assert app["would_save_seconds"] > 0
+    report = proxy.cli("apps").stdout
+    assert "0 of 1 calls were pooled" in report and f"\n    sudo keepwarm add {host}\n" in report
+
+    proxy.reload({**KNOWS_USERS, "ca": local.section, "upstreams": [{**rule, "intercept": True}]})
+    for _ in range(3):
+        call(local.client_context())
+    wait_until(lambda: len(apps(proxy)) == 1)
+    [app] = apps(proxy)
+    assert (app["requests"], app["tunnels"], app["not_pooled"]) == (3, 1, None)
+    assert json.loads(proxy.cli("apps", "--json").stdout) == {"apps": [app]}
+
+
+@needs_root
+@pytest.mark.parametrize("config, expected", [
+    ({}, {None: 3}), (KNOWS_USERS, {"www-data": 2, "nobody": 1})])
+def test_users_are_told_apart_only_if_they_were_asked_for(origin, keepwarm, config, expected):
+    proxy = keepwarm(config)
+    for user in WWW_DATA, NOBODY, WWW_DATA:
+        with as_user(user):
+            client = proxy.connect()
+        client.get(origin)
+    wait_until(lambda: calls(proxy) == {(user, origin.route): n for user, n in expected.items()})
+
+
+@needs_root
+def test_a_unit_keeps_its_row_when_it_restarts(origin, keepwarm):
+    proxy = keepwarm(KNOWS_USERS)
+    for starts in 1, 2:
+        with in_unit("shop.service"):
+            proxy.get(origin)
+            wait_until(lambda: [(app["unit"], app["requests"]) for app in apps(proxy)] == [
+                ("shop.service", starts)])
+    assert proxy.cli("apps").stdout.splitlines()[1].split()[:4] == [
+        "root", "shop.service", origin.route, "2"]
+
+
+def test_a_crawler_does_not_push_out_a_real_app(origin, keepwarm):
+    proxy = keepwarm({"log": {"level": "error"}})
+    client = proxy.connect()
+    for target in [origin] * 5 + [f"http://host{n}.test/" for n in range(520)]:
+        client.get(target)
+    assert len(apps(proxy)) == 500 and calls(proxy)[None, origin.route] == 5
+
+
+def test_the_share_of_reuse_counts_tunnels_too(origin, proxy):
+    origin.default = respond()
+    for _ in range(3):
+        proxy.get(origin)
+    proxy.connect().tunnel(origin.authority)
+    lines = proxy.cli("stats").stdout.splitlines()
+    assert "REUSE" in lines[2] and lines[-1].startswith("total") and " 50% " in lines[-1]
