@@ -36,9 +36,7 @@ struct visit {
 
 static void get_stats(const struct visit *visit)
 {
-    struct buf body = {0};
-    stats_render(&body, &visit->admin->overview, visit->route);
-    reply_json_text(visit->request, &body);
+    reply_in_parts(visit->request, JSON_TYPE, stats_parts(&visit->admin->overview, visit->route));
 }
 
 static void get_connections(const struct visit *visit)

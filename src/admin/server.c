@@ -104,6 +104,13 @@ void server_reply(struct admin_request *request, unsigned status, struct slice b
 void server_reply_in_parts(struct admin_request *request, struct parts *parts)
 {
     struct visitor *visitor = visitor_of(request);
+    struct buf first = {0};
+    if (!parts->next(parts, &first)) {
+        parts->free(parts);
+        server_reply(request, 200, buf_slice(&first));
+        buf_clear(&first);
+        return;
+    }
     visitor->parts = parts;
     visitor->framing = request->head->http10 ? FRAMING_UNTIL_CLOSE : FRAMING_CHUNKED;
     if (visitor->framing == FRAMING_CHUNKED)
@@ -111,8 +118,11 @@ void server_reply_in_parts(struct admin_request *request, struct parts *parts)
     else
         request->keep_alive = false;
     begin_reply(visitor, 200);
-    if (!visitor->wants_body)
+    if (visitor->wants_body)
+        body_write(&visitor->output, visitor->framing, buf_slice(&first));
+    else
         drop_parts(visitor);
+    buf_clear(&first);
 }
 
 void server_postpone(struct admin_request *request, const char *event)

@@ -28,7 +28,10 @@ void server_free(struct server *);
 void server_listen(struct server *, int fd);
 
 void server_reply(struct admin_request *, unsigned status, struct slice body);
-/* Sends a 200, and asks for each part once the last has left. Takes the parts. */
+/*
+ * Sends a 200, and asks for each part once the last has left. Takes the parts.
+ * A reply of one part gets a Content-Length.
+ */
 void server_reply_in_parts(struct admin_request *, struct parts *);
 
 /* Keeps a request until `event`, which is a constant. */

@@ -1,10 +1,12 @@
 #include "admin/stats.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/json_writer.h"
 
-#define USUAL_ROW_SIZE (2 * KIB)
+/* Some hundreds of routes, so that most replies show one moment, and their rows fit the total. */
+#define PART_SIZE MIB
 
 static void put_gauges(struct buf *out, struct pool_gauges gauges, unsigned max)
 {
@@ -117,17 +119,67 @@ static void put_daemon(struct buf *out, const struct overview *overview)
     put_close(out, '}');
 }
 
-void stats_render(struct buf *out, const struct overview *overview, const char *only)
+/* Routes may come and go between two parts, so they are remembered by their keys. */
+struct report {
+    struct parts parts;
+    const struct overview *overview;
+    struct buf keys; /* of the routes still to write; each after its length */
+    bool has_begun;
+};
+
+static const struct route *take_route(struct report *report)
 {
-    buf_reserve(out, (only ? 1 : HASH_COUNT(overview->upstreams->routes)) * USUAL_ROW_SIZE);
-    put_open(out, NULL, '{');
-    put_daemon(out, overview);
-    put_total(out, overview->upstreams);
-    put_open(out, "routes", '[');
-    FOR_EACH_ROUTE (route, overview->upstreams) {
-        if (route_selected(route, only))
+    const char *next = buf_slice(&report->keys).ptr;
+    unsigned len;
+    memcpy(&len, next, sizeof(len));
+    const struct route *route;
+    HASH_FIND(hh, report->overview->upstreams->routes, next + sizeof(len), len, route);
+    buf_consume(&report->keys, sizeof(len) + len);
+    return route;
+}
+
+static bool next_part(struct parts *parts, struct buf *out)
+{
+    struct report *report = CONTAINER_OF(parts, struct report, parts);
+    /* The last part ended with a row, and the writer must see that to add a comma. */
+    struct slice carried = report->has_begun ? SLICE("}") : SLICE("");
+    buf_append(out, carried);
+    if (!report->has_begun) {
+        report->has_begun = true;
+        put_open(out, NULL, '{');
+        put_daemon(out, report->overview);
+        put_total(out, report->overview->upstreams);
+        put_open(out, "routes", '[');
+    }
+    while (buf_len(&report->keys) > 0 && buf_len(out) < PART_SIZE) {
+        const struct route *route = take_route(report);
+        if (route)
             put_route(out, route);
     }
-    put_close(out, ']');
-    put_close(out, '}');
+    bool more = buf_len(&report->keys) > 0;
+    if (!more)
+        buf_append(out, SLICE("]}\n"));
+    buf_consume(out, carried.len);
+    return more;
+}
+
+static void free_report(struct parts *parts)
+{
+    struct report *report = CONTAINER_OF(parts, struct report, parts);
+    buf_clear(&report->keys);
+    free(report);
+}
+
+struct parts *stats_parts(const struct overview *overview, const char *only)
+{
+    struct report *report = xmalloc(sizeof(*report));
+    *report = (struct report){.parts = {next_part, free_report}, .overview = overview};
+    FOR_EACH_ROUTE (route, overview->upstreams) {
+        if (!route_selected(route, only))
+            continue;
+        unsigned len = route->hh.keylen;
+        buf_append(&report->keys, (struct slice){(const char *)&len, sizeof(len)});
+        buf_append(&report->keys, (struct slice){route->key, len});
+    }
+    return &report->parts;
 }

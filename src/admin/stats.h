@@ -1,6 +1,7 @@
 /* The JSON of /stats. `only` is a route's name, or NULL for every route. */
 #pragma once
 
+#include "admin/parts.h"
 #include "doctor/overview.h"
 
-void stats_render(struct buf *, const struct overview *, const char *only);
+struct parts *stats_parts(const struct overview *, const char *only);

@@ -83,13 +83,15 @@ static bool strip_head(struct admin_reply *reply)
         return false;
     reply->status = (int)status;
 
+    /* A long reply has no length. It is JSON, which shows by itself whether it is whole. */
     uint64_t length = UINT64_MAX;
     while ((line = slice_split(&rest, '\n')).len > 1) {
         if (slice_equal_nocase(slice_split(&line, ':'), SLICE("Content-Length")))
             slice_to_number(slice_trim(slice_split(&line, '\r')), &length);
     }
     buf_consume(&reply->body, buf_len(&reply->body) - rest.len);
-    return length == rest.len;
+    return length == rest.len ||
+           (length == UINT64_MAX && reply->status == 200 && rest.len > 0 && rest.ptr[0] == '{');
 }
 
 static bool explain(int error, const struct listen_address *address, struct problem *problem)

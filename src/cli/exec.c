@@ -27,7 +27,8 @@ struct tally {
 static bool take_tally(struct tally *tally, const struct listen_address *admin,
                        struct problem *problem)
 {
-    json_t *stats = admin_get_json(admin, "/stats", problem);
+    /* No route has this name, so only the totals come. */
+    json_t *stats = admin_get_json(admin, "/stats?route=http://totals.invalid", problem);
     const json_t *total = json_object_get(stats, "total");
     *tally = (struct tally){
         .uptime = number_in(stats, "uptime_seconds"),

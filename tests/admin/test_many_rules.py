@@ -29,3 +29,13 @@ def test_exec_does_not_ask_for_the_rules(keepwarm, tmp_path):
     assert "upstreams" not in settings and settings["listen"] == [f"127.0.0.1:{proxy.port}"]
     result = proxy.cli("exec", "--dir", tmp_path, "--", "printenv", "http_proxy")
     assert result.stdout == proxy.url + "\n"
+
+
+def test_stats_of_many_routes_come_in_parts(keepwarm):
+    proxy = keepwarm({"defaults": {"deny": True}})
+    client = proxy.connect()
+    for n in range(RULES):
+        assert client.get(f"http://h{n}.test/").status == 403
+    assert proxy.admin("/stats").header("Transfer-Encoding") == "chunked"
+    assert len(proxy.stats()["routes"]) == RULES
+    assert len(json.loads(proxy.cli("stats", "--json").stdout)["routes"]) == RULES
