@@ -18,7 +18,7 @@ struct event_record {
 /* Zeroed is empty. */
 struct events {
     struct event_record *ring[EVENTS_KEPT];
-    uint64_t count; /* so far */
+    uint64_t count, ended; /* so far */
 };
 
 /* The oldest event makes room. The caller fills in the rule, the evidence and `last_seen`. */

@@ -146,6 +146,8 @@ static void examine_total(struct monitor *monitor)
     upstreams_counters(monitor->upstreams, &counters);
     struct tally counted = tally_of_counters(&counters);
     struct tally news = tally_since(counted, &monitor->total.counted);
+    if (memcmp(&news, &(struct tally){0}, sizeof(news)) != 0)
+        state_figures_changed(monitor->upstreams->io->state);
     monitor->total.counted = counted;
     recorder_add(&monitor->total.recorder, &news, pool_take_peaks(&monitor->upstreams->pool));
 }
@@ -184,17 +186,18 @@ static void close_step(struct monitor *monitor)
 void monitor_look(struct monitor *monitor)
 {
     mono_t now = clock_now();
+    uint64_t begun_or_ended = monitor->events.count + monitor->events.ended;
     monitor_match_routes(monitor);
-    if (examine_routes(monitor, now)) {
+    if (examine_routes(monitor, now))
         examine_total(monitor);
-        state_figures_changed(monitor->upstreams->io->state);
-    }
     apps_tidy(monitor->apps, now);
     FOR_EACH_WATCH (watch, monitor) {
         if (watch->activity)
             findings_observe(&watch->activity->findings, &watch->activity->symptoms,
                              &monitor->largest, &monitor->events, now);
     }
+    if (monitor->events.count + monitor->events.ended != begun_or_ended)
+        state_changed(monitor->upstreams->io->state);
     monitor->last_look = now;
     relabel(monitor);
 

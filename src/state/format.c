@@ -74,7 +74,9 @@ const char *state_get_text(const json_t *record, const char *key, size_t size)
 {
     const char *text = json_string_value(json_object_get(record, key));
     for (size_t i = 0; text && i < size; i++) {
-        if ((unsigned char)text[i] < ' ' || text[i] == 0x7f)
+        /* Terminals also obey U+0080 to U+009F. */
+        bool is_c1 = (uint8_t)text[i] == 0xc2 && (uint8_t)text[i + 1] < 0xa0;
+        if ((uint8_t)text[i] < ' ' || text[i] == 0x7f || is_c1)
             return text[i] == '\0' ? text : NULL;
     }
     return NULL;

@@ -1,7 +1,6 @@
 """`keepwarm upgrade` outside systemd. test_package.py has it inside."""
 
 import contextlib
-import ctypes
 import os
 import pathlib
 import select
@@ -15,43 +14,11 @@ from support.clock import Clock
 from support.interception import LocalCa
 from support.load import Load
 from support.ports import accepts
+from support.upgrades import adopt_orphans, follow, upgrade  # noqa: F401
 from support.waiting import PATIENCE, in_background
 
-PR_SET_CHILD_SUBREAPER = 36
 NOBODY = 65534
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to be another user")
-
-
-class Successor:
-    """Stands in for the Popen of a daemon, so that the checks at teardown follow an upgrade."""
-
-    def __init__(self, pid):
-        self.pid, self.returncode = pid, None
-
-    def poll(self):
-        # It is ours only once its parent has gone.
-        with contextlib.suppress(ChildProcessError):
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
-        return self.returncode
-
-    def wait(self, _timeout=None):
-        wait_until(lambda: self.poll() is not None)
-        return self.returncode
-
-    def send_signal(self, number):
-        if self.poll() is None:
-            os.kill(self.pid, number)
-
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
-
-
-@pytest.fixture(autouse=True)
-def adopt_orphans(cleanup):
-    prctl = ctypes.CDLL(None).prctl
-    prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    cleanup.callback(prctl, PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
 @pytest.fixture
@@ -71,21 +38,6 @@ def install(program, script):
     program.unlink()
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
-
-
-def follow(proxy):
-    """Has the fixture follow the new process, and returns the old one."""
-    old, proxy.process = proxy.process, Successor(proxy.stats()["pid"])
-    assert proxy.process.pid != old.pid
-    return old
-
-
-def upgrade(proxy):
-    result = proxy.cli("upgrade")
-    assert result.returncode == 0, result.stderr
-    old = follow(proxy)
-    assert f"process {proxy.process.pid} " in result.stdout
-    return old
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ static void finish(struct finding **finding, enum finding_state state, struct ev
         event->state = state;
         event->ended = event->last_seen;
         event->closed_at = now;
+        events->ended++;
     }
     drop(finding);
 }
