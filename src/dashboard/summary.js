@@ -7,6 +7,9 @@ import {KEPT_SECONDS, TOTAL, callsOf, failingShare, failuresOf, handshakesSaved}
 // A call that has taken this long is worth a mention.
 export const SLOW_CALL_SECONDS = 2;
 
+// A busy host always has a few failures. Up to this share, they hide nothing else.
+const USUAL_FAILURES = 0.01;
+
 export function showStatus({offline, paused, stats}) {
   const [text, tone] = offline ? ["Unreachable", "critical"]
     : paused ? ["Paused", ""]
@@ -49,11 +52,11 @@ function worstRoute({recent}, measure) {
   return routes.sort((a, b) => measure(b) - measure(a))[0]?.route ?? "a route that is gone";
 }
 
-function failures({history}) {
-  const recent = history.recent.get(TOTAL);
-  return failuresOf(recent) > 0 &&
-    ["warning", `${percent(failingShare(recent), 1)} of calls are failing`,
-     `Most of them are to ${worstRoute(history, failuresOf)}.`];
+function failures({history}, least) {
+  const share = failingShare(history.recent.get(TOTAL));
+  return share > least &&
+    [share > USUAL_FAILURES ? "warning" : "", `${percent(share, 1)} of calls are failing`,
+     `The most are to ${worstRoute(history, failuresOf)}.`];
 }
 
 function slowCalls({history}) {
@@ -91,13 +94,13 @@ function allWell({history, axis: {now}}) {
 // The worst comes first. Green is only for an hour with no finding, and figures that agree.
 function verdict(view) {
   const any = () => true;
-  const now = activeFindings(view, isCritical) || failures(view) || slowCalls(view);
+  const now = activeFindings(view, isCritical) || failures(view, USUAL_FAILURES);
   const earlier = unconfirmedFindings(view, isCritical) || pastEvents(view, isCritical);
   const warnings = activeFindings(view, any);
   if (!now && earlier && warnings?.[0])
     return [earlier[0], earlier[1], `${earlier[2]} ${warnings[1]}.`];
-  return now || earlier || warnings || unconfirmedFindings(view, any) || pastEvents(view, any) ||
-    allWell(view);
+  return now || earlier || warnings || slowCalls(view) || failures(view, 0) ||
+    unconfirmedFindings(view, any) || pastEvents(view, any) || allWell(view);
 }
 
 function waitNote({unanswered, oldest_unanswered_seconds: oldest, wait_seconds: wait}) {

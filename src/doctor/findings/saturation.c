@@ -260,7 +260,7 @@ static void note_route(struct record *record, const struct facts *facts)
 {
     struct buf words = {0};
     note_queue(record, facts->symptoms, facts->symptoms->at_route_max);
-    if (facts->symptoms->pool.gauges.leased <= record->limit)
+    if (facts->symptoms->at_route_max.pending > 0)
         describe_holders(&words, facts->route);
     record_moment(record, facts->symptoms->pool.gauges.leased, &words);
 }
