@@ -67,7 +67,7 @@ defaults:
   # keep_host: false              # send the app's own Host, even if it differs from the URL
   # http_version: "1.1"           # auto or 2 for HTTP/2
   # parent: off                   # http://[USER:PASSWORD@]HOST:PORT
-  # intercept: false              # pool the app's https:// calls; this needs ca
+  # intercept: false              # pool the app's https:// calls: true or always; this needs ca
   # deny: false                   # for an allow list, set true here and false in the rules
   # users: any                    # or a list of local users; with cert_file, those who can read the key
   # wire_log: false               # log headers, with credentials masked

@@ -30,8 +30,9 @@ struct visit {
     struct admin *admin;
     struct admin_request *request;
     struct slice path, query;
-    const char *route; /* from ?route=, or NULL */
-    uint64_t since;    /* from ?since=, or 0 */
+    const char *route;    /* from ?route=, or NULL */
+    struct endpoint host; /* of that URL, with port 0 if it gives none */
+    uint64_t since;       /* from ?since=, or 0 */
 };
 
 static void get_stats(const struct visit *visit)
@@ -176,6 +177,17 @@ static void post_drain(const struct visit *visit)
                                              (json_int_t)connections));
 }
 
+static void post_retry(const struct visit *visit)
+{
+    if (!visit->route) {
+        reply_line(visit->request, STATUS_BAD_REQUEST,
+                   "name a host, as in ?route=https://api.example.com");
+        return;
+    }
+    unsigned forgotten = proxy_retry_interception(visit->admin->host.proxy, &visit->host);
+    reply_json(visit->request, json_pack("{sI}", "forgotten", (json_int_t)forgotten));
+}
+
 static const struct page {
     const char *path;
     void (*serve)(const struct visit *);
@@ -189,6 +201,7 @@ static const struct page {
     {.path = "/metrics", .serve = get_metrics},
     {.path = "/doctor", .serve = get_doctor},
     {.path = "/apps", .serve = get_apps},
+    {.path = "/apps/retry", .serve = post_retry, .post = true, .by_route = true},
     {.path = "/history", .serve = get_history, .by_route = true, .by_step = true},
     {.path = "/config", .serve = get_config},
     {.path = "/ca.pem", .serve = get_ca},
@@ -214,10 +227,10 @@ static bool takes_method(const struct page *page, struct slice method)
 }
 
 /* Any URL names its route. */
-static bool parse_route(struct slice text, char name[ENDPOINT_TEXT_SIZE])
+static bool parse_route(struct slice text, struct endpoint *host, char name[ENDPOINT_TEXT_SIZE])
 {
     struct url url;
-    return url_parse(&url, text) == NULL &&
+    return url_parse(&url, text) == NULL && endpoint_parse(host, url.authority) == NULL &&
            endpoint_format(&url.endpoint, scheme_prefix(url.https), name);
 }
 
@@ -232,7 +245,7 @@ static bool parse_query(const struct page *page, struct visit *visit,
         struct buf value = {0};
         url_decode(&value, pair);
         if (slice_equal(key, SLICE("route")) && !visit->route &&
-            parse_route(buf_slice(&value), route))
+            parse_route(buf_slice(&value), &visit->host, route))
             visit->route = route;
         else
             valid = slice_equal(key, SLICE("since")) && page->by_step &&

@@ -6,6 +6,7 @@
 #include "cli/options.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
+#include "http/url.h"
 
 static bool has_text(const json_t *row, const char *key)
 {
@@ -118,14 +119,51 @@ static void print_apps(const json_t *apps)
     json_decref(groups);
 }
 
+/* HOST, HOST:PORT, or a URL such as the table shows. */
+static const char *parse_host(struct endpoint *host, const char *text)
+{
+    struct url url = {.authority = slice_of(text)};
+    const char *fault = strstr(text, "://") ? url_parse(&url, slice_of(text)) : NULL;
+    return fault ? fault : endpoint_parse(host, url.authority);
+}
+
+static bool retry(const struct listen_address *address, const struct endpoint *host,
+                  struct problem *problem)
+{
+    char name[ENDPOINT_TEXT_SIZE];
+    char *target = xasprintf("/apps/retry?route=https://%s", endpoint_format(host, "", name));
+    struct admin_reply reply;
+    bool answered = admin_post(address, target, &reply, problem);
+    free(target);
+    if (!answered)
+        return false;
+    struct slice body = buf_slice(&reply.body);
+    json_t *result = json_loadb(body.ptr, body.len, 0, NULL);
+    bool done = reply.status == 200 && json_object_get(result, "forgotten");
+    struct slice line = slice_split(&body, '\n');
+    if (!done)
+        fail(problem, "not retried (%d): %.*s", reply.status, SLICE_ARGS(line));
+    else if (number_in(result, "forgotten") > 0)
+        printf("Calls to %s will be intercepted again, if they can be.\n", name);
+    else
+        printf("No reason to tunnel calls to %s was remembered.\n", name);
+    json_decref(result);
+    buf_clear(&reply.body);
+    return done;
+}
+
 int cli_apps(int argc, char **argv)
 {
-    const char *config = NULL, *admin = NULL;
+    const char *config = NULL, *admin = NULL, *retried = NULL;
     bool json = false;
     const struct cli_option options[] = {
         OPTION_CONFIG(&config),
         OPTION_ADMIN(&admin),
         {.name = "json", .help = "Print the table as JSON", .flag = &json},
+        {.name = "retry",
+         .argument = "HOST",
+         .value = &retried,
+         .help = "Forget why calls to HOST are tunnelled"},
         {0},
     };
     const struct usage usage = {
@@ -137,11 +175,21 @@ int cli_apps(int argc, char **argv)
     };
     options_parse(&usage, argc, argv);
 
+    struct endpoint host;
+    const char *fault = retried ? parse_host(&host, retried) : NULL;
+    if (fault)
+        return usage_error(&usage, "--retry takes a host such as api.example.com: %s", fault);
+    if (retried && json)
+        return usage_error(&usage, "--retry prints no table, so it takes no --json");
+
     struct listen_address address;
     struct problem problem;
-    json_t *reply;
-    if (!admin_locate(&address, admin, config, &problem) ||
-        !(reply = admin_get_listing(&address, "/apps", "apps", &problem)))
+    if (!admin_locate(&address, admin, config, &problem))
+        return report_failure(&problem);
+    if (retried)
+        return retry(&address, &host, &problem) ? EXIT_FINE : report_failure(&problem);
+    json_t *reply = admin_get_listing(&address, "/apps", "apps", &problem);
+    if (!reply)
         return report_failure(&problem);
     if (json)
         print_json(reply, JSON_INDENT(2));

@@ -59,9 +59,9 @@ static const char *outcome(const struct rule *rule, const struct url *url)
     return rule->settings.scheme == SCHEME_HTTPS ? "upgraded to TLS and pooled" : "pooled";
 }
 
-static void print_route(const struct config *config, const struct url *url, bool with_lines)
+static void print_rule(const struct config *config, const struct rule *rule, const struct url *url,
+                       bool with_lines)
 {
-    const struct rule *rule = config_match(config, &url->endpoint);
     struct destination to;
     rule_destination(rule, url->https, &url->endpoint, &to);
     /* Only the daemon's search list can say whether a trailing dot makes a route of its own. */
@@ -77,6 +77,16 @@ static void print_route(const struct config *config, const struct url *url, bool
     for (size_t i = 0; i < json_array_size(rows); i++)
         print_setting(json_array_get(rows, i), with_lines);
     json_decref(rows);
+}
+
+static void print_route(const struct config *config, const struct url *url, bool with_lines)
+{
+    print_rule(config, config_match(config, &url->endpoint), url, with_lines);
+    for (const struct rule_match *each = config_first_match(config, &url->endpoint);
+         each && each->next && rule_limits_users(each->rule); each = each->next) {
+        puts("\nFor the users whom that leaves out:\n");
+        print_rule(config, each->next->rule, url, with_lines);
+    }
 }
 
 static void print_settings(const struct config *config)

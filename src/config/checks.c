@@ -122,9 +122,9 @@ static bool check_intercept(const struct checker *checker, const struct rule *ru
 static void warn_of_hidden_matches(struct checker *checker, const struct rule *rule)
 {
     for (size_t i = 0; i < rule->match_count; i++) {
-        const struct rule *winner = config_match(checker->config, &rule->matches[i]);
-        if (winner == rule || rule->listen.count > 0)
+        if (rule->listen.count > 0 || config_leads_to(checker->config, &rule->matches[i], rule))
             continue;
+        const struct rule *winner = config_match(checker->config, &rule->matches[i]);
         char match[ENDPOINT_TEXT_SIZE];
         struct position at = origin_of(checker->config, &rule->matches[i]);
         warn_at(checker->config, &rule->matches[i],

@@ -38,6 +38,12 @@ enum http_version {
     HTTP_VERSION_2,
 };
 
+enum intercept_policy {
+    INTERCEPT_OFF,
+    INTERCEPT_ON,
+    INTERCEPT_ALWAYS,
+};
+
 struct parent_proxy {
     struct endpoint endpoint;
     char *authorization; /* "Basic ...", or NULL; a secret */
@@ -64,7 +70,7 @@ struct route_settings {
     bool keep_host;
     enum http_version http_version;
     struct parent_proxy *parent;
-    bool intercept;
+    enum intercept_policy intercept;
     bool deny;
     struct account_list users;
     bool wire_log;
@@ -78,6 +84,13 @@ struct listen_list {
     size_t count;
 };
 
+/* One pattern of a rule. A user whom the rule leaves out goes on to `next`. */
+struct rule_match {
+    const struct rule *rule;
+    const struct endpoint *pattern;
+    const struct rule_match *next; /* the very same pattern in a later rule, or NULL */
+};
+
 struct rule {
     char *name;          /* unique among all rules; "defaults" for what no rule matches */
     const char *drop_in; /* the included file that holds it, as one line of UTF-8; else NULL */
@@ -85,6 +98,7 @@ struct rule {
     /* The host is a name, an address, "*.SUFFIX" or "*"; port 0 is every port. */
     struct endpoint *matches;
     size_t match_count;
+    struct rule_match *links;    /* one for each of `matches` */
     struct listen_list listen;   /* if any, there is one match, and it names one host */
     struct endpoint *connect_to; /* NULL for none; port 0 keeps the route's port */
     size_t connect_to_count;
@@ -205,6 +219,11 @@ void config_unref(struct config *);
 
 /* The first rule that matches what the app asked for, or the defaults. Never scans the rules. */
 const struct rule *config_match(const struct config *, const struct endpoint *asked);
+
+/* How that rule matches. NULL for the defaults. */
+const struct rule_match *config_first_match(const struct config *, const struct endpoint *asked);
+/* Whether `rule` gets what is asked from any user. */
+bool config_leads_to(const struct config *, const struct endpoint *asked, const struct rule *rule);
 
 /* The rule of this name, the defaults included, or NULL. Never scans the rules. */
 const struct rule *config_rule_named(const struct config *, const char *name);

@@ -73,7 +73,7 @@ static const struct key rule_keys[] = {
     VALUE("keep_host", boolean_type, IN_ROUTE(keep_host), "false", PROTECTS),
     VALUE("http_version", http_version_type, IN_ROUTE(http_version), "1.1"),
     OPTIONAL("parent", parent_type, IN_ROUTE(parent), "off", PROTECTS),
-    VALUE("intercept", boolean_type, IN_ROUTE(intercept), "false"),
+    VALUE("intercept", intercept_type, IN_ROUTE(intercept), "false"),
     VALUE("deny", boolean_type, IN_ROUTE(deny), "false", PROTECTS),
     LIST("users", allowed_user_type, IN_ROUTE(users.items), IN_ROUTE(users.count), "any", PROTECTS),
     VALUE("wire_log", boolean_type, IN_ROUTE(wire_log), "false", PROTECTS),

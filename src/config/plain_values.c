@@ -51,6 +51,25 @@ static json_t *print_boolean(const struct value_type *type, const void *value)
 
 const struct value_type boolean_type = {.parse = parse_boolean, .print = print_boolean};
 
+static bool parse_intercept(const struct input *in, void *value)
+{
+    bool always = is_one_of(in->text, "always");
+    *(enum intercept_policy *)value = always               ? INTERCEPT_ALWAYS
+                                      : means_on(in->text) ? INTERCEPT_ON
+                                                           : INTERCEPT_OFF;
+    return always || means_on(in->text) || means_off(in->text) ||
+           fail(in->problem, "%s is not true, false or always", quote(in->text).text);
+}
+
+static json_t *print_intercept(const struct value_type *type, const void *value)
+{
+    (void)type;
+    enum intercept_policy policy = *(const enum intercept_policy *)value;
+    return policy == INTERCEPT_ALWAYS ? json_string("always") : json_boolean(policy);
+}
+
+const struct value_type intercept_type = {.parse = parse_intercept, .print = print_intercept};
+
 static const char *canonical_keyword(const struct value_type *type, int value)
 {
     const struct keyword *keyword = type->keywords;

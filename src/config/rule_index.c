@@ -2,23 +2,23 @@
 
 #include <uthash.h>
 
+#include "config/key_readers.h"
 #include "config/origin.h"
 
-/* One pattern of a rule. Zeroed is none. */
-struct match {
-    const struct rule *rule;
-    const struct endpoint *pattern;
+/* The rules that have one pattern. Zeroed is none. */
+struct chain {
+    struct rule_match *first, *last;
 };
 
 struct port_entry {
     uint16_t port;
-    struct match match;
+    struct chain chain;
     UT_hash_handle hh;
 };
 
-/* The first match for a host or a suffix, on every port and on particular ones. */
+/* The matches for a host or a suffix, on every port and on particular ones. */
 struct host_entry {
-    struct match every_port;
+    struct chain every_port;
     struct port_entry *ports;
     UT_hash_handle hh;
 };
@@ -47,39 +47,57 @@ static struct host_entry *find_host(struct host_entry *table, const char *host)
     return entry;
 }
 
-static struct match find_port(const struct host_entry *host, uint16_t port)
+static struct port_entry *find_port(const struct host_entry *host, uint16_t port)
 {
     struct port_entry *entry;
     HASH_FIND(hh, host->ports, &port, sizeof(port), entry);
-    return entry ? entry->match : (struct match){0};
+    return entry;
 }
 
 /* The rules are one array, in the order in which they apply. */
-static struct match earlier(struct match a, struct match b)
+static const struct rule_match *earlier(const struct rule_match *a, const struct rule_match *b)
 {
-    return !a.rule || (b.rule && b.rule < a.rule) ? b : a;
+    return !a || (b && b->rule < a->rule) ? b : a;
 }
 
-static struct match first_on_port(const struct host_entry *host, uint16_t port)
+static const struct rule_match *first_on_port(const struct host_entry *host, uint16_t port)
 {
-    return host ? earlier(host->every_port, find_port(host, port)) : (struct match){0};
+    const struct port_entry *entry = host ? find_port(host, port) : NULL;
+    return host ? earlier(host->every_port.first, entry ? entry->chain.first : NULL) : NULL;
 }
 
 /* `asked` may be a pattern, and the result then covers all of it. */
-static struct match first_match(const struct match_table *table, const struct endpoint *asked)
+static const struct rule_match *first_match(const struct match_table *table,
+                                            const struct endpoint *asked)
 {
-    struct match first = first_on_port(find_host(table->hosts, asked->host), asked->port);
+    const struct rule_match *first =
+        first_on_port(find_host(table->hosts, asked->host), asked->port);
     for (const char *dot = asked->host; table->suffixes && (dot = strchr(dot, '.')); dot++)
         first = earlier(first, first_on_port(find_host(table->suffixes, dot), asked->port));
     return earlier(first, first_on_port(&table->every_host, asked->port));
 }
 
+const struct rule_match *config_first_match(const struct config *config,
+                                            const struct endpoint *asked)
+{
+    const struct rule_match *match = first_match(&config->index->included, asked);
+    return match ? match : first_match(&config->index->main, asked);
+}
+
 const struct rule *config_match(const struct config *config, const struct endpoint *asked)
 {
-    const struct rule *rule = first_match(&config->index->included, asked).rule;
-    if (!rule)
-        rule = first_match(&config->index->main, asked).rule;
-    return rule ? rule : &config->defaults;
+    const struct rule_match *match = config_first_match(config, asked);
+    return match ? match->rule : &config->defaults;
+}
+
+bool config_leads_to(const struct config *config, const struct endpoint *asked,
+                     const struct rule *rule)
+{
+    const struct rule_match *match = config_first_match(config, asked);
+    while (match && match->next && match->rule != rule &&
+           (rule_limits_users(match->rule) || rule_defaults_to_key_readers(config, match->rule)))
+        match = match->next;
+    return rule == (match ? match->rule : &config->defaults);
 }
 
 struct overlap_search {
@@ -90,9 +108,11 @@ struct overlap_search {
 
 static bool try_pattern(const struct overlap_search *search, const struct endpoint *pattern)
 {
-    struct overlap overlap = {*pattern, first_match(&search->index->included, pattern).pattern,
-                              first_match(&search->index->main, pattern).rule};
-    return !overlap.included || !overlap.main || search->visit(&overlap, search->context);
+    const struct rule_match *included = first_match(&search->index->included, pattern);
+    const struct rule_match *own = first_match(&search->index->main, pattern);
+    return !included || !own ||
+           search->visit(&(struct overlap){*pattern, included->pattern, own->rule},
+                         search->context);
 }
 
 static bool try_ports_of(const struct overlap_search *search, struct endpoint pattern,
@@ -160,17 +180,48 @@ static struct host_entry *entry_for(struct config *config, struct match_table *m
     return entry;
 }
 
-static void add_match(struct config *config, const struct rule *rule, const struct endpoint *match)
+static struct chain *chain_for(struct config *config, struct match_table *table,
+                               const struct endpoint *pattern)
 {
-    struct match_table *table = rule->drop_in ? &config->index->included : &config->index->main;
-    struct host_entry *host = entry_for(config, table, match->host);
-    if (match->port == 0) {
-        host->every_port = earlier(host->every_port, (struct match){rule, match});
-    } else if (!find_port(host, match->port).rule) {
-        struct port_entry *entry = arena_alloc(&config->arena, sizeof(*entry));
-        *entry = (struct port_entry){.port = match->port, .match = {rule, match}};
+    struct host_entry *host = entry_for(config, table, pattern->host);
+    if (pattern->port == 0)
+        return &host->every_port;
+    struct port_entry *entry = find_port(host, pattern->port);
+    if (!entry) {
+        entry = arena_alloc(&config->arena, sizeof(*entry));
+        entry->port = pattern->port;
         HASH_ADD(hh, host->ports, port, sizeof(entry->port), entry);
     }
+    return &entry->chain;
+}
+
+/* The last drop-in's match of the very same pattern, or NULL. */
+static struct rule_match *last_included(const struct rule_index *index,
+                                        const struct endpoint *pattern)
+{
+    const struct match_table *table = &index->included;
+    bool is_suffix = pattern->host[0] == '*';
+    const struct host_entry *host =
+        strcmp(pattern->host, "*") == 0
+            ? &table->every_host
+            : find_host(is_suffix ? table->suffixes : table->hosts, pattern->host + is_suffix);
+    if (!host || pattern->port == 0)
+        return host ? host->every_port.last : NULL;
+    const struct port_entry *entry = find_port(host, pattern->port);
+    return entry ? entry->chain.last : NULL;
+}
+
+static void add_match(struct config *config, struct rule_match *match)
+{
+    struct rule_index *index = config->index;
+    struct chain *chain =
+        chain_for(config, match->rule->drop_in ? &index->included : &index->main, match->pattern);
+    struct rule_match *previous = chain->last ? chain->last : last_included(index, match->pattern);
+    if (previous)
+        previous->next = match;
+    if (!chain->first)
+        chain->first = match;
+    chain->last = match;
 }
 
 static void add_name(struct config *config, const struct rule *rule)
@@ -218,8 +269,11 @@ bool rule_index_build(struct config *config, const struct report *report)
         place = i > 0 && rule[-1].drop_in == rule->drop_in ? place + 1 : 1;
         if (!rule->name)
             add_derived_name(config, rule, place);
-        for (size_t j = 0; j < rule->match_count; j++)
-            add_match(config, rule, &rule->matches[j]);
+        rule->links = arena_alloc(&config->arena, rule->match_count * sizeof(*rule->links));
+        for (size_t j = 0; j < rule->match_count; j++) {
+            rule->links[j] = (struct rule_match){.rule = rule, .pattern = &rule->matches[j]};
+            add_match(config, &rule->links[j]);
+        }
     }
     return true;
 }

@@ -33,7 +33,7 @@ extern const struct value_type boolean_type, count_type, limit_type, limit_or_ze
     timeout_type, timeout_or_zero_type, tcp_keepalive_type, header_size_type, budget_type,
     file_mode_type, path_type, access_log_type, rule_name_type, log_level_type, reuse_order_type,
     retry_type, abandoned_writes_type, scheme_type, http_version_type, tls_version_type,
-    threads_type;
+    threads_type, intercept_type;
 
 /* In network_values.c. */
 extern const struct value_type listener_type, network_type, port_type, port_range_type, ip_type,

@@ -48,17 +48,12 @@ static bool admits(const struct rule *rule, struct client *client, struct failur
 {
     if (rule->settings.deny)
         return denied(failure, "requests to this host are not allowed (deny)");
-    if (!rule_limits_users(rule))
+    if (rule_serves_client(rule, client))
         return true;
-    uid_t user = peer_identify(&client->peer);
-    if (account_list_find(&rule->settings.users, LOCAL_USERS) &&
-        (user != UNKNOWN_USER || client_is_local(client)))
-        return true;
+    uid_t user = client->peer.uid;
     if (user == UNKNOWN_USER)
         return denied(failure, "the client's user cannot be known, as it is on another host or had "
                                "already closed; a unix socket always tells it (users)");
-    if (account_list_find(&rule->settings.users, user))
-        return true;
     failure_set(failure, ERROR_HTTP_REQUEST_DENIED, "user %u may not use this rule (users)", user);
     return false;
 }

@@ -119,14 +119,37 @@ static bool read_on_rules_port(const struct client *client, const struct head *h
     return true;
 }
 
-static const struct rule *find_rule(const struct client *client, const struct endpoint *asked)
+bool rule_serves_client(const struct rule *rule, struct client *client)
 {
-    const char *own = client->authority ? NULL : client->listener->rule_name;
-    const struct rule *rule = own ? config_rule_named(client_config(client), own) : NULL;
-    return rule ? rule : config_match(client_config(client), asked);
+    const struct account_list *users = &rule->settings.users;
+    if (!rule_limits_users(rule))
+        return true;
+    uid_t user = peer_identify(&client->peer);
+    if (user == UNKNOWN_USER)
+        return client_is_local(client) && account_list_find(users, LOCAL_USERS);
+    return account_list_find(users, LOCAL_USERS) || account_list_find(users, user);
 }
 
-static bool read_inside_connect(const struct client *client, const struct head *head,
+/* If no rule of the pattern serves the client, this is the first, for the guard to refuse. */
+static const struct rule *find_rule(struct client *client, const struct endpoint *asked)
+{
+    const struct config *config = client_config(client);
+    const char *name = client->authority ? NULL : client->listener->rule_name;
+    const struct rule *own = name ? config_rule_named(config, name) : NULL;
+    const struct rule_match *first = own ? own->links : config_first_match(config, asked);
+    if (!first || !first->next)
+        return first ? first->rule : &config->defaults;
+    for (const struct rule_match *each = first; each; each = each->next) {
+        if (rule_serves_client(each->rule, client))
+            return each->rule;
+        /* It may be one of this rule's users, and must not get another's rule by closing early. */
+        if (client->peer.uid == UNKNOWN_USER && client_is_local(client))
+            break;
+    }
+    return first->rule;
+}
+
+static bool read_inside_connect(struct client *client, const struct head *head,
                                 struct target *target, struct failure *failure)
 {
     const struct endpoint *authority = client->authority;
@@ -146,8 +169,8 @@ static bool read_inside_connect(const struct client *client, const struct head *
 }
 
 /* Without TLS, each request names its own host. The port is the one that the app dialled. */
-static bool read_captured(const struct client *client, const struct head *head,
-                          struct target *target, struct failure *failure)
+static bool read_captured(struct client *client, const struct head *head, struct target *target,
+                          struct failure *failure)
 {
     target->asked.port = client->authority->port;
     if (client->stream.tls || target->authority.len == 0)
@@ -156,8 +179,8 @@ static bool read_captured(const struct client *client, const struct head *head,
     return true;
 }
 
-static bool read_request(const struct client *client, const struct head *head,
-                         struct target *target, struct failure *failure)
+static bool read_request(struct client *client, const struct head *head, struct target *target,
+                         struct failure *failure)
 {
     if (!read_url(head, target, failure))
         return false;
@@ -188,17 +211,18 @@ static bool read_connect(const struct client *client, const struct head *head,
     return true;
 }
 
-bool target_read(struct target *target, const struct client *client, const struct head *head,
+bool target_read(struct target *target, struct client *client, const struct head *head,
                  struct failure *failure)
 {
     *target = (struct target){.path = SLICE(""), .host = SLICE("")};
-    if (!(is_connect(head) ? read_connect : read_request)(client, head, target, failure))
+    if (is_connect(head) ? !read_connect(client, head, target, failure)
+                         : !read_request(client, head, target, failure))
         return false;
     target->rule = find_rule(client, &target->asked);
     return true;
 }
 
-void target_of_connection(struct target *target, const struct client *client,
+void target_of_connection(struct target *target, struct client *client,
                           const struct endpoint *asked)
 {
     if (!asked)

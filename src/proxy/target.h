@@ -33,12 +33,15 @@ static inline bool is_connect(const struct head *head)
 }
 
 /* False, with the failure, for a request that names no target that this client can have. */
-bool target_read(struct target *, const struct client *, const struct head *, struct failure *);
+bool target_read(struct target *, struct client *, const struct head *, struct failure *);
 /*
  * The target of a connection that has no request, as if it had sent CONNECT for `asked`. With NULL,
  * that is the one place where it leads: the client's `authority`, or else its listener's upstream.
  */
-void target_of_connection(struct target *, const struct client *, const struct endpoint *asked);
+void target_of_connection(struct target *, struct client *, const struct endpoint *asked);
+
+/* By the rule's `users`. */
+bool rule_serves_client(const struct rule *, struct client *);
 
 /* The route for its name, for the caller to release. */
 static inline struct route *target_acquire_route(const struct target *target,

@@ -116,7 +116,7 @@ def test_apps_that_give_up_on_a_stalled_daemon_have_rejected_nothing(keepwarm, c
 
 
 def test_other_protocol_inside_tls_is_tunnelled_after_one_try(keepwarm, config, shake_hands, ca,
-                                                                  local_ca):
+                                                              local_ca):
     proxy = keepwarm(config())
     shake_hands(proxy, local_ca.client_context()).send("*1\r\n$4\r\nPING\r\n")
     wait_until(lambda: "now tunnelled" in proxy.log())

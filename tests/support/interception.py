@@ -1,10 +1,16 @@
-"""The local CA that `keepwarm ca init` makes."""
+"""The local CA that `keepwarm ca init` makes, and apps that call an intercepted host."""
 
+import functools
+import pathlib
 import ssl
+import tempfile
 
 import yaml
 
 from .daemon import run_cli
+
+HOST = "api.example.test"
+ROUTE = f"https://{HOST}:443"
 
 
 class LocalCa:
@@ -21,3 +27,60 @@ class LocalCa:
         context = ssl.create_default_context(cafile=self.file)
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         return context
+
+
+@functools.cache
+def _shared_folder():
+    return tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def shared_ca():
+    """A CA for *.example.test that no test may change. RSA keys are slow to make."""
+    return LocalCa(pathlib.Path(_shared_folder().name), "*.example.test")
+
+
+def intercepting(upstream, local_ca=None, **settings):
+    """A config whose one rule intercepts HOST, and leads it to `upstream`."""
+    return {"ca": (local_ca or shared_ca()).section, "upstreams": [
+        {"match": HOST, "intercept": True, "connect_to": upstream.authority, **settings}]}
+
+
+def trusting(*authorities):
+    """An app's context. All that come from here have hellos of one shape."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for authority in authorities:
+        context.load_verify_locations(authority.file)
+    return context
+
+
+def connected(proxy, port=443):
+    client = proxy.connect()
+    assert client.tunnel(f"{HOST}:{port}").status == 200
+    return client
+
+
+def signer_of(client):
+    """Whether the app is "pooled" or "tunnelled", by who signed the certificate that it got."""
+    issuer = client.sock.getpeercert()["issuer"]
+    return "pooled" if (("organizationName", "keepwarm"),) in issuer else "tunnelled"
+
+
+def call(proxy, context, target="/", server_name=HOST, headers=()):
+    """One call: "pooled" or "tunnelled" for a 200, or else its status, or "failed"."""
+    with connected(proxy) as client:
+        try:
+            way = signer_of(client.start_tls(context, server_name))
+            status = client.get(target, headers={"Host": HOST, **dict(headers)}).status
+        except OSError:
+            return "failed"
+        return way if status == 200 else status
+
+
+def hello_of(context):
+    outgoing = ssl.MemoryBIO()
+    try:
+        context.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=HOST).do_handshake()
+    except ssl.SSLWantReadError:
+        pass
+    return outgoing.read()

@@ -30,8 +30,8 @@ struct decision intercept_decide(struct client *, const struct target *,
 /* Frees the client's candidate, if it has one, and learns nothing from that. */
 void candidate_end(struct client *);
 
-/* A tunnel would reach the upstream without the rule's client certificate. */
+/* Only the hello can then lead to a tunnel, which would lack the rule's client certificate. */
 static inline bool rule_insists_on_interception(const struct rule *rule)
 {
-    return rule->settings.tls.cert_file;
+    return rule->settings.intercept == INTERCEPT_ALWAYS || rule->settings.tls.cert_file;
 }

@@ -174,8 +174,10 @@ struct trials *trials_new(struct state *state)
 
 void trials_free(struct trials *table)
 {
-    while (table->apps)
-        forget(table, table->apps);
+    for (struct known_app *next, *app = table->apps; app; app = next) {
+        next = app->hh.next;
+        forget(table, app);
+    }
     free(table);
 }
 
