@@ -84,11 +84,16 @@ def test_service_starts_reloads_restarts_under_load_and_stops(machine, origin):
             load.wait_for_more()
     assert sorted(request.text for request in origin.requests) == sorted(load.served)
     assert machine.show("NRestarts") == "0"
+    with Client(ADMIN_PORT) as admin:
+        assert sum(json.loads(admin.get("/history").text)["total"]["requests"]) == len(load.served)
+    machine.run("test -s /var/lib/keepwarm-state/state.jsonl; keepwarm env")
+    assert machine.run("stat -c %U /var/lib/keepwarm").stdout == "root\n"
 
     machine.run(f"systemctl stop {UNITS}")
     assert (machine.show("Result"), machine.show("ExecMainStatus")) == ("success", "0")
     assert not accepts(PROXY_PORT) and not accepts(ADMIN_PORT)
     machine.run("dpkg --purge --no-triggers keepwarm; test ! -e /etc/keepwarm")
+    assert machine.run("find /var/lib -maxdepth 2 -name keepwarm-state").stdout == ""
 
 
 def test_restart_with_a_bad_file_hangs_up_on_clients_until_it_is_mended(machine, origin):
