@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import (budget, calls, captured, chart, cost, https, latency, long_link, memory, race,
+from . import (budget, calls, captured, chart, cold, cost, https, latency, long_link, memory, race,
                scaling, tunnels, upgrade)
 from .figures import Row, markdown
 from .lab import BenchError, Lab, Options, program, progress
@@ -42,6 +42,7 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "scrape": latency.scrape,
     "upgrade": upgrade.under_load,
     "calls": calls.https_calls,
+    "cold": cold.empty_pool,
     "race": race.idle_race,
     "routes": scaling.routes,
     "rules": scaling.rules,

@@ -24,8 +24,8 @@ def status_as(user, proxy, url=f"http://{HOST}/", port=None):
 
 
 def test_each_user_has_a_certificate_of_its_own_for_one_host(keepwarm, make_origin, ca):
-    origin, app = make_origin(tls=ca.server_context(require_client_cert=True)), trusting(shared_ca())
-    config = intercepting(origin)
+    origin = make_origin(tls=ca.server_context(require_client_cert=True))
+    config, app = intercepting(origin), trusting(shared_ca())
     config["upstreams"] = [
         {**config["upstreams"][0], "users": [user], "tls": {
             "ca_file": ca.file, **dict(zip(["cert_file", "key_file"], ca.issue(f"u{user}.test")))}}
