@@ -23,13 +23,11 @@ static int by_interest(const void *a, const void *b)
 static void put_command(struct buf *out, const struct app_row *row)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyz0123456789.-_:";
-    struct slice name = slice_of(row->route);
-    struct url url;
+    struct destination to = {.https = true};
     char host[ENDPOINT_TEXT_SIZE];
     char *command = NULL;
-    if (row->counts.not_pooled == TUNNEL_INTERCEPT_OFF &&
-        !url_parse(&url, slice_split(&name, ' '))) {
-        destination_authority(&(struct destination){true, url.endpoint}, host);
+    if (row->counts.not_pooled == TUNNEL_INTERCEPT_OFF && app_row_host(row, &to.endpoint)) {
+        destination_authority(&to, host);
         if (host[0] != '-' && host[strspn(host, plain)] == '\0')
             command = xasprintf("sudo keepwarm add %s", host);
         else if (host[0] == '[' && !strchr(host, '\''))

@@ -232,6 +232,7 @@ static void run(struct task *task)
 void monitor_note_reload(struct monitor *monitor)
 {
     monitor->reloaded = true;
+    apps_reconsider(monitor->apps, monitor->upstreams->config);
     FOR_EACH_WATCH (watch, monitor) {
         if (watch->activity)
             findings_note_reload(&watch->activity->findings);

@@ -48,8 +48,14 @@ static bool load(struct state_section *section, const json_t *record)
     return true;
 }
 
+static void loaded(struct state_section *section)
+{
+    const struct monitor *monitor = CONTAINER_OF(section, struct monitor, saved.apps);
+    apps_reconsider(monitor->apps, monitor->upstreams->config);
+}
+
 void saved_apps_init(struct monitor *monitor, struct state *state)
 {
-    monitor->saved.apps = (struct state_section){"apps", save, .load = load};
+    monitor->saved.apps = (struct state_section){"apps", save, load, .loaded = loaded};
     state_add_section(state, &monitor->saved.apps);
 }

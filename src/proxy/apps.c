@@ -22,6 +22,13 @@ static mono_t worth(const struct app_row *row)
     return row->last_call + (duration_t)calls * MINUTE;
 }
 
+/* Every request pays for this, and uthash's own goes byte by byte. */
+static unsigned hash_of(struct app_key key)
+{
+    return (unsigned)((key.route_id + key.uid * 1021 + key.cgroup * 65537) * 0x9e3779b97f4a7c15 >>
+                      32);
+}
+
 static struct app_row *add(struct apps *apps, struct app_key key, const char *route)
 {
     if (HASH_COUNT(apps->rows) == MAX_APP_ROWS) {
@@ -32,7 +39,7 @@ static struct app_row *add(struct apps *apps, struct app_key key, const char *ro
     }
     struct app_row *row = xmalloc(sizeof(*row));
     *row = (struct app_row){.route = xstrdup(route), .key = key};
-    HASH_ADD(hh, apps->rows, key, sizeof(key), row);
+    HASH_ADD_BYHASHVALUE(hh, apps->rows, key, sizeof(key), hash_of(key), row);
     return row;
 }
 
@@ -53,7 +60,7 @@ static struct app_row *row_of(struct apps *apps, const struct peer *peer, const 
 {
     struct app_key key = {route->id, peer->identified ? peer->uid : UNKNOWN_USER, peer->cgroup};
     struct app_row *row;
-    HASH_FIND(hh, apps->rows, &key, sizeof(key), row);
+    HASH_FIND_BYHASHVALUE(hh, apps->rows, &key, sizeof(key), hash_of(key), row);
     if (!row) {
         row = add(apps, key, route->name);
         look_up_names(apps, row); /* now, as the cgroup of a short job is soon gone */
@@ -114,6 +121,28 @@ void apps_tidy(struct apps *apps, mono_t now)
     }
 }
 
+bool app_row_host(const struct app_row *row, struct endpoint *host)
+{
+    struct slice name = slice_of(row->route);
+    struct url url;
+    if (url_parse(&url, slice_split(&name, ' ')) != NULL)
+        return false;
+    *host = url.endpoint;
+    return true;
+}
+
+/* Interception identifies the app, so its later calls may well go to another row. */
+void apps_reconsider(struct apps *apps, const struct config *config)
+{
+    FOR_EACH_APP(row, apps)
+    {
+        struct endpoint host;
+        if (row->counts.not_pooled == TUNNEL_INTERCEPT_OFF && app_row_host(row, &host) &&
+            config_match(config, &host)->settings.intercept)
+            row->counts.not_pooled = TUNNEL_REASONS;
+    }
+}
+
 void apps_restore(struct apps *apps, const char *user, const char *unit, const char *route,
                   struct app_counts counts, mono_t last_call)
 {
@@ -131,6 +160,8 @@ void apps_restore(struct apps *apps, const char *user, const char *unit, const c
 
 void apps_clear(struct apps *apps)
 {
-    while (apps->rows)
-        drop(apps, apps->rows);
+    for (struct app_row *next, *row = apps->rows; row; row = next) {
+        next = row->hh.next;
+        drop(apps, row);
+    }
 }

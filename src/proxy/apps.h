@@ -47,6 +47,12 @@ void apps_count_tunnel(struct apps *, const struct peer *, const struct route *,
 /* Names new rows, joins those of the same names, and drops the old. Call it before reading. */
 void apps_tidy(struct apps *, mono_t now);
 
+/* After new settings: no row goes on saying that a host lacks the rule that it now has. */
+void apps_reconsider(struct apps *, const struct config *);
+
+/* False only for a row from a damaged file. */
+bool app_row_host(const struct app_row *, struct endpoint *);
+
 /* Adds a row that an earlier process had, unless the table has had its fill of those. */
 void apps_restore(struct apps *, const char *user, const char *unit, const char *route,
                   struct app_counts, mono_t last_call);

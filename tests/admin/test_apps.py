@@ -20,11 +20,11 @@ def calls(proxy):
     return {(app["user"], app["route"]): app["requests"] + app["tunnels"] for app in apps(proxy)}
 
 
-def test_an_intercepted_call_saves_time_and_clears_the_reason(tls_origin, ca, keepwarm, tmp_path):
+def test_a_host_that_is_pooled_at_last_loses_its_reason(tls_origin, ca, keepwarm, tmp_path):
     host = "api.example.test"
     local = LocalCa(tmp_path / "local", host)
     rule = {"match": host, "connect_to": tls_origin.authority, "tls": {"ca_file": ca.file}}
-    proxy = keepwarm({**KNOWS_USERS, "upstreams": [rule]})
+    proxy = keepwarm({"upstreams": [rule]})
 
     def call(context):
         with Client(proxy.port) as client:
@@ -39,13 +39,13 @@ def test_an_intercepted_call_saves_time_and_clears_the_reason(tls_origin, ca, ke
     report = proxy.cli("apps").stdout
     assert "0 of 1 calls were pooled" in report and f"\n    sudo keepwarm add {host}\n" in report
 
-    proxy.reload({**KNOWS_USERS, "ca": local.section, "upstreams": [{**rule, "intercept": True}]})
+    proxy.reload({"ca": local.section, "upstreams": [{**rule, "intercept": True}]})
     for _ in range(3):
         call(local.client_context())
-    wait_until(lambda: len(apps(proxy)) == 1)
-    [app] = apps(proxy)
-    assert (app["requests"], app["tunnels"], app["not_pooled"]) == (3, 1, None)
-    assert json.loads(proxy.cli("apps", "--json").stdout) == {"apps": [app]}
+    rows = {app["user"] is not None: app for app in apps(proxy)}
+    assert {known: (app["requests"], app["tunnels"], app["not_pooled"])
+            for known, app in rows.items()} == {False: (0, 1, None), True: (3, 0, None)}
+    assert len(json.loads(proxy.cli("apps", "--json").stdout)["apps"]) == 2
 
 
 @needs_root

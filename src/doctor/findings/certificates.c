@@ -54,9 +54,15 @@ static void check_client_certificate(struct daemon_report *report, const struct 
     log_append_escaped(&finding.evidence, slice_of(rule->settings.tls.cert_file));
     describe_end(&finding, end);
     buf_printf(&finding.advice,
-               "Upstreams refuse a certificate that has expired. Put a renewed one in the files "
-               "that the rule names, and run `keepwarm reload`:\n\n"
-               "tls:\n  cert_file: /path/to/client.pem\n  key_file: /path/to/client.key");
+               "Upstreams refuse a certificate that has expired. Put a renewed one "
+               "in its files, or name new files, and run `keepwarm reload`:\n\n");
+    char match[ENDPOINT_TEXT_SIZE];
+    if (rule->match_count > 0)
+        buf_printf(&finding.advice, "upstreams:\n  - match: \"%s\"  # your existing rule\n    ",
+                   endpoint_format(rule->matches, "", match));
+    else
+        buf_printf(&finding.advice, "defaults:\n  ");
+    buf_printf(&finding.advice, "tls: {cert_file: /path/to/new.pem, key_file: /path/to/new.key}");
     daemon_report_add(report, &finding);
 }
 
