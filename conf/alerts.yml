@@ -73,6 +73,14 @@ groups:
         annotations:
           summary: "keepwarm on {{ $labels.instance }} refused its file, and would not restart with it"
 
+      - alert: KeepwarmCapturePaused
+        expr: avg_over_time(keepwarm_capture_active[2m]) < 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Capture on {{ $labels.instance }} is paused, so apps connect directly"
+
       - alert: KeepwarmLogLinesDropped
         expr: increase(keepwarm_log_lines_dropped_total[10m]) > 0
         labels:

@@ -12,7 +12,7 @@ data:
     shutdown_timeout: 10s
     upstreams:
       - match: api.example.com
-        scheme: https
+        scheme: https        # only through http_proxy; a captured app must call https://
         max_per_route: 20    # for each pod
 #+    capture: {users: all}    # all but 65532, so the app must run as another user
 ---

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/json_writer.h"
+#include "proxy/capture/status.h"
 
 #define PREFIX "keepwarm_"
 #define INFINITE UINT64_MAX
@@ -359,6 +360,11 @@ static void write_state(struct buf *out, const struct overview *overview,
                 labels->unlabelled);
 
     const struct ca *ca = overview->upstreams->config->ca;
+    struct capture_status capture = capture_status(overview->clients);
+    declare(out, "gauge", "capture_active", "0 while capture is set up but apps go direct.");
+    if (capture.is_on)
+        sample(out, "capture_active", NULL, NULL, NULL, !capture.pause_reason);
+
     const char *name = "ca_expiry_timestamp_seconds";
     declare(out, "gauge", name, "When the interception CA, or its root, expires.");
     if (ca)

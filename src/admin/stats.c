@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/json_writer.h"
+#include "proxy/capture/status.h"
 
 /* Some hundreds of routes, so that most replies show one moment, and their rows fit the total. */
 #define PART_SIZE MIB
@@ -102,6 +103,18 @@ static void put_total(struct buf *out, const struct upstreams *upstreams)
     put_close(out, '}');
 }
 
+static void put_capture(struct buf *out, struct capture_status capture)
+{
+    if (!capture.is_on) {
+        put_string(out, "capture", NULL);
+        return;
+    }
+    put_open(out, "capture", '{');
+    put_bool(out, "active", !capture.pause_reason);
+    put_string(out, "reason", capture.pause_reason);
+    put_close(out, '}');
+}
+
 static void put_daemon(struct buf *out, const struct overview *overview)
 {
     put_string(out, "version", KEEPWARM_VERSION);
@@ -109,6 +122,7 @@ static void put_daemon(struct buf *out, const struct overview *overview)
     put_number(out, "uptime_seconds", (uint64_t)(overview->uptime / SECOND));
     put_bool(out, "draining", overview->draining);
     put_bool(out, "last_reload_refused", overview->last_reload_refused);
+    put_capture(out, capture_status(overview->clients));
     put_number(out, "clients", overview->proxy->clients);
     put_number(out, "clients_accepted", overview->proxy->accepted);
     put_number(out, "buffered_bytes", overview_buffered(overview));

@@ -6,6 +6,8 @@ static const struct {
     const char *name, *sentence;
 } reasons[TUNNEL_REASONS] = {
     [TUNNEL_INTERCEPT_OFF] = {"intercept_off", "No rule intercepts this host."},
+    [TUNNEL_MALFORMED_REQUEST] = {"malformed_request",
+                                  "The captured app's request is not valid HTTP."},
     [TUNNEL_OTHER_PROTOCOL] = {"other_protocol", "The app speaks another protocol than HTTP."},
     [TUNNEL_OTHER_HOST] = {"other_host",
                            "The app's TLS hello names another host than it connected to."},

@@ -2,7 +2,8 @@
 #pragma once
 
 enum tunnel_reason {
-    TUNNEL_INTERCEPT_OFF, /* every other reason is for a rule with `intercept` */
+    TUNNEL_INTERCEPT_OFF,
+    TUNNEL_MALFORMED_REQUEST, /* under capture. The rest are for a rule with `intercept` */
 
     /* What the app's first bytes show */
     TUNNEL_OTHER_PROTOCOL,

@@ -1,6 +1,7 @@
 /*
  * How the daemon tells `keepwarm capture` that it can take connections. The monitor in that process
- * connects to the capture port from MONITOR_IP, and the daemon sends it one byte at each beat.
+ * connects to the capture port from MONITOR_IP, with a transparent socket to prove its privilege.
+ * The daemon sends it one byte at each beat, and it answers with a struct capture_state.
  */
 #pragma once
 
@@ -10,12 +11,16 @@
 #define MONITOR_IP "127.0.31.82"
 
 #define BEAT_READY 'y'
-/* The monitor stops redirecting, and then closes the connection to say that it has. */
+/* The monitor stops capturing, and then closes the connection to say that it has. */
 #define BEAT_PAUSE 'n'
 
 #define BEAT_INTERVAL (400 * MILLISECOND)
-/* The kernel redirects for this long after a beat, so a hang of either process ends capture. */
+/* The kernel captures for this long after a beat, so a hang of either process ends capture. */
 #define BEAT_LIFETIME (1500 * MILLISECOND)
+
+struct capture_state {
+    char pause_reason[256]; /* empty while new connections are captured */
+};
 
 /* The daemon's end. */
 struct heartbeat {
@@ -24,6 +29,9 @@ struct heartbeat {
     size_t next_place;
     mono_t due;
     bool ready;
+    struct capture_state answer;
+    mono_t answer_expires;
+    mono_t last_captured; /* by an answer; at first, the start */
 };
 
 void heartbeat_init(struct heartbeat *, struct task *owner);
@@ -36,3 +44,6 @@ void heartbeat_add(struct heartbeat *, int fd);
 
 /* Call it whenever the owner is woken. Returns whether any monitor is still connected. */
 bool heartbeat_step(struct heartbeat *, bool ready);
+
+/* Why new connections go direct, by the monitor's last answer. NULL if they are captured. */
+const char *heartbeat_pause_reason(const struct heartbeat *);

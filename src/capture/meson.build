@@ -2,5 +2,9 @@ sources += files(
   'heartbeat.c',
   'monitor.c',
   'nftables.c',
-  'redirect.c',
+  'obstacle.c',
+  'removal.c',
+  'routing.c',
+  'ruleset.c',
+  'transparent.c',
 )

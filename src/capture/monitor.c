@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "capture/heartbeat.h"
+#include "capture/routing.h"
+#include "capture/transparent.h"
 #include "peer/socket_table.h"
 
 #define RETRY_INTERVAL (100 * MILLISECOND)
@@ -15,32 +16,67 @@ static const struct capture_settings *settings(const struct monitor *monitor)
     return &monitor->config->capture;
 }
 
-static void report(struct monitor *monitor, const char *state, const char *detail)
+/* An empty reason means that it captures. */
+static void set_state(struct monitor *monitor, const char *pause_reason)
 {
-    char status[sizeof(monitor->status)];
-    (void)snprintf(status, sizeof(status), "%s%.200s", state, detail);
-    if (strcmp(status, monitor->status) != 0)
-        log_at(monitor->log, monitor->redirecting ? LEVEL_INFO : LEVEL_WARN, "%s", status);
-    memcpy(monitor->status, status, sizeof(status));
+    struct capture_state state = {0};
+    (void)snprintf(state.pause_reason, sizeof(state.pause_reason), "%.250s", pause_reason);
+    if (monitor->status[0] && strcmp(state.pause_reason, monitor->state.pause_reason) == 0)
+        return;
+    monitor->state = state;
+    monitor->capturing = !pause_reason[0];
+    (void)snprintf(
+        monitor->status, sizeof(monitor->status), "%s%s",
+        monitor->capturing ? "capturing" : "paused, so apps go direct: ", state.pause_reason);
+    log_at(monitor->log, monitor->capturing ? LEVEL_INFO : LEVEL_WARN, "%s", monitor->status);
 }
 
 static bool pause_because(struct monitor *monitor, const char *cause, struct problem *problem)
 {
-    if (monitor->redirecting && !redirect_pause(monitor->nftables, problem))
+    if (monitor->capturing && !ruleset_pause(&monitor->ruleset, problem))
         return false;
-    monitor->redirecting = false;
-    report(monitor, "paused, so apps go direct: ", cause);
+    set_state(monitor, cause);
     return true;
 }
 
-/* The close comes second, as the daemon takes it to mean that nothing more is redirected. */
+static void answer(struct monitor *monitor)
+{
+    if (monitor->daemon.fd >= 0)
+        stream_write(&monitor->daemon,
+                     (struct slice){(const char *)&monitor->state, sizeof(monitor->state)});
+}
+
+static void close_inbox(struct monitor *monitor)
+{
+    if (monitor->inbox >= 0)
+        close(monitor->inbox);
+    monitor->inbox = -1;
+}
+
+static void hang_up(struct monitor *monitor)
+{
+    stream_close(&monitor->daemon);
+    close_inbox(monitor);
+}
+
+/* The close comes last, as the daemon takes it to mean that nothing more is captured. */
 static bool disconnect(struct monitor *monitor, const char *cause, struct problem *problem)
 {
     bool paused = pause_because(monitor, cause, problem);
-    stream_close(&monitor->daemon);
+    answer(monitor);
+    hang_up(monitor);
     monitor->retry_at = task_now(monitor->owner) + RETRY_INTERVAL;
     task_wake_at(monitor->owner, monitor->retry_at);
     return paused;
+}
+
+static bool repair(struct monitor *monitor, struct problem *problem)
+{
+    monitor->repair_at = task_now(monitor->owner) + REPAIR_INTERVAL;
+    /* A host may have no IPv6. Without the route, those connections go direct. */
+    routing_install(AF_INET6, &(struct problem){0});
+    return routing_install(AF_INET, problem) &&
+           ruleset_repair(&monitor->ruleset, monitor->daemon_user, problem);
 }
 
 static bool apply(struct monitor *monitor, const struct capture_settings *wanted, uid_t daemon_user,
@@ -52,10 +88,11 @@ static bool apply(struct monitor *monitor, const struct capture_settings *wanted
                     "capture.users names %s, the daemon's own user, whose connections would come "
                     "back to it; run the daemon as another user",
                     own->name);
-    if (!redirect_configure(monitor->nftables, wanted, daemon_user, problem))
+    if (!ruleset_configure(&monitor->ruleset, wanted, daemon_user, problem))
         return false;
     monitor->daemon_user = daemon_user;
-    return true;
+    obstacle_forget(&monitor->obstacle);
+    return repair(monitor, problem);
 }
 
 /* A name is looked up again after a mismatch, as systemd may make the user only with the service.
@@ -73,6 +110,7 @@ struct listeners {
     const union address *addresses[CAPTURE_LISTENERS];
     size_t count;
     uid_t user;
+    bool transparent; /* all of them */
 };
 
 /* False, with the cause, unless there are some, and all are the daemon's. */
@@ -80,7 +118,7 @@ static bool find_listeners(const struct monitor *monitor, struct listeners *foun
                            struct problem *cause)
 {
     const struct listen_list *wanted = &settings(monitor)->listen;
-    *found = (struct listeners){0};
+    *found = (struct listeners){.transparent = true};
     for (size_t i = 0; i < wanted->count; i++) {
         struct socket_entry entry;
         if (!socket_table_find_listener(monitor->socket_table, &wanted->addresses[i].ip, &entry))
@@ -90,29 +128,57 @@ static bool find_listeners(const struct monitor *monitor, struct listeners *foun
         if (entry.uid != found->user)
             return fail(cause, "port %u belongs to user %u, who is not the daemon's user (--user)",
                         settings(monitor)->port, entry.uid);
+        found->transparent &= entry.transparent;
         found->addresses[found->count++] = &wanted->addresses[i].ip;
     }
     return found->count > 0 ||
            fail(cause, "no daemon is on capture.port, or the kernel lacks CONFIG_INET_TCP_DIAG");
 }
 
+/* The daemon has lent its listeners by the time of its first beat. */
+static bool prepare_listeners(struct monitor *monitor, struct listeners *found,
+                              struct problem *cause)
+{
+    if (monitor->inbox >= 0 && find_listeners(monitor, found, cause))
+        transparent_serve_inbox(monitor->inbox, found->user, settings(monitor)->port);
+    close_inbox(monitor);
+    return find_listeners(monitor, found, cause) &&
+           (found->transparent ||
+            fail(cause, "the daemon has not lent its listeners; if it is older, upgrade it"));
+}
+
+static bool renew(struct monitor *monitor, const struct listeners *listeners,
+                  struct problem *problem)
+{
+    struct obstacle *obstacle = &monitor->obstacle;
+    bool was_clear = !obstacle->cause;
+    if (obstacle_check(obstacle, task_now(monitor->owner))) {
+        bool paused = pause_because(monitor, obstacle->cause, problem);
+        if (was_clear)
+            obstacle_hold(obstacle, task_now(monitor->owner));
+        return paused;
+    }
+    bool renewed = false;
+    for (size_t i = 0; i < listeners->count; i++)
+        renewed |= ruleset_renew(listeners->addresses[i]);
+    if (!renewed)
+        return pause_because(monitor, "a firewall rule hides loopback from connection tracking",
+                             problem);
+    set_state(monitor, "");
+    return true;
+}
+
 static bool on_beat(struct monitor *monitor, struct problem *problem)
 {
     struct listeners listeners;
     struct problem cause;
-    if (!find_listeners(monitor, &listeners, &cause))
+    if (!prepare_listeners(monitor, &listeners, &cause))
         return disconnect(monitor, cause.text, problem);
-    if (listeners.user != monitor->daemon_user &&
-        !apply(monitor, settings(monitor), listeners.user, problem))
+    if ((listeners.user != monitor->daemon_user &&
+         !apply(monitor, settings(monitor), listeners.user, problem)) ||
+        !renew(monitor, &listeners, problem))
         return false;
-
-    bool renewed = false;
-    for (size_t i = 0; i < listeners.count; i++)
-        renewed |= redirect_renew(listeners.addresses[i]);
-    if (!renewed)
-        return pause_because(monitor, "a firewall rule hides loopback traffic from NAT", problem);
-    monitor->redirecting = true;
-    report(monitor, "capturing", "");
+    answer(monitor);
     return true;
 }
 
@@ -127,10 +193,12 @@ static void dial(struct monitor *monitor)
     if (fd < 0)
         return;
     stream_open(&monitor->daemon, fd, monitor->owner);
-    if (bind(fd, &own.any, address_size(&own)) != 0 ||
+    if (transparent_set(fd) && bind(fd, &own.any, address_size(&own)) == 0)
+        monitor->inbox = transparent_open_inbox(fd);
+    if (monitor->inbox < 0 ||
         (connect(fd, &daemon->any, address_size(daemon)) != 0 && errno != EINPROGRESS))
-        stream_close(&monitor->daemon);
-    if (!monitor->redirecting)
+        hang_up(monitor);
+    if (!monitor->capturing)
         monitor->silent_at = task_now(monitor->owner) + BEAT_LIFETIME;
 }
 
@@ -147,9 +215,9 @@ static bool listen_to_daemon(struct monitor *monitor, struct problem *problem)
     }
     if (latest == BEAT_PAUSE)
         return disconnect(monitor, "the daemon is stopping, or has no room for clients", problem);
-    if (len != IO_AGAIN && monitor->redirecting && (monitor->has_heard || latest)) {
+    if (len != IO_AGAIN && monitor->capturing && (monitor->has_heard || latest)) {
         /* After a reload or an upgrade the listeners are still there, and capture goes on. */
-        stream_close(&monitor->daemon);
+        hang_up(monitor);
         task_wake(monitor->owner);
         return true;
     }
@@ -167,20 +235,17 @@ static bool listen_to_daemon(struct monitor *monitor, struct problem *problem)
 
 bool monitor_step(struct monitor *monitor, struct problem *problem)
 {
+    if (task_due(monitor->owner, monitor->repair_at) && !repair(monitor, problem))
+        return false;
     if (settings(monitor)->listen.count == 0)
         return disconnect(monitor, "the file names nobody to capture", problem);
-    if (monitor->redirecting && task_now(monitor->owner) >= monitor->repair_at) {
-        monitor->repair_at = task_now(monitor->owner) + REPAIR_INTERVAL;
-        if (!redirect_repair(monitor->nftables, problem))
-            return false;
-    }
     if (monitor->daemon.fd < 0) {
         if (!task_due(monitor->owner, monitor->retry_at))
             return true;
         dial(monitor);
         /* The daemon may have died, and a stranger have taken its port, since the last beat. */
         struct problem cause;
-        if (monitor->redirecting && monitor->daemon.fd >= 0 &&
+        if (monitor->capturing && monitor->daemon.fd >= 0 &&
             !find_listeners(monitor, &(struct listeners){0}, &cause))
             return disconnect(monitor, cause.text, problem);
     }
@@ -205,18 +270,18 @@ bool monitor_start(struct monitor *monitor, struct task *owner, struct log *log,
 {
     *monitor = (struct monitor){.owner = owner,
                                 .log = log,
-                                .nftables = redirect_open(problem),
                                 .socket_table = socket_table_open(),
                                 .user_name = user_name,
                                 .daemon_user = user_name ? user_id_of(user_name) : NO_ACCOUNT,
-                                .daemon.fd = -1};
-    return monitor->nftables && monitor_configure(monitor, config, problem);
+                                .daemon.fd = -1,
+                                .inbox = -1};
+    return ruleset_open(&monitor->ruleset, problem) && monitor_configure(monitor, config, problem);
 }
 
 void monitor_stop(struct monitor *monitor)
 {
-    redirect_close(monitor->nftables);
+    ruleset_close(&monitor->ruleset);
     close(monitor->socket_table);
-    stream_close(&monitor->daemon);
+    hang_up(monitor);
     config_unref(monitor->config);
 }

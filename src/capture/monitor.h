@@ -1,23 +1,28 @@
-/* Listens to the daemon's heartbeat, and keeps connections redirected for as long as it goes on. */
+/* Listens to the daemon's heartbeat, and keeps connections captured for as long as it goes on. */
 #pragma once
 
-#include "capture/redirect.h"
+#include "capture/heartbeat.h"
+#include "capture/obstacle.h"
+#include "capture/ruleset.h"
 #include "net/stream.h"
 
 struct monitor {
     struct task *owner;
     struct log *log;
-    struct nftables *nftables;
+    struct ruleset ruleset;
+    struct obstacle obstacle;
     int socket_table;
     struct config *config;
     const char *user_name; /* of the daemon, or NULL */
     uid_t daemon_user;     /* NO_ACCOUNT until it is known */
 
     struct stream daemon;
+    int inbox;      /* see transparent.h; open from the dial until the first beat, or else -1 */
     bool has_heard; /* a beat on this connection */
     mono_t silent_at, retry_at, repair_at;
-    bool redirecting;
-    char status[256]; /* empty until it first redirects, or knows why it cannot */
+    bool capturing;
+    struct capture_state state;
+    char status[320]; /* empty until it first captures, or knows why it cannot */
 };
 
 /*

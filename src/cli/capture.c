@@ -1,10 +1,11 @@
-/* keepwarm capture: holds the firewall rules that redirect apps to the daemon. */
+/* keepwarm capture: holds the firewall rules that send apps to the daemon. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "capture/monitor.h"
+#include "capture/removal.h"
 #include "cli/options.h"
 #include "daemon/libsystemd.h"
 #include "daemon/notifier.h"
@@ -108,22 +109,26 @@ static bool run_until_stopped(struct capture *capture, struct config *config)
 int cli_capture(int argc, char **argv)
 {
     struct capture capture = {.path = config_default_path()};
+    bool remove = false;
     const struct cli_option options[] = {
         OPTION_CONFIG(&capture.path),
         {"user", 0, "USER", "The user that the daemon runs as", .value = &capture.user},
+        {"remove", 0, NULL, "Remove the rules and routes that capture has left, and exit",
+         .flag = &remove},
         {0},
     };
     const struct usage usage = {
         .command = "capture",
         .synopsis = "[OPTION]...",
-        .about =
-            "Redirects the connections that `capture` in the file names to the daemon, for as\n"
-            "long as the daemon answers. It runs in the foreground, and needs CAP_NET_ADMIN.\n"
-            "Without --user, the daemon's user is " PACKAGE_USER " if there is such a user,\n"
-            "and otherwise the user of the first daemon that answers.",
+        .about = "Sends the connections that `capture` in the file names to the daemon, for as\n"
+                 "long as the daemon answers. It runs in the foreground, and needs CAP_NET_ADMIN.\n"
+                 "Without --user, the daemon's user is " PACKAGE_USER " if there is such a user,\n"
+                 "and otherwise the user of the first daemon that answers.",
         .options = options,
     };
     options_parse(&usage, argc, argv);
+    if (remove)
+        return capture_remove(&capture.problem) ? EXIT_FINE : report_failure(&capture.problem);
     signals_hold();
     if (!capture.user && user_id_of(PACKAGE_USER) != NO_ACCOUNT)
         capture.user = PACKAGE_USER;

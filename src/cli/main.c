@@ -24,7 +24,7 @@ static const struct command commands[] = {
     {"exec", cli_exec, "Run a command through the proxy"},
     {"env", cli_env, "Print the variables that exec sets, for a shell or a systemd unit"},
     {"ca", cli_ca, "Make the local CA for intercept (ca init), or trust it (ca trust)"},
-    {"capture", cli_capture, "Redirect apps' connections to the daemon, in the kernel"},
+    {"capture", cli_capture, "Send apps' connections to the daemon, in the kernel"},
     {0},
 };
 

@@ -205,15 +205,6 @@ static bool check_capture_port(const struct checker *checker)
     return true;
 }
 
-static void warn_of_capture(struct checker *checker, const struct rule *rule)
-{
-    if (checker->config->capture.listen.count > 0 && rule->settings.scheme == SCHEME_HTTPS &&
-        is_set_here(checker, &rule->settings.scheme))
-        warn_at(checker->config, &rule->settings.scheme,
-                "scheme: https does not apply while capture is paused, so a captured app's "
-                "requests would then leave unencrypted; have it call https://, and use intercept");
-}
-
 /* The setting by which a rule keeps somebody out, or NULL. */
 static const char *restriction_of(const struct rule *rule)
 {
@@ -243,7 +234,6 @@ static bool check_overlap(const struct overlap *overlap, const void *context)
 static bool check_rule(struct checker *checker, const struct rule *rule)
 {
     const struct tls_settings *tls = &rule->settings.tls;
-    warn_of_capture(checker, rule);
     checker->config->limits_users |=
         rule_limits_users(rule) || rule_defaults_to_key_readers(checker->config, rule);
     return check_min_idle(checker, rule) && check_users(checker, rule) &&

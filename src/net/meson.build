@@ -4,6 +4,7 @@ sources += files(
   'happy_eyeballs.c',
   'io.c',
   'listener.c',
+  'netlink.c',
   'pipe.c',
   'stream.c',
   'stream_handshake.c',

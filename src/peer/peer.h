@@ -9,12 +9,11 @@
 
 #define UNKNOWN_USER ((uid_t)-1)
 
-/* Set `fd`, `table` and `captured`, and leave the rest zeroed. */
+/* Set `fd` and `table`, and leave the rest zeroed. */
 struct peer {
     int fd;    /* borrowed; it must still be open at the first peer_identify() */
     int table; /* borrowed, from socket_table_open() */
     uid_t uid;
-    bool captured;
     bool identified;
     uint64_t cgroup; /* its id, or 0 if unknown */
 };
@@ -28,8 +27,8 @@ uid_t peer_identify(struct peer *);
 /* The same for a caller that has only the socket. */
 uid_t peer_user(int fd);
 
-/* The address that the peer dialled before a firewall rule redirected it. False if none did. */
-bool peer_original_destination(int fd, union address *);
+/* The address that the peer connected to. Capture does not change it. */
+bool peer_dialled(int fd, union address *);
 
 enum peer_socket {
     PEER_SOCKET_UNKNOWN, /* it is not on this host, or the kernel has forgotten it */

@@ -30,11 +30,14 @@ bool request_serve(struct client *client, struct head *head)
     struct failure failure;
     struct target target;
     bool is_read = target_read(&target, client, head, &failure);
+    if (!is_read && captured_pass_malformed(client, &failure))
+        return true;
     bool connects = is_read && is_connect(head);
     if (connects)
         client->connect_port = target.asked.port;
     if (!is_read || !guard_client(client, &failure) ||
-        !keeps_its_protection(client, &target, &failure)) {
+        !keeps_its_protection(client, &target, &failure) ||
+        !captured_check_scheme(client, &target, &failure)) {
         reply_refuse(client, head, NULL, &failure);
         return true;
     }

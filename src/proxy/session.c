@@ -97,7 +97,8 @@ static bool read_request(struct client *client)
             failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
                         "the app spoke TLS to the proxy's port; give it the proxy as http://, or "
                         "have it call http:// URLs and add a rule with `scheme: https`");
-        reply_refuse(client, NULL, NULL, &failure);
+        if (!captured_pass_malformed(client, &failure))
+            reply_refuse(client, NULL, NULL, &failure);
         return true;
     }
     bool is_whole = result == PARSE_DONE;

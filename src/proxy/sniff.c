@@ -102,6 +102,8 @@ static bool serve_tls(struct client *client, struct target *target,
 
 static bool serve_plain(struct client *client, struct target *target, enum protocol protocol)
 {
+    if (client->captured && client->captured->is_malformed)
+        return choose_tunnel(client, target, 0, TUNNEL_MALFORMED_REQUEST);
     if (!is_served_as_http(client, target->rule, protocol))
         return choose_tunnel(client, target, 0, tunnel_usual_reason(target->rule));
     tunnel_discard(client->tunnel);

@@ -139,6 +139,22 @@ tests:
             exp_annotations:
               summary: keepwarm on web1 is at 95% of max_clients
 
+  - name: capture that stays paused
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_capture_active{instance="web1"}'
+        values: 0x30
+      - series: 'keepwarm_capture_active{instance="web2"}'
+        values: 1x17 0 1x12
+    alert_rule_test:
+      - {alertname: KeepwarmCapturePaused, eval_time: 4m}
+      - alertname: KeepwarmCapturePaused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: web1, severity: warning}
+            exp_annotations:
+              summary: Capture on web1 is paused, so apps connect directly
+
   - name: a bad file that is left in place
     interval: 1m
     input_series:

@@ -1,14 +1,16 @@
 """Every test here runs in `two_hosts`. Apps are on this host, and origins on the other."""
 
 import contextlib
+import socket
 import subprocess
 
 import pytest
 
-from support import Client
-from support.capture import CAPTURED, FAR, FAR6, HOST, SECOND, Capture
+from support import PATIENCE, Client
+from support.capture import CAPTURED, FAR, FAR6, HOST, SECOND, THIS6, Capture
 from support.interception import LocalCa
 from support.users import as_user
+from support.wire import Wire
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +20,7 @@ def network(two_hosts):
             subprocess.run(["ip", "address", "add", address, "dev", device,
                             *["nodad"] * (":" in address)], check=True)
 
-    add("this", "2001:db8::1/64")
+    add("this", f"{THIS6}/64")
     with two_hosts.on_other_host():
         add("other", f"{FAR6}/64", f"{SECOND}/24", "169.254.7.2/24")
     return two_hosts
@@ -73,17 +75,34 @@ def dial(keepwarm):
 
     It asks for `keepwarm` so that its clients close before the daemons stop.
     """
-    def connect(port=80, host=FAR, user=CAPTURED, group=None):
+    def connect(port=80, host=FAR, user=CAPTURED, group=None, source=None):
         with as_user(user, group):
-            return clients.enter_context(Client((host, port)))
+            return clients.enter_context(Client((host, port), source))
 
     with contextlib.ExitStack() as clients:
         yield connect
 
 
 @pytest.fixture
+def dial_with(keepwarm):
+    """dial_with(prepare) is like dial(), but calls prepare(socket) before it connects."""
+    def connect(prepare, port=80, host=FAR, user=CAPTURED):
+        with as_user(user):
+            sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        sockets.enter_context(sock).settimeout(PATIENCE)
+        prepare(sock)
+        sock.connect((host, port))
+        client = Client.__new__(Client)
+        Wire.__init__(client, sock)
+        return client
+
+    with contextlib.ExitStack() as sockets:
+        yield connect
+
+
+@pytest.fixture
 def is_captured(dial):
-    """Whether a connection is redirected. Ask only for a port that its host would refuse."""
+    """Whether a connection is captured. Ask only for a port that its host would refuse."""
     def ask(port=443, **options):
         try:
             dial(port, **options).close()

@@ -9,10 +9,11 @@ import time
 
 import pytest
 
-from support import Client, format_request, stays, wait_until
+from support import format_request, stays, wait_until
 from support.capture import CAPTURE_PORT, CAPTURED, FAR, FAR6, HOST, SECOND, get
+from support.network import TwoHosts
 from support.server import Server
-from support.users import NAMELESS, as_user
+from support.users import NAMELESS
 from support.wire import Wire
 
 PLAIN, SECURE = f"http://{HOST}:80", f"https://{HOST}:443"
@@ -189,11 +190,46 @@ def test_parent_is_asked_for_the_name(capturing, far_origin, dial, keepwarm, ca)
     assert parent.route(SECURE)["tunnels"] == 1
 
 
-def test_scheme_https_applies(capturing, far_origin, dial):
-    origins = [far_origin(443), far_origin(443, SECOND)]
-    capturing({"match": HOST, "scheme": "https"})
-    assert [get(dial(80, address)).text for address in (FAR, SECOND)] == ["ok", "ok"]
-    assert [len(origin.requests) for origin in origins] == [1, 1]
+@pytest.mark.parametrize("target", ["/", "/?q=a b", f"http://{HOST}/"])
+def test_capture_never_adds_tls(capturing, far_origin, dial, ca, target):
+    plain, secure = far_origin(), far_origin(443)
+    proxy = capturing({"match": HOST, "scheme": "https"})
+    refusal = dial().get(target, headers={"Host": HOST, "Authorization": "Bearer secret"})
+    assert refusal.status == 403 and "http_proxy" in refusal.text and "listen" in refusal.text
+    assert (plain.opened, secure.opened) == (0, 0)
+    assert get(dial(443).start_tls(ca.client_context(), HOST)).text == "ok"
+    assert proxy.get(f"http://{HOST}/").text == "ok"
+
+
+MALFORMED = [f"GET /?q=a b HTTP/1.1\r\nHost: {HOST}\r\n\r\n",
+             f"GET / HTTP/1.1\r\nBad Name: 1\r\nhost : {HOST}\r\n\r\n",
+             f"GET / HTTP/1.1\r\nHost: {HOST}\r\nHost: {HOST}\r\n\r\n",
+             f"POST / HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: 1, 2\r\n\r\nab",
+             f"GET / HTTP/1.1\r\nHost: {HOST}\r\nCookie: {'x' * 5000}\r\n\r\n"]
+
+
+def test_malformed_request_is_a_tunnel(capturing, far_server, dial):
+    far_server(80, echo_bytes)
+    proxy = capturing(limits={"max_header_size": "4KiB"})
+    for request in [*MALFORMED, "GET / HTTP/1.1\r\n\r\n"]:
+        assert dial().send(request).read_exactly(len(request)) == request.encode()
+    assert (proxy.total()["tunnels"], proxy.total()["requests"]) == (len(MALFORMED) + 1, 0)
+
+
+@pytest.mark.parametrize("rule", [{"match": HOST, "deny": True}, {"match": FAR, "deny": True},
+                                  {"match": HOST, "users": ["root"]}])
+def test_malformed_request_passes_no_guard(capturing, far_origin, dial, rule):
+    origin, proxy = far_origin(), capturing(rule, limits={"max_header_size": "4KiB"})
+    for request in MALFORMED:
+        assert dial().send(request).is_closed_by_peer()
+    assert (origin.opened, proxy.total()["errors"]["http_request_denied"]) == (0, len(MALFORMED))
+
+
+def test_malformed_request_after_a_good_one_is_refused(capturing, far_origin, dial):
+    origin, _ = far_origin(), capturing()
+    client = dial()
+    assert get(client).text == "ok" and client.send(MALFORMED[0]).response().status == 400
+    assert len(origin.requests) == 1
 
 
 @pytest.mark.parametrize("denied", [HOST, FAR])
@@ -291,26 +327,25 @@ def test_users_applies(capturing, far_origin, dial, local_ca):
     assert get(stranger).status == 403
 
 
-def test_user_is_right_when_the_kernel_changes_the_port(capturing, far_origin, cleanup, tmp_path):
-    def dial_from_one_port(user, address):
-        with as_user(user):
-            sock = cleanup.enter_context(socket.socket())
+def test_apps_that_share_a_source_port_keep_it_and_their_users(capturing, far_origin, dial_with,
+                                                               tmp_path):
+    def bind(sock):
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         sock.bind(("0.0.0.0", 20000))
-        sock.connect((address, 80))
-        client = Client.__new__(Client)
-        Wire.__init__(client, sock)
-        return client
 
-    far_origin(), far_origin(80, SECOND)
-    log = tmp_path / "access.log"
-    capturing(capture={"users": "all"}, log={"access": log})
-    clients = [dial_from_one_port(NAMELESS, FAR), dial_from_one_port(NAMELESS + 1, SECOND)]
-    assert [get(client).status for client in clients] == [200, 200]
-    wait_until(lambda: log.read_text().count("\n") == 2)
+    addresses = [f"198.51.100.{last}" for last in range(10, 18)]
+    users, log = range(NAMELESS, NAMELESS + 8), tmp_path / "access.log"
+    far_origin(80, SECOND)
+    capturing({"match": HOST, "users": [*users], "connect_to": SECOND}, capture={"users": "all"},
+              log={"access": log})
+    clients = [dial_with(bind, 80, address, user) for address, user in zip(addresses, users)]
+    for client in clients:
+        client.send_request("GET", "/", {"Host": HOST})
+    assert [client.response().status for client in clients] == [200] * 8
+    wait_until(lambda: log.read_text().count("\n") == 8)
     lines = [json.loads(line) for line in log.read_text().splitlines()]
-    assert [line["client"].endswith(":20000") for line in lines] == [True, False]
-    assert [line["user"] for line in lines] == [str(NAMELESS), str(NAMELESS + 1)]
+    assert {line["client"] for line in lines} == {f"{TwoHosts.THIS}:20000"}
+    assert sorted(int(line["user"]) for line in lines) == [*users]
 
 
 def test_untrusting_app_is_tunnelled_to_its_own_address(capturing, far_origin, dial, ca):

@@ -1,11 +1,15 @@
 """`keepwarm capture`: whom it captures, and what it refuses."""
 
 import pathlib
+import re
+import select
+import signal
+import socket
 
 import pytest
 
 from support import wait_until
-from support.capture import CAPTURED, FAR, SECOND, get, nft
+from support.capture import CAPTURE_PORT, CAPTURED, FAR, SECOND, get, nft
 from support.network import TwoHosts
 from support.preload import preload
 from support.users import NAMELESS, NOBODY
@@ -114,7 +118,8 @@ def test_missing_privilege_is_named(keepwarm, config, start_capture):
     assert "needs CAP_NET_ADMIN" in start_capture(keepwarm(config()), prefix=prefix).refusal()
 
 
-@pytest.mark.parametrize("word, feature", [("nat", "CONFIG_NFT_NAT"), ("redir", "CONFIG_NFT_REDIR"),
+@pytest.mark.parametrize("word, feature", [("nat", "CONFIG_NFT_NAT"),
+                                           ("tproxy", "CONFIG_NFT_TPROXY"),
                                            ("fib", "CONFIG_NFT_FIB_INET")])
 def test_missing_kernel_feature_is_named(keepwarm, config, start_capture, tmp_path, word, feature):
     variables = preload(tmp_path / "without.so", KERNEL_WITHOUT, WORD=word)
@@ -143,3 +148,35 @@ def test_host_without_ipv6(capturing, is_captured):
     pathlib.Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6").write_text("1")
     capturing()
     assert is_captured()
+
+
+def test_state_is_visible(keepwarm, config, start_capture):
+    def shown():
+        metric = re.findall(r"^keepwarm_capture_active (\d)", proxy.admin("/metrics").text, re.M)
+        return proxy.stats()["capture"], metric, "capture_paused" in proxy.admin("/doctor").text
+
+    def is_paused():
+        state, *rest = shown()
+        return rest == [["0"], True] and not state["active"] and "start" in state["reason"]
+
+    proxy = keepwarm()
+    assert shown() == (None, [], False)
+    assert proxy.reload(config()).status == 200 and is_paused()
+    capture = start_capture(proxy)
+    for end in (signal.SIGSTOP, signal.SIGKILL):
+        capture.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: shown() == ({"active": True, "reason": None}, ["1"], False))
+        capture.process.send_signal(end)
+        wait_until(is_paused)
+    capture.process.wait()
+
+
+def test_user_without_privilege_gets_no_listener_and_no_beat(keepwarm, config, dial, cleanup):
+    proxy = keepwarm(config())
+    with proxy.paused():
+        pretender = dial(CAPTURE_PORT, "127.0.0.1", NOBODY, source="127.0.31.82")
+        inbox = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        inbox.bind(f"\0keepwarm-capture-{pretender.sock.getsockname()[1]}")
+        inbox.listen()
+    assert pretender.read_some() == b"" and not select.select([inbox], [], [], 0)[0]
+    assert not proxy.stats()["capture"]["active"]

@@ -41,10 +41,6 @@ def test_port_is_free_while_capture_is_off(check):
     assert check("listen: 3182").returncode == 0
 
 
-@pytest.mark.parametrize("rest", ["defaults: {scheme: https}",
-                                  "upstreams: [{match: a.test, scheme: https}]"])
-def test_scheme_https_draws_a_warning(check, rest):
-    assert check(rest).stderr == ""
-    result = check(f"capture: {{users: all}}\n{rest}")
-    assert result.returncode == 0 and result.stderr.count("unencrypted") == 1
-    assert "keepwarm.yaml:2:" in result.stderr
+def test_scheme_https_draws_no_warning(check):
+    result = check("capture: {users: all}\nupstreams: [{match: a.test, scheme: https}]")
+    assert (result.returncode, result.stderr) == (0, "")

@@ -101,13 +101,17 @@ def test_main_job(pod, api, manifest):
     assert podman("inspect", "--format={{.State.ExitCode}}", daemon).stdout == "0\n"
 
 
-def test_optional_container_captures_the_app(pod, api, manifest, two_hosts):
+def test_optional_container_captures_the_app(pod, make_origin, manifest, two_hosts):
+    def post(host):
+        with Client((two_hosts.OTHER, 80)) as app:
+            return app.post("/pay", headers={"Host": host}).status
+
+    with two_hosts.on_other_host():
+        plain = make_origin(host=two_hosts.OTHER, port=80)
     _, capture = pod(re.sub(r"(?m)^#\+", "", manifest))
     wait_until(lambda: "capturing" in podman("logs", capture).stderr)
-    for _ in range(20):
-        with Client((two_hosts.OTHER, 80)) as app:
-            assert app.post("/pay", headers={"Host": HOST}).text == "ok"
-    assert (len(api.requests), api.opened) == (20, 1)
+    assert [post(two_hosts.OTHER) for _ in range(20)] == [200] * 20 and post(HOST) == 403
+    assert (len(plain.requests), plain.opened) == (20, 1)
 
 
 def test_apps_that_do_not_read_stay_within_the_memory_limit(pod, api, manifest):

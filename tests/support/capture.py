@@ -14,6 +14,7 @@ CAPTURED = WWW_DATA
 CAPTURE_PORT = 3182
 HOST = "api.example.test"
 FAR, SECOND, FAR6 = TwoHosts.OTHER, "198.51.100.3", "2001:db8::2"  # all the other host's
+THIS6 = "2001:db8::1"
 
 
 def get(client, host=HOST):
@@ -72,6 +73,12 @@ class Capture:
             self.process.wait()
             print(self.log())  # pytest shows it if the test failed
             assert not SANITIZER_REPORT.search(self.log())
+
+
+def ip(*commands):
+    require_private_network()
+    return "".join(subprocess.run(["ip", *command.split()], capture_output=True, text=True,
+                                  check=True).stdout for command in commands)
 
 
 def nft(*args):

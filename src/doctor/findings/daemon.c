@@ -1,6 +1,7 @@
 #include "doctor/findings/daemon.h"
 
 #include "doctor/findings/advice.h"
+#include "proxy/capture/status.h"
 
 void daemon_report_add(struct daemon_report *report, struct daemon_finding *finding)
 {
@@ -74,7 +75,27 @@ static void find_no_traffic(struct daemon_report *report)
     daemon_report_add(report, &finding);
 }
 
+/* capture_paused */
+
+static void find_paused_capture(struct daemon_report *report)
+{
+    struct capture_status capture = capture_status(report->overview->clients);
+    if (!capture.pause_reason)
+        return;
+    struct daemon_finding finding = {
+        "Capture is paused", .began = wall_now() - (report->overview->now - capture.paused_since)};
+    buf_printf(&finding.evidence, "Apps connect directly, so nothing of theirs is pooled: ");
+    log_append_escaped(&finding.evidence, slice_of(capture.pause_reason));
+    buf_printf(&finding.evidence, ".");
+    buf_printf(&finding.advice,
+               "Capture resumes by itself once the cause is gone, and `systemctl status "
+               "keepwarm-capture` shows its log. If you no longer want it, name nobody:\n\n"
+               "capture:\n  users: []\n  groups: []");
+    daemon_report_add(report, &finding);
+}
+
 const struct daemon_finding_kind daemon_finding_kinds[] = {
+    {"capture_paused", find_paused_capture},
     {"certificate_expiring", find_expiring_certificates},
     {"no_traffic", find_no_traffic},
     {0},

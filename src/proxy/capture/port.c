@@ -1,8 +1,13 @@
 #include "proxy/capture/port.h"
 
-#include "capture/heartbeat.h"
+#include <unistd.h>
 
-/* For packets that passed the firewall just before the redirect ended. */
+#include "capture/heartbeat.h"
+#include "capture/transparent.h"
+#include "peer/socket_table.h"
+#include "proxy/capture/status.h"
+
+/* For packets that passed the firewall just before capture ended. */
 #define LAST_ARRIVALS (25 * MILLISECOND)
 
 struct capture_port {
@@ -14,13 +19,18 @@ struct capture_port {
     mono_t close_at, lapses_at;
 };
 
+static bool is_sibling(const struct capture_port *port, const struct proxy_listener *other)
+{
+    return other->capture &&
+           address_port(&other->address) == address_port(&port->listener->address);
+}
+
 /* The monitor connects over IPv4, and speaks for both families. */
 static bool is_monitored(const struct capture_port *port)
 {
     const struct proxy_listener *other;
     LIST_FOREACH (other, &port->listener->proxy->listeners, link) {
-        if (other->capture && other->capture->monitored &&
-            address_port(&other->address) == address_port(&port->listener->address))
+        if (is_sibling(port, other) && other->capture->monitored)
             return true;
     }
     return false;
@@ -65,13 +75,38 @@ bool capture_port_take_monitor(struct capture_port *port, int fd, const union ad
 {
     if (!is_monitor_address(peer))
         return false;
+    /* Anybody can connect from that address, and whoever has a listener can take its clients. */
+    const struct proxy *proxy = port->listener->proxy;
+    struct socket_entry monitor;
+    if (!socket_table_find(proxy->socket_table, peer, &port->listener->address, &monitor) ||
+        !monitor.held || !monitor.transparent) {
+        close(fd);
+        return true;
+    }
+    const struct proxy_listener *each;
+    LIST_FOREACH (each, &proxy->listeners, link) {
+        if (is_sibling(port, each))
+            transparent_lend(each->fd, peer, monitor.uid);
+    }
     heartbeat_add(&port->heartbeat, fd);
     return true;
 }
 
+struct capture_status capture_status(const struct proxy *proxy)
+{
+    const struct proxy_listener *each;
+    LIST_FOREACH (each, &proxy->listeners, link) {
+        const struct capture_port *port = each->capture;
+        if (port && !port->withdrawing && each->address.any.sa_family == AF_INET)
+            return (struct capture_status){true, heartbeat_pause_reason(&port->heartbeat),
+                                           port->heartbeat.last_captured};
+    }
+    return (struct capture_status){0};
+}
+
 void capture_port_reconfigure(struct capture_port *port)
 {
-    /* One that withdraws must first hear that the redirect has ended. */
+    /* One that withdraws must first hear that capture has ended. */
     if (port && !port->withdrawing)
         heartbeat_hang_up(&port->heartbeat);
 }

@@ -1,6 +1,6 @@
 /*
  * A listener for captured connections. It beats for `keepwarm capture`, and before it closes it has
- * that stop redirecting, so that no app is refused.
+ * that stop capturing, so that no app is refused.
  */
 #pragma once
 
@@ -16,6 +16,6 @@ bool capture_port_take_monitor(struct capture_port *, int fd, const union addres
 /* After a reload: has `keepwarm capture` read the file too. NULL is ignored. */
 void capture_port_reconfigure(struct capture_port *);
 
-/* Starts to end the redirect. The listener is woken when capture_port_may_close() turns true. */
+/* Starts to end capture. The listener is woken when capture_port_may_close() turns true. */
 void capture_port_withdraw(struct capture_port *);
 bool capture_port_may_close(const struct capture_port *);

@@ -36,7 +36,7 @@ static const struct tunnel *find_copies(const struct client *client, unsigned co
     return NULL;
 }
 
-static bool has_relays_user(struct client *client, const struct tunnel *tunnel)
+static bool comes_from_relays_user(struct client *client, const struct tunnel *tunnel)
 {
     uid_t relay = tunnel_upstream_user(tunnel);
     return relay != UNKNOWN_USER && relay == peer_identify(&client->peer);
@@ -54,7 +54,7 @@ bool relay_loop_check(struct client *client, const struct target *target, uint64
         return true;
     client->captured->opening = hello_random ? hello_random : opening_of(client);
     const struct tunnel *copy = find_copies(client, hello_random ? 1 : MOST_UNANSWERED_COPIES);
-    if (!copy || (!hello_random && !has_relays_user(client, copy)))
+    if (!copy || (!hello_random && !comes_from_relays_user(client, copy)))
         return true;
     if (!hello_random && !task_due(&client->task, client->since + PATIENCE)) {
         task_wake_at(&client->task, task_now(&client->task) + POLL);
