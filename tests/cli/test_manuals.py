@@ -84,4 +84,4 @@ def test_sidecar_manifest_is_valid_with_its_capture_lines(tmp_path):
     assert [container["name"] for container in sidecars] == ["keepwarm", "capture"]
     (tmp_path / "keepwarm.yaml").write_text(config_map["data"]["keepwarm.yaml"])
     result = run_cli("check", "-c", tmp_path / "keepwarm.yaml")
-    assert result.returncode == 0 and "unencrypted" in result.stderr
+    assert (result.returncode, result.stderr) == (0, "")
