@@ -154,13 +154,18 @@ static bool read_more(struct client *client, struct target *target)
     return true;
 }
 
-/* Clients that stall in a long hello must not take all the memory. A tunnel needs none of it. */
-static enum hello_result read_hello(const struct client *client, struct client_hello *hello)
+/* As with a request's head: clients that stall in a long one must not take all the memory. */
+static bool read_more_of_hello(struct client *client, struct target *target)
 {
-    enum hello_result result = client_hello_read(buf_slice(&client->input), hello);
-    bool is_too_costly = result == HELLO_MORE && buf_len(&client->input) > SMALL_SHARE &&
-                         budget_is_tight(client_budget(client));
-    return is_too_costly ? HELLO_UNREADABLE : result;
+    if (buf_len(&client->input) <= SMALL_SHARE || !budget_is_tight(client_budget(client)))
+        return read_more(client, target);
+    struct failure failure;
+    failure_set(&failure, ERROR_CONNECTION_LIMIT_REACHED,
+                "too little memory is left to wait for a long TLS hello (limits.max_buffered)");
+    tunnel_discard(client->tunnel);
+    reply_refuse(client, NULL, NULL, &failure);
+    buf_clear(&client->input);
+    return true;
 }
 
 bool sniff_step(struct client *client)
@@ -173,7 +178,9 @@ bool sniff_step(struct client *client)
 
     enum protocol protocol = protocol_of(buf_slice(&client->input));
     struct client_hello hello;
-    enum hello_result read = protocol == PROTOCOL_TLS ? read_hello(client, &hello) : HELLO_NOT_TLS;
+    enum hello_result read = protocol == PROTOCOL_TLS
+                                 ? client_hello_read(buf_slice(&client->input), &hello)
+                                 : HELLO_NOT_TLS;
     if (protocol == PROTOCOL_UNDECIDED &&
         buf_len(&client->input) > client_limits(client)->max_header_size)
         protocol = PROTOCOL_HTTP1;
@@ -187,7 +194,9 @@ bool sniff_step(struct client *client)
     target_of_connection(&target, client, NULL);
     if (!client_flush(client))
         return endure_silence(client, &target);
-    if (protocol == PROTOCOL_UNDECIDED || read == HELLO_MORE)
+    if (read == HELLO_MORE)
+        return read_more_of_hello(client, &target);
+    if (protocol == PROTOCOL_UNDECIDED)
         return read_more(client, &target);
     return protocol == PROTOCOL_TLS ? serve_tls(client, &target, read == HELLO_DONE ? &hello : NULL)
                                     : serve_plain(client, &target, protocol);

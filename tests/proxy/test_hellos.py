@@ -1,6 +1,7 @@
 """An app's hello decides on which terms it is served, and whether at all."""
 
 import pathlib
+import resource
 import ssl
 import struct
 import types
@@ -97,6 +98,23 @@ def test_hello_for_another_host_is_tunnelled(start, ca):
     assert call(proxy, app, server_name=HOST.upper()) == "pooled"
     app.check_hostname = False
     assert signer_of(connected(proxy).start_tls(app, None)) == "pooled"
+
+
+def test_clients_that_stall_in_long_hellos_stay_within_the_budget(start):
+    clients, budget = 600, 4 << 20
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    proxy = start(limits={"max_buffered": budget})
+    begun = b"\x01" + (130_000).to_bytes(3, "big") + bytes(60_000)
+    stalled = b"".join(record(begun[at:at + 16_000]) for at in range(0, len(begun), 16_000))
+    before = proxy.resident_bytes()
+    stallers = [connected(proxy) for _ in range(clients)]
+    for client in stallers:
+        client.sock.setblocking(False)
+        client.sock.send(stalled)
+    wait_until(lambda: sum(client.has_input() for client in stallers) > clients - 100)
+    assert budget // 4 < proxy.stats()["buffered_bytes"] < budget
+    assert proxy.resident_bytes() - before < budget + clients * (40 << 10)
+    assert call(proxy, trusting(shared_ca())) == "pooled"
 
 
 def test_second_hello_may_not_stall_either(start):
