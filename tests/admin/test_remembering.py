@@ -7,6 +7,7 @@ import pytest
 
 from support import respond, wait_until
 from support.clock import Clock
+from support.upgrades import adopt_orphans, upgrade  # noqa: F401
 
 
 @pytest.fixture
@@ -64,6 +65,34 @@ def test_they_survive_a_restart_and_a_crash(origin, keepwarm, config, clock, end
     assert counts(proxy, origin) == [6, 4, 6]
     assert [app["requests"] for app in proxy.admin_json("/apps")["apps"]] == [0, 6]
     assert "upstream_5xx" in proxy.cli("doctor").stdout
+
+
+def test_they_add_up_over_upgrades_with_no_file(origin, proxy):
+    for upgrades in 1, 2, 3:
+        have_an_outage(proxy, origin)
+        proxy.close_clients()
+        assert upgrade(proxy).wait() == 0
+        assert counts(proxy, origin) == [5 * upgrades, 4 * upgrades, 5 * upgrades]
+        assert [(app["tunnels"], app["requests"]) for app in proxy.admin_json("/apps")["apps"]] == [
+            (upgrades, 0), (0, 5 * upgrades)]
+
+
+def test_many_busy_routes_keep_the_file_small(origin, keepwarm, config, clock):
+    config["upstreams"] = [{"match": "*.test", "connect_to": origin.authority}]
+    proxy = keepwarm(config, env=clock.env)
+    proxy.get("http://host0.test/")
+    assert proxy.stop() == 0
+    head, *sound = records(config)
+    [series] = [each for each in sound if "steps" in each and "route" in each]
+    series["steps"] = [[n, *[1000] * len(series["columns"])] for n in range(350)]
+    busy = [{**series, "route": f"http://host{n}.test:80"} for n in range(1, 300)]
+    file = config["state_dir"] / "state.jsonl"
+    file.write_text("".join(json.dumps(line) + "\n" for line in [head, *sound, *busy]))
+    clock.skip(3500)
+    proxy.start(config, env=clock.env)
+    assert proxy.stop() == 0
+    assert file.stat().st_size < 1 << 20
+    assert sum(len(each.get("steps", [])) > 10 for each in records(config)) == 300
 
 
 def test_history_still_ends_after_an_hour(origin, keepwarm, config, clock):
