@@ -91,7 +91,6 @@ static bool apply(struct monitor *monitor, const struct capture_settings *wanted
     if (!ruleset_configure(&monitor->ruleset, wanted, daemon_user, problem))
         return false;
     monitor->daemon_user = daemon_user;
-    obstacle_forget(&monitor->obstacle);
     return repair(monitor, problem);
 }
 
@@ -189,6 +188,7 @@ static void dial(struct monitor *monitor)
     union address own;
     address_parse(&own, MONITOR_IP, 0);
     monitor->has_heard = false;
+    obstacle_forget(&monitor->obstacle);
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return;

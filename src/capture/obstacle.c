@@ -58,28 +58,43 @@ static uint32_t current_generation(void)
     return generation;
 }
 
+/* It takes two looks to find new ones, since one may come while a SYN is inside the firewall. */
+static bool find_losses(struct losses *losses, const char *before, const char *after,
+                        bool is_paused)
+{
+    /* In this order, a SYN between the two reads can't look lost. */
+    int64_t lost = count_of(before);
+    lost -= count_of(after);
+    bool found = lost > losses->known && (losses->had_more || is_paused);
+    if (found)
+        losses->known = lost;
+    losses->had_more = lost > losses->known;
+    return found;
+}
+
+static const char *find_cause(struct obstacle *obstacle)
+{
+    int64_t unanswered = obstacle->unanswered;
+    obstacle->unanswered = count_of(COUNTER_UNANSWERED);
+    bool stops_calls =
+        find_losses(&obstacle->calls, COUNTER_CALLS_BEGUN, COUNTER_CALLS_PASSED, obstacle->cause);
+    if (find_losses(&obstacle->dials, COUNTER_DIALS_BEGUN, COUNTER_DIALS_PASSED, obstacle->cause))
+        return "the firewall lets an app out, but not the daemon; allow the daemon's user, or add "
+               "the host to capture.except";
+    if (stops_calls || obstacle->unanswered > unanswered)
+        return "captured connections do not reach the daemon; the firewall must accept all "
+               "addresses on loopback";
+    return NULL;
+}
+
 const char *obstacle_check(struct obstacle *obstacle, mono_t now)
 {
-    int64_t unanswered = count_of(COUNTER_UNANSWERED);
-    /* In this order, a dial between the two reads can't look blocked. */
-    int64_t blocked_dials = count_of(COUNTER_DIALS_BEGUN);
-    blocked_dials -= count_of(COUNTER_DIALS_PASSED);
-    bool more_blocked = blocked_dials > obstacle->blocked_dials;
-
-    if (obstacle->cause) {
-        obstacle->blocked_dials = MAX(blocked_dials, obstacle->blocked_dials);
-        if (now >= obstacle->retry_at || current_generation() != obstacle->generation)
-            obstacle->cause = NULL;
-    } else if (unanswered > obstacle->unanswered) {
-        obstacle->cause = "a captured connection got no answer; the firewall may drop it on "
-                          "loopback, where its addresses are unchanged";
-    } else if (more_blocked && obstacle->suspects_block) {
-        obstacle->cause = "the firewall lets an app out, but not the daemon; allow the daemon's "
-                          "user, or add the host to capture.except";
-    }
-    obstacle->unanswered = unanswered;
-    /* It takes two looks, since one may come while a SYN is inside the firewall. */
-    obstacle->suspects_block = more_blocked;
+    /* Also while it holds, so that what was lost meanwhile does not count afterwards. */
+    const char *cause = find_cause(obstacle);
+    if (!obstacle->cause)
+        obstacle->cause = cause;
+    else if (now >= obstacle->retry_at || current_generation() != obstacle->generation)
+        obstacle->cause = NULL;
     return obstacle->cause;
 }
 

@@ -9,14 +9,20 @@
 
 #include "base/units.h"
 
+/* The SYNs that a part of the host's firewall has stopped. */
+struct losses {
+    int64_t known; /* those that are accounted for */
+    bool had_more; /* at the last look */
+};
+
 /* Zeroed is none, for a ruleset that is new. */
 struct obstacle {
     const char *cause; /* NULL if there is none */
     mono_t retry_at;
     uint32_t generation; /* of the host's ruleset, when capture paused */
 
-    int64_t unanswered, blocked_dials; /* as far as they are accounted for */
-    bool suspects_block;
+    int64_t unanswered;
+    struct losses calls, dials;
 };
 
 /* Call it at each beat. Returns `cause`. */

@@ -91,11 +91,14 @@ static bool add_chains(struct nftables *nftables, struct problem *problem)
                "set called_ip { type ipv4_addr . inet_service; " CALLED_SET " }\n"
                "set called_ip6 { type ipv6_addr . inet_service; " CALLED_SET " }\n"
                "counter " COUNTER_UNANSWERED " {}\n"
+               "counter " COUNTER_CALLS_BEGUN " {}\n"
+               "counter " COUNTER_CALLS_PASSED " {}\n"
                "counter " COUNTER_DIALS_BEGUN " {}\n"
                "counter " COUNTER_DIALS_PASSED " {}\n"
                "chain routed {}\n"
                "chain choose {}\n"
                "chain deliver {}\n"
+               "chain delivered { " SYN " counter name " COUNTER_CALLS_BEGUN "; }\n"
                "chain before_firewall { type filter hook output priority %d; }\n",
                (int)(BEAT_LIFETIME / MILLISECOND), EARLY);
     buf_printf(&commands,
@@ -111,6 +114,10 @@ static bool add_chains(struct nftables *nftables, struct problem *problem)
                "chain prerouting { type filter hook prerouting priority %d\n"
                "iif lo " CAPTURED " ct direction original goto deliver; }\n",
                LATE, LATE);
+    buf_printf(&commands,
+               "chain input { type filter hook input priority %d\n"
+               "iif lo " SYN " " CAPTURED " counter name " COUNTER_CALLS_PASSED "; }\n",
+               LATE);
     write_carrying_chains(&commands, LATE + 1);
     buf_printf(&commands, "}\n");
     return run_and_clear(nftables, &commands, problem);
@@ -217,7 +224,7 @@ static void write_dial_watch(struct buf *out, uid_t daemon_user)
 static void write_delivery(struct buf *out, uint16_t port)
 {
     for (size_t i = 0; i < COUNT_OF(families); i++)
-        buf_printf(out, RULE("deliver") "meta l4proto tcp tproxy %s to %s:%u accept\n",
+        buf_printf(out, RULE("deliver") "meta l4proto tcp tproxy %s to %s:%u goto delivered\n",
                    families[i].header, families[i].loopback, port);
     buf_printf(out, RULE("deliver") SYN " " SET_RELEASED " drop\n");
     buf_printf(out, RULE("deliver") "reject with tcp reset\n");

@@ -12,9 +12,13 @@
 
 /* The name of the table that vanishes with this process, and of its counters. */
 #define RULESET_TABLE "keepwarm"
-#define COUNTER_UNANSWERED "unanswered"     /* captured SYNs that had to be sent again */
-#define COUNTER_DIALS_BEGUN "dials_begun"   /* the daemon's SYNs to where an app has just called */
-#define COUNTER_DIALS_PASSED "dials_passed" /* those that the host's firewall let out */
+#define COUNTER_UNANSWERED "unanswered" /* captured SYNs that had to be sent again */
+/* SYNs before and after the host's firewall: the app's on their way in from loopback... */
+#define COUNTER_CALLS_BEGUN "calls_begun"
+#define COUNTER_CALLS_PASSED "calls_passed"
+/* ...and the daemon's on their way out, to where an app has just called. */
+#define COUNTER_DIALS_BEGUN "dials_begun"
+#define COUNTER_DIALS_PASSED "dials_passed"
 
 /* Zeroed is closed. */
 struct ruleset {

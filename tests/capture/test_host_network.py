@@ -179,11 +179,22 @@ def test_firewall_that_drops_captured_packets_pauses_capture(capturing, far_orig
     nft(WG_QUICK)
     proxy = capturing()
     assert get(dial()).text == "ok"
-    proxy.capture.wait_for("the firewall may drop it on loopback")
+    proxy.capture.wait_for("accept all addresses on loopback")
     assert stays(lambda: "paused" in proxy.capture.status(), 1)
     nft("insert rule ip wg preraw iif lo accept")
     proxy.capture.wait_for("capturing")
     assert calls_are_pooled(proxy, dial, FAR)
+
+
+def test_firewall_that_rejects_captured_packets_pauses_capture(capturing, far_origin, dial,
+                                                               is_captured):
+    far_origin()
+    nft(f"table ip host {{ chain input {{ type filter hook input priority 0; "
+        f"ip daddr {FAR} reject with tcp reset; }}; }}")
+    proxy = capturing()
+    assert not is_captured()
+    proxy.capture.wait_for("accept all addresses on loopback")
+    assert get(dial()).text == "ok"
 
 
 @pytest.mark.parametrize("address, verdict", [(FAR, "reject with tcp reset"), (FAR6, "drop")])

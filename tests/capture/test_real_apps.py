@@ -11,7 +11,7 @@ import time
 import pytest
 
 from support import Client, respond, wait_until
-from support.capture import FAR, HOST
+from support.capture import FAR, HOST, ip, nft
 from support.package import edit
 from support.ports import accepts
 
@@ -63,6 +63,9 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
     def says(status):
         return status in machine.run(f"systemctl show -p StatusText {UNIT}").stdout
 
+    def capture_pid():
+        return machine.run(f"systemctl show --value -p MainPID {UNIT}").stdout.strip()
+
     def replaced(pid):
         return machine.show("MainPID") not in ("0", pid)
 
@@ -92,7 +95,7 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
     machine.run(f"systemctl start {UNIT}")
     assert handshakes(call_through_php) == 4
     assert HOST in machine.run("keepwarm doctor", check=False).stdout
-    pid = machine.run(f"systemctl show --value -p MainPID {UNIT}").stdout.strip()
+    pid = capture_pid()
     status = machine.run(f"cat /proc/{pid}/status").stdout
     assert re.search(r"CapBnd:\s+0+1000\n", status) and not re.search(r"Uid:\s+0\s", status)
 
@@ -134,9 +137,17 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
         wait_until(lambda: replaced(before))
         wait_until(lambda: handshakes(call_through_php) == 0)
 
+    machine.run("dpkg --install --no-triggers /run/test/keepwarm.deb")
+    assert capture_pid() not in ("0", pid)
+    wait_until(lambda: handshakes(call_through_php) == 0)
+
     reload({"dns": config["dns"]})
     wait_until(lambda: says("nobody to capture"))
     assert handshakes(call_through_php) == 4
+
+    machine.run(f"systemctl stop {UNIT}; dpkg --remove --no-triggers keepwarm")
+    assert nft("list", "ruleset") == ""
+    assert "27511" not in ip("rule", "-6 rule", "route show table all")
 
 
 def test_unit_is_hardened(unpacked):
