@@ -23,12 +23,16 @@ libraries = [
   nftables.partial_dependency(compile_args: true, includes: true),
 ]
 cc.has_header('uthash.h', required: true)
+# Distributions add this to older versions, together with the limit that it lifts.
+has_max_continuations = cc.has_function('nghttp2_option_set_max_continuations',
+                                        dependencies: libraries)
 
 system_config = get_option('prefix') / get_option('sysconfdir') / 'keepwarm/keepwarm.yaml'
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DKEEPWARM_VERSION="@0@"'.format(meson.project_version()),
   '-DKEEPWARM_SYSTEM_CONFIG="@0@"'.format(system_config),
+  '-DHAVE_NGHTTP2_MAX_CONTINUATIONS=@0@'.format(has_max_continuations.to_int()),
   '-DHAVE_SYSTEMD=@0@'.format(systemd.found().to_int()),
   '-DHAVE_NFTABLES=@0@'.format(nftables.found().to_int()),
   cc.get_supported_arguments('-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wvla',

@@ -272,6 +272,7 @@ static void serve_page(struct visit visit, const struct page *page)
                        : "the only query here is one like ?route=https://api.example.com:443");
         return;
     }
+    upstreams_settle(admin->host.upstreams);
     admin->overview.max_clients = proxy_max_clients(admin->host.proxy);
     admin->overview.now = clock_now();
     admin->overview.uptime = admin->overview.now - admin->started;

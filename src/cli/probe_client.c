@@ -100,7 +100,7 @@ static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_
         return false;
     mono_t resolved = clock_now();
     struct eyeballs eyeballs;
-    eyeballs_start(&eyeballs, &addresses, &client->task);
+    eyeballs_start(&eyeballs, &addresses, &(union address){0}, &client->task);
     enum dial_result result;
     while ((result = eyeballs_step(&eyeballs, deadline, &client->stream)) == DIAL_WAITING)
         await(client, NEVER);

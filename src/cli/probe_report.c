@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "config/quantity.h"
-#include "pool/idle_estimate.h"
+#include "pool/safe_age.h"
 
 #define LABEL "%-9s"
 #define LONGEST_HINT_SECONDS 86400
@@ -141,8 +141,9 @@ static duration_t choose_idle_timeout(const struct findings *findings, const cha
         [IDLE_DROPPED] = "a guess, as the drop could not be timed",
     };
     int64_t hinted = MIN(findings->replies[0].hint.timeout_seconds, LONGEST_HINT_SECONDS);
-    duration_t by_hint = idle_safe_age(hinted > 0 ? hinted * SECOND : NEVER, findings->dial.tcp);
-    duration_t by_test = idle_safe_age(findings->idled, findings->dial.tcp);
+    duration_t by_hint =
+        age_before_timeout(hinted > 0 ? hinted * SECOND : NEVER, findings->dial.tcp);
+    duration_t by_test = age_before_timeout(findings->idled, findings->dial.tcp);
     if (findings->idle_end == IDLE_DROPPED)
         by_test = MIN(findings->idled / 2, CAUTIOUS_IDLE_TIMEOUT);
     /* A wait that ended before the hinted time says nothing against the hint. */

@@ -16,6 +16,7 @@
 
 enum retry_policy {
     RETRY_NEVER,
+    RETRY_SAFE,
     RETRY_IDEMPOTENT,
     RETRY_KEYED,
     RETRY_ALWAYS,

@@ -64,7 +64,7 @@ static const struct key rule_keys[] = {
     VALUE("max_requests", limit_type, IN_POOL(max_requests), "off"),
     VALUE("min_idle", count_type, IN_POOL(min_idle), "0"),
     VALUE("reuse_order", reuse_order_type, IN_POOL(reuse_order), "lifo"),
-    VALUE("retry", retry_type, IN_ROUTE(retry), "idempotent", PROTECTS),
+    VALUE("retry", retry_type, IN_ROUTE(retry), "safe", PROTECTS),
     VALUE("abandoned_writes", abandoned_writes_type, IN_ROUTE(abandoned_writes), "auto", PROTECTS),
     VALUE("eject_after", limit_type, IN_ROUTE(eject_after), "5"),
     VALUE("tcp_keepalive", tcp_keepalive_type, IN_ROUTE(tcp_keepalive), "30s"),

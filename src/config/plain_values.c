@@ -109,8 +109,8 @@ const struct value_type log_level_type =
              {"debug", LEVEL_DEBUG}, {"warning", LEVEL_WARN});
 const struct value_type reuse_order_type = KEYWORDS({"lifo", REUSE_LIFO}, {"fifo", REUSE_FIFO});
 const struct value_type retry_type =
-    KEYWORDS({"never", RETRY_NEVER}, {"idempotent", RETRY_IDEMPOTENT}, {"keyed", RETRY_KEYED},
-             {"always", RETRY_ALWAYS}, {"off", RETRY_NEVER});
+    KEYWORDS({"never", RETRY_NEVER}, {"safe", RETRY_SAFE}, {"idempotent", RETRY_IDEMPOTENT},
+             {"keyed", RETRY_KEYED}, {"always", RETRY_ALWAYS}, {"off", RETRY_NEVER});
 const struct value_type abandoned_writes_type =
     KEYWORDS({"auto", ABANDONED_AUTO}, {"send", ABANDONED_SEND}, {"drop", ABANDONED_DROP});
 const struct value_type scheme_type = KEYWORDS({"keep", SCHEME_KEEP}, {"https", SCHEME_HTTPS});

@@ -1,5 +1,4 @@
 sources += files(
-  'address_book.c',
   'channel.c',
   'client.c',
   'host_files.c',

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "dns/address_book.h"
-
 #define SHORTEST_TTL SECOND
 #define LONGEST_TTL HOUR
 #define RETRY_WHILE_DOWN (2 * SECOND)
@@ -16,7 +14,6 @@
 #define IPV6_PATIENCE (250 * MILLISECOND)
 /* Others fail every one, so a name with no IPv6 address so far is not asked again as soon. */
 #define RETRY_FOR_IPV6 (30 * SECOND)
-#define MISSES_BEFORE_GONE 3
 
 /* The last answer for one family, which stands while its own query fails. */
 struct family_answer {
@@ -33,8 +30,9 @@ struct host {
     bool has_closed_one;
     mono_t in_use_until; /* even with no connection */
 
-    struct address_book book;
-    mono_t expires; /* NEVER for a literal, or a name in dns.hosts */
+    mono_t expires;  /* NEVER for a literal, or a name in dns.hosts */
+    duration_t lead; /* how much sooner it is refreshed, so that no request outlives it */
+    unsigned turn;
     struct family_answer families[DNS_FAMILIES];
     struct dns_query *query;
     mono_t asked;
@@ -85,18 +83,19 @@ static void forget_answers(struct host *host)
         free(host->families[i].addresses);
         host->families[i] = (struct family_answer){0};
     }
-    address_book_clear(&host->book);
 }
 
-static void update_book(struct host *host)
+static void add_address(struct host *host, const union address *address)
 {
-    struct address_list all = {.count = 0};
-    for (const struct family_answer *family = host->families;
-         family < host->families + DNS_FAMILIES; family++) {
-        for (size_t i = 0; i < family->count && all.count < MAX_HOST_ADDRESSES; i++)
-            all.addresses[all.count++] = family->addresses[i];
-    }
-    address_book_update(&host->book, all.addresses, all.count, MISSES_BEFORE_GONE);
+    struct family_answer *family =
+        &host->families[address->any.sa_family == AF_INET ? DNS_IPV4 : DNS_IPV6];
+    family->addresses = xrealloc(family->addresses, (family->count + 1) * sizeof(*address));
+    family->addresses[family->count++] = *address;
+}
+
+static bool has_addresses(const struct host *host)
+{
+    return host->families[DNS_IPV4].count + host->families[DNS_IPV6].count > 0;
 }
 
 /* How soon the answer makes another query due. */
@@ -116,7 +115,6 @@ static duration_t lifetime_of(const struct host *host, enum dns_family family,
 static void take_answers(struct host *host, const struct dns_answer *answers[DNS_FAMILIES])
 {
     bool is_first = host->families[DNS_IPV4].awaited;
-    bool renewed = false;
     const char *kept_despite = NULL;
     mono_t now = task_now(&host->task);
     if (is_first)
@@ -137,17 +135,13 @@ static void take_answers(struct host *host, const struct dns_answer *answers[DNS
             kept_despite = family->count > 0 ? answer->error : kept_despite;
             continue;
         }
-        renewed = renewed || i == DNS_IPV4 || family->count + answer->count > 0;
-        family->count = answer->count;
-        family->addresses =
-            xrealloc(family->addresses, (answer->count + 1) * sizeof(union address));
+        family->count = 0;
         for (size_t j = 0; j < answer->count; j++)
-            family->addresses[j] = answer->addresses[j];
+            add_address(host, &answer->addresses[j]);
     }
-    if (renewed)
-        update_book(host);
-    if (host->book.current == 0)
+    if (!has_addresses(host))
         host->expires = now + RETRY_WHILE_DOWN;
+    host->lead = MIN(2 * (now - host->asked), (host->expires - now) / 4);
     if (kept_despite)
         log_warn(host->resolver->log, "cannot refresh %s: %s; keeping its last addresses",
                  host->name, kept_despite);
@@ -180,6 +174,11 @@ static bool is_in_use(const struct host *host)
     return host->connections > 0 || task_now(&host->task) < host->in_use_until;
 }
 
+static mono_t refresh_time(const struct host *host)
+{
+    return host->expires == NEVER ? NEVER : host->expires - host->lead;
+}
+
 static void run_host(struct task *task)
 {
     struct host *host = CONTAINER_OF(task, struct host, task);
@@ -188,10 +187,10 @@ static void run_host(struct task *task)
     if (!is_in_use(host))
         return;
     /* An answer also ages while the daemon is paused, which task_due() would leave out. */
-    if (task_now(task) >= host->expires)
+    if (task_now(task) >= refresh_time(host))
         ask(host);
     else
-        task_wake_at(task, host->expires);
+        task_wake_at(task, refresh_time(host));
 }
 
 static int compare_to_static(const void *name, const void *entry)
@@ -213,13 +212,11 @@ static bool fix_addresses(struct host *host)
 {
     const struct static_host *entry = find_static(host->resolver->settings, slice_of(host->name));
     union address literal;
-    if (entry) {
-        address_book_update(&host->book, entry->addresses, entry->address_count, 1);
-    } else if (address_parse(&literal, host->name, 0)) {
-        address_book_update(&host->book, &literal, 1, 1);
-    } else {
+    if (!entry && !address_parse(&literal, host->name, 0))
         return false;
-    }
+    forget_answers(host);
+    for (size_t i = 0; i < (entry ? entry->address_count : 1); i++)
+        add_address(host, entry ? &entry->addresses[i] : &literal);
     host->expires = NEVER;
     stop_asking(host);
     return true;
@@ -275,7 +272,7 @@ void host_watch_stop(struct host_watch *watch)
 /* An expired answer serves at once while the name is in use, since a refresh is under way. */
 static bool has_usable_answer(const struct host *host)
 {
-    return host->book.current > 0 && (task_now(&host->task) < host->expires || is_in_use(host));
+    return has_addresses(host) && (task_now(&host->task) < host->expires || is_in_use(host));
 }
 
 enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure)
@@ -287,11 +284,11 @@ enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure
         ask(host);
     }
     bool over = has_usable_answer(host) || watch->answers_seen != host->answers ||
-                (host->book.current > 0 && task_due(watch->task, host->asked + STALE_PATIENCE));
+                (has_addresses(host) && task_due(watch->task, host->asked + STALE_PATIENCE));
     if (!over)
         return LOOKUP_WAITING;
     watch->waiting = false;
-    if (host->book.current > 0)
+    if (has_addresses(host))
         return LOOKUP_FOUND;
     failure_set(failure, host->timed_out ? ERROR_DNS_TIMEOUT : ERROR_DNS_ERROR,
                 "cannot resolve %.120s: %s (dns)", host->name, host->error);
@@ -301,20 +298,31 @@ enum lookup_result host_lookup(struct host_watch *watch, struct failure *failure
 bool host_may_answer_soon(struct host_watch *watch)
 {
     const struct host *host = watch->host;
-    return (host->answers == 0 || host->book.current > 0) &&
+    return (host->answers == 0 || has_addresses(host)) &&
            !task_due(watch->task, host->asked + STALE_PATIENCE);
 }
 
 void host_dial_order(struct host *host, struct address_list *order)
 {
-    address_book_dial_order(&host->book, order);
+    const struct family_answer *families[] = {&host->families[DNS_IPV6], &host->families[DNS_IPV4]};
+    order->count = 0;
+    for (size_t nth = 0; nth < MAX(families[0]->count, families[1]->count); nth++) {
+        for (size_t i = 0; i < COUNT_OF(families) && order->count < MAX_HOST_ADDRESSES; i++) {
+            if (nth < families[i]->count)
+                order->addresses[order->count++] =
+                    families[i]->addresses[(nth + host->turn) % families[i]->count];
+        }
+    }
+    host->turn++;
 }
 
 bool host_has_address_where(const struct host *host, bool (*test)(const union address *))
 {
-    for (size_t i = 0; i < host->book.count; i++) {
-        if (host->book.entries[i].misses == 0 && test(&host->book.entries[i].address))
-            return true;
+    for (size_t family = 0; family < DNS_FAMILIES; family++) {
+        for (size_t i = 0; i < host->families[family].count; i++) {
+            if (test(&host->families[family].addresses[i]))
+                return true;
+        }
     }
     return false;
 }
@@ -326,12 +334,18 @@ void host_count_connection(struct host *host, int change)
     if (change < 0 && host->has_closed_one)
         host->in_use_until = task_now(&host->task) + IN_USE_AFTER_CLOSE;
     host->has_closed_one = host->has_closed_one || change < 0;
-    task_wake_at(&host->task, host->query ? NEVER : host->expires);
+    task_wake_at(&host->task, host->query ? NEVER : refresh_time(host));
 }
 
 bool host_has_dropped(const struct host *host, const union address *address)
 {
-    return !address_book_find(&host->book, address);
+    const struct family_answer *family =
+        &host->families[address->any.sa_family == AF_INET ? DNS_IPV4 : DNS_IPV6];
+    for (size_t i = 0; i < family->count; i++) {
+        if (address_same_ip(&family->addresses[i], address))
+            return false;
+    }
+    return true;
 }
 
 struct resolver *resolver_new(struct loop *loop, struct log *log,

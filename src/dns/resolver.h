@@ -59,5 +59,5 @@ bool host_has_address_where(const struct host *, bool (*test)(const union addres
 /* Counts open connections. A host that has any, or keeps having them, is kept refreshed. */
 void host_count_connection(struct host *, int change);
 
-/* Whether the address has stayed out of the answers for long enough to leave it. */
+/* Whether the latest answer lacks the address. */
 bool host_has_dropped(const struct host *, const union address *);

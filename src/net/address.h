@@ -28,6 +28,11 @@ struct address_list {
     size_t count;
 };
 
+/* The IP addresses of a connection's two ends. Their ports don't count. */
+struct address_pair {
+    union address to, from;
+};
+
 struct network {
     union address base;
     unsigned prefix_bits;
@@ -54,6 +59,12 @@ const char *address_format(const union address *, char text[ADDRESS_TEXT_SIZE]);
 
 bool address_same_ip(const union address *, const union address *);
 bool address_equal(const union address *, const union address *);
+
+static inline bool address_pair_equal(const struct address_pair *a, const struct address_pair *b)
+{
+    return address_same_ip(&a->to, &b->to) && address_same_ip(&a->from, &b->from);
+}
+
 bool address_is_wildcard(const union address *);
 bool address_is_loopback(const union address *);
 

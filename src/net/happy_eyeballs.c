@@ -12,9 +12,11 @@
 /* In place of an errno, for an attempt that was still waiting at the deadline. */
 #define OUT_OF_TIME (-1)
 
-void eyeballs_start(struct eyeballs *eyeballs, const struct address_list *order, struct task *owner)
+void eyeballs_start(struct eyeballs *eyeballs, const struct address_list *order,
+                    const union address *source, struct task *owner)
 {
-    *eyeballs = (struct eyeballs){.owner = owner, .order = *order};
+    *eyeballs = (struct eyeballs){.owner = owner, .order = *order, .source = *source};
+    address_set_port(&eyeballs->source, 0);
     for (size_t i = 0; i < MAX_ATTEMPTS; i++)
         eyeballs->attempts[i].fd = -1;
 }
@@ -77,6 +79,13 @@ static void give_up_before(struct eyeballs *eyeballs, size_t end, int error)
     }
 }
 
+static bool bind_source(int fd, const union address *source)
+{
+    /* The port is then chosen by connect(), which can use one port for several destinations. */
+    setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){1}, sizeof(int));
+    return bind(fd, &source->any, address_size(source)) == 0;
+}
+
 /* False if there was no descriptor for it. */
 static bool start_attempt(struct eyeballs *eyeballs)
 {
@@ -93,7 +102,8 @@ static bool start_attempt(struct eyeballs *eyeballs)
     eyeballs->next_start = task_now(eyeballs->owner) + ATTEMPT_DELAY;
     stream_open(stream, fd, eyeballs->owner);
     tcp_suit_path(fd, address);
-    if (fd < 0 ||
+    bool binds = eyeballs->source.any.sa_family == address->any.sa_family;
+    if (fd < 0 || (binds && !bind_source(fd, &eyeballs->source)) ||
         (connect(fd, &address->any, address_size(address)) != 0 && errno != EINPROGRESS)) {
         fail_attempt(eyeballs, index, errno);
         return true;

@@ -17,6 +17,7 @@ enum dial_result {
 struct eyeballs {
     struct task *owner;
     struct address_list order;
+    union address source;
     size_t started;
     size_t winner;
     mono_t next_start;
@@ -24,8 +25,9 @@ struct eyeballs {
     int errors[MAX_HOST_ADDRESSES];
 };
 
-/* Each address has its port. */
-void eyeballs_start(struct eyeballs *, const struct address_list *, struct task *owner);
+/* Each address has its port. Those of the family of `source` are dialled from that IP address. */
+void eyeballs_start(struct eyeballs *, const struct address_list *, const union address *source,
+                    struct task *owner);
 /* Call it whenever the owner is woken. When done, `into` is open to address number `winner`. */
 enum dial_result eyeballs_step(struct eyeballs *, mono_t deadline, struct stream *into);
 /* Whether the attempt at address number `index` has failed, or lost to a later one; and why. */

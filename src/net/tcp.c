@@ -64,6 +64,24 @@ duration_t tcp_round_trip(int fd)
     return info_of(fd).tcpi_rtt;
 }
 
+bool tcp_has_retransmitted(int fd)
+{
+    return info_of(fd).tcpi_total_retrans > 0;
+}
+
+bool tcp_is_retransmitting(int fd)
+{
+    struct tcp_info info = info_of(fd);
+    return info.tcpi_retransmits > 0 || info.tcpi_retrans > 0;
+}
+
+union address tcp_local_address(int fd)
+{
+    union address local = {0};
+    getsockname(fd, &local.any, &(socklen_t){sizeof(local)});
+    return local;
+}
+
 uint32_t tcp_unacknowledged(int fd)
 {
     int bytes = 0;

@@ -15,6 +15,11 @@ void tcp_bound_retransmission(int fd, duration_t keep_alive_idle);
 
 /* The kernel's smoothed measure, or 0. */
 duration_t tcp_round_trip(int fd);
+/* Whether the kernel has had to send anything again, since the socket's first packet. */
+bool tcp_has_retransmitted(int fd);
+/* Whether it is doing so now, because an acknowledgement is overdue. */
+bool tcp_is_retransmitting(int fd);
+union address tcp_local_address(int fd);
 /* Bytes that the kernel has taken, and the peer has not acknowledged. */
 uint32_t tcp_unacknowledged(int fd);
 unsigned tcp_accept_queue_length(int listener);

@@ -6,6 +6,7 @@
 
 #include "pool/limits.h"
 
+/* Longer than a handshake, so that a slot which moves after this is worth the one that it costs. */
 #define LONG_WAIT SECOND
 
 /* A route's place in line. Zeroed is not in line. */

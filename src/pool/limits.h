@@ -20,6 +20,7 @@ struct pool_limits {
     duration_t ttl;
     duration_t idle_timeout;
     duration_t validate_after_inactivity;
+    bool has_validate_request;
     bool learn_idle_timeout;
     enum reuse_order reuse_order;
 };

@@ -1,8 +1,9 @@
 sources += files(
   'conn.c',
   'core.c',
-  'idle_estimate.c',
+  'match.c',
   'pool.c',
   'report.c',
+  'safe_age.c',
   'schedule.c',
 )

@@ -1,11 +1,6 @@
 /* The pool as its operator sees it. */
 #include "pool/pool.h"
 
-bool pool_is_full(const struct pool *pool)
-{
-    return pool->size >= pool->max_total;
-}
-
 struct pool_gauges pool_route_take_peaks(struct pool_route *route)
 {
     struct pool_gauges peaks = route->peaks;
@@ -20,16 +15,16 @@ struct pool_gauges pool_take_peaks(struct pool *pool)
     return peaks;
 }
 
-struct pool_snapshot pool_route_snapshot(const struct pool_route *route, mono_t now)
+struct pool_snapshot pool_route_snapshot(const struct pool_route *route)
 {
     return (struct pool_snapshot){
         .gauges = route->gauges,
         .size = route->size,
-        .failed_dials = route->dials.failures,
+        .failed_dials = route->failed_dials,
         .held_back = route->claim.list != NULL,
         .queued_at_route_max = route->queued_at_route_max,
         .queued_at_total_max = route->queued_at_total_max,
-        .learned_idle_timeout = idle_estimate_timeout(&route->estimate, now),
+        .learned_idle_timeout = route->safe_age.last_close ? route->safe_age.last_close : NEVER,
     };
 }
 
@@ -43,12 +38,9 @@ const char *pool_route_limit_reached(const struct pool *pool, const struct pool_
 const char *pool_conn_state_name(enum conn_state state)
 {
     static const char *const names[CONN_STATES] = {
-        [CONN_DIALING] = "connecting", [CONN_DEDICATED] = "connecting",
-        [CONN_SPARE] = "connecting",   [CONN_IDLE] = "idle",
-        [CONN_SHARED] = "leased",      [CONN_VALIDATING] = "validating",
-        [CONN_BUSY] = "leased",        [CONN_YIELDING] = "leased",
-        [CONN_EXPIRED] = "leased",     [CONN_PROBE] = "watched",
-        [CONN_CLOSING] = "closing",
+        [CONN_DIALING] = "connecting", [CONN_SPARE] = "connecting",      [CONN_IDLE] = "idle",
+        [CONN_KEPT] = "idle",          [CONN_VALIDATING] = "validating", [CONN_SHARED] = "leased",
+        [CONN_BUSY] = "leased",        [CONN_CLOSING] = "closing",
     };
     return names[state];
 }

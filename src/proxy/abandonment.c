@@ -1,62 +1,93 @@
 #include "proxy/abandonment.h"
 
+/* Early enough to tell, by the time of the event alone, whether the app left at once. */
 #define WATCH_SOON (2 * MILLISECOND)
+/* A response that takes longer holds its slot for more than the handshake that it would save. */
 #define SALVAGE_TIME (500 * MILLISECOND)
+/* No app is left to give up on an upstream that has stopped reading. */
+#define ORPHAN_TIME (5 * MINUTE)
 
 static enum abandoned_writes policy(const struct abandonment *abandonment)
 {
     return route_settings(abandonment->call->plan.route)->abandoned_writes;
 }
 
-void abandonment_init(struct abandonment *abandonment, struct client *client, struct call *call,
-                      bool is_write)
+void abandonment_init(struct abandonment *abandonment, struct client *client, struct call *call)
 {
-    *abandonment = (struct abandonment){
-        .client = client, .call = call, .is_write = is_write, .began = client->since};
-    if (is_write && policy(abandonment) == ABANDONED_SEND)
-        call_insist(call);
+    *abandonment = (struct abandonment){.client = client, .call = call, .began = client->since};
+    call->must_arrive = call->is_write && policy(abandonment) == ABANDONED_SEND;
 }
 
 static bool is_status_line_next(const struct abandonment *abandonment)
 {
-    return !call_is_answered(abandonment->call) && buf_len(&abandonment->client->output) == 0;
+    return !abandonment->call->attempt.status && buf_len(&abandonment->client->output) == 0;
 }
 
-bool abandonment_has_happened(struct abandonment *abandonment)
+bool abandonment_ask(struct abandonment *abandonment)
 {
     presence_ask(&abandonment->presence, abandonment->client, is_status_line_next(abandonment));
     return abandonment->client->gone;
 }
 
 /* A short response is read to its end, which saves the connection. */
-static bool is_worth_salvaging(struct abandonment *abandonment)
+static bool salvage(struct abandonment *abandonment)
 {
+    const struct call *call = abandonment->call;
     struct task *task = &abandonment->client->task;
     if (!abandonment->salvage_ends)
         abandonment->salvage_ends = task_now(task) + SALVAGE_TIME;
-    return ((abandonment->is_write && !call_is_answered(abandonment->call)) ||
-            call_unread_cost(abandonment->call) <= SHORT_REMAINDER) &&
+    return (((call->is_write || call->must_arrive) && !call->attempt.status) ||
+            call_unread_cost(call) <= SHORT_REMAINDER) &&
            !task_due(task, abandonment->salvage_ends);
 }
 
-static bool goes_on_without_client(struct abandonment *abandonment, bool is_unsent_write)
+/* Going direct, an app spends the time of a dial in connect(), before it starts to wait. */
+static bool never_waited(struct abandonment *abandonment)
+{
+    struct client *client = abandonment->client;
+    const struct call *call = abandonment->call;
+    if (abandonment->presence.state == PRESENCE_LEFT_AT_ONCE)
+        return true;
+    if (!abandonment->left_at) {
+        abandonment->left_at = task_now(&client->task);
+        abandonment->waited = presence_longest_wait(client);
+    }
+    mono_t dial_end = call_ordinary_dial_end(call);
+    if (!dial_end)
+        return false;
+    if (!call_has_connection(call))
+        task_wake_at(&client->task, dial_end);
+    return abandonment->waited - (MIN(abandonment->left_at, dial_end) - call->started_at) <=
+           AT_ONCE;
+}
+
+/* A reset must not follow so closely on a write that is on its way that it costs the write. */
+static bool await_acknowledgement(const struct abandonment *abandonment)
+{
+    const struct call *call = abandonment->call;
+    duration_t round_trip = call->plan.route->tcp_round_trip;
+    return call_request_sent(call) &&
+           !task_due(&abandonment->client->task, call->attempt.written_at + round_trip * 5 / 4);
+}
+
+static bool goes_on_without_client(struct abandonment *abandonment, bool is_unsent)
 {
     struct call *call = abandonment->call;
-    if (!abandonment->is_write)
-        return is_worth_salvaging(abandonment);
-    bool is_wanted = abandonment->presence.state == PRESENCE_LEFT_AT_ONCE ||
-                     policy(abandonment) == ABANDONED_SEND;
-    if (is_unsent_write && (!is_wanted || policy(abandonment) == ABANDONED_DROP)) {
-        call->plan.route->counters.abandoned++;
+    bool drops = call->is_write && policy(abandonment) == ABANDONED_DROP;
+    bool is_wanted = call->must_arrive || never_waited(abandonment);
+    if (is_unsent && (!is_wanted || drops)) {
+        call->plan.route->counters.abandoned += call->is_write;
         return false;
     }
-    if (is_wanted)
-        call_insist(call);
-    else if (!call_is_answered(call) && !call_has_arrived(call))
-        return false;
-    if (!call_request_sent(call) && call_can_send(call))
-        return policy(abandonment) != ABANDONED_DROP;
-    return is_worth_salvaging(abandonment);
+    /* Until its dial has ended, that may yet turn out not to be ordinary. */
+    call->must_arrive = call->must_arrive || (is_wanted && call_has_connection(call));
+    if (call->is_write && !is_wanted && !call->attempt.status && !call_has_arrived(call))
+        return await_acknowledgement(abandonment);
+    if (is_wanted && call->state < CALL_ACTIVE)
+        return true;
+    if (call->is_write && !call_request_sent(call) && call_can_send(call))
+        return !drops && !task_due(call->plan.owner, call->attempt.active_at + ORPHAN_TIME);
+    return salvage(abandonment);
 }
 
 /* Events can come too late for a write that is about to go out. False to hold it back. */
@@ -65,7 +96,7 @@ static bool ask_before_sending(struct abandonment *abandonment)
     const struct call *call = abandonment->call;
     if (call_has_connection(call) && (policy(abandonment) == ABANDONED_DROP ||
                                       !presence_is_too_early_to_doubt(abandonment->client)))
-        abandonment_has_happened(abandonment);
+        abandonment_ask(abandonment);
     return abandonment->presence.state != PRESENCE_PROBED || !call_has_connection(call);
 }
 
@@ -73,9 +104,10 @@ enum verdict abandonment_judge(struct abandonment *abandonment, bool uploading)
 {
     struct client *client = abandonment->client;
     const struct call *call = abandonment->call;
-    bool is_open_write = abandonment->is_write && !call_is_answered(call);
-    bool is_unsent = is_open_write && !call_has_begun(call) && call_can_send(call);
-    bool may_withdraw = is_open_write && policy(abandonment) != ABANDONED_SEND;
+    assert(client->state == CLIENT_IN_EXCHANGE);
+    bool is_unsent = !call->attempt.status && !call->attempt.written_at && call_can_send(call);
+    bool may_withdraw =
+        call->is_write && !call->attempt.status && policy(abandonment) != ABANDONED_SEND;
     bool may_send = !(is_unsent && may_withdraw) || ask_before_sending(abandonment);
     bool is_held_up = may_withdraw && uploading && !call_has_room(call) && !call_has_arrived(call);
     if (is_held_up)
@@ -84,14 +116,14 @@ enum verdict abandonment_judge(struct abandonment *abandonment, bool uploading)
      * Most one-shot clients are answered before watching begins, and so never pay for it. It begins
      * sooner where only the time of the event can tell whether the app left at once.
      */
-    bool is_urgent = (is_unsent && !call_has_connection(call)) ||
-                     (abandonment->is_write && client->address.any.sa_family == AF_UNIX);
+    bool is_urgent = (is_unsent && call->waiter.lease.state < LEASE_ANSWERED) ||
+                     (call->is_write && client->address.any.sa_family == AF_UNIX);
     if (!uploading || is_unsent || is_held_up)
         presence_watch(&abandonment->presence, client,
                        abandonment->began + (is_urgent ? WATCH_SOON : AT_ONCE),
                        is_status_line_next(abandonment));
     /* It may only have half-closed, so it still gets the answer to a write that has arrived. */
-    if (may_withdraw && presence_has_ended_tls_late(client) && !call_has_arrived(call))
+    if (may_withdraw && presence_find_late_close_notify(client) && !call_has_arrived(call))
         client->gone = true;
     if (client->gone && !goes_on_without_client(abandonment, is_unsent))
         return VERDICT_GIVE_UP;

@@ -1,6 +1,7 @@
 /*
  * What becomes of a call when its client leaves. An app that gave up believes that its write
- * failed, and may already have sent it again, so such a write must not go out.
+ * failed, and may already have sent it again, so such a write must not go out. The request of an
+ * app that never meant to wait must.
  */
 #pragma once
 
@@ -13,9 +14,10 @@
 struct abandonment {
     struct client *client;
     struct call *call;
-    bool is_write;
     mono_t began;
     struct presence presence;
+    mono_t left_at;      /* when it was found to have left, or 0 */
+    duration_t waited;   /* the most that it can have waited by then */
     mono_t salvage_ends; /* 0 until the response is left to nobody */
 };
 
@@ -26,7 +28,7 @@ enum verdict {
 };
 
 /* For a call that has just started. */
-void abandonment_init(struct abandonment *, struct client *, struct call *, bool is_write);
+void abandonment_init(struct abandonment *, struct client *, struct call *);
 
 /*
  * Before each call_send(). Keeps the client's `gone` up to date. `uploading` says that more of the
@@ -34,4 +36,4 @@ void abandonment_init(struct abandonment *, struct client *, struct call *, bool
  */
 enum verdict abandonment_judge(struct abandonment *, bool uploading);
 /* Asks the kernel whether the client has left by now. */
-bool abandonment_has_happened(struct abandonment *);
+bool abandonment_ask(struct abandonment *);

@@ -1,6 +1,7 @@
 /* The life of a request, from top to bottom. Its two directions run independently. */
 #include "proxy/exchange.h"
 
+#include "http/writer.h"
 #include "proxy/abandonment.h"
 #include "proxy/access_log.h"
 #include "proxy/capture/relay_loop.h"
@@ -10,6 +11,7 @@
 #define UPLOAD_READ (64 * KIB)
 #define OUTPUT_BATCH (48 * KIB)
 #define PIECES_PER_STEP 1024
+/* An app that has seen a refusal may stop sending without closing, as curl does. */
 #define REFUSED_UPLOAD_SILENCE (5 * SECOND)
 /* A larger response may still be in the kernel at the close, where a stray byte would reset it. */
 #define SAFE_TO_CLOSE_ON (32 * KIB)
@@ -70,11 +72,13 @@ static bool is_uploading(const struct exchange *exchange)
     return exchange->upload == UPLOAD_RELAYING || exchange->upload == UPLOAD_READING_AHEAD;
 }
 
-/* The log has a status only if the client was there to get it, and asking is only for the log. */
+/*
+ * Log no status if the client has left. Finding that out costs a system call, so skip it when the
+ * log is off.
+ */
 static void log_status(struct exchange *exchange, unsigned status)
 {
-    bool has_left =
-        access_log_is_on(exchange->client) && abandonment_has_happened(&exchange->abandonment);
+    bool has_left = access_log_is_on(exchange->client) && abandonment_ask(&exchange->abandonment);
     exchange->access.status = has_left ? 0 : status;
 }
 
@@ -146,8 +150,7 @@ void exchange_start(struct client *client, const struct head *head, const struct
                                    .public_only = target->public_only,
                                    .pin = &client->pin};
     call_start(&exchange->call, &plan, head, &changes);
-    abandonment_init(&exchange->abandonment, client, &exchange->call,
-                     !method_is_safe(head->method));
+    abandonment_init(&exchange->abandonment, client, &exchange->call);
 }
 
 /* Ending */
@@ -283,7 +286,7 @@ static enum progress relay_upload(struct exchange *exchange)
 static bool is_upload_worth_finishing(const struct exchange *exchange, const struct head *head)
 {
     const struct body *upload = &exchange->body;
-    if (call_awaits_continue(&exchange->call))
+    if (exchange->call.awaits_continue)
         return false;
     bool little_left = body_is_done(upload) ||
                        (upload->framing == FRAMING_LENGTH && upload->remaining <= SHORT_REMAINDER);
@@ -331,14 +334,15 @@ static void pass_piece(struct exchange *exchange, const struct body_piece *piece
 {
     struct buf *output = &exchange->client->output;
     exchange->downloaded += piece->data.len;
-    if (exchange->downloaded >= OUTPUT_BATCH && call_is_multiplexed(&exchange->call))
+    if (exchange->downloaded >= OUTPUT_BATCH &&
+        exchange->call.attempt.conn->transport->kind == KIND_HTTP2)
         stream_pace(&exchange->client->stream);
     if (exchange->download == DOWNLOAD_RELAYING && exchange->framing != FRAMING_CHUNKED &&
         piece->data.len >= OUTPUT_BATCH)
         client_write(exchange->client, piece->data);
     else
         body_write(output, exchange->framing, piece->data);
-    if (call_response_read(&exchange->call))
+    if (exchange->call.attempt.receiving == RECEIVED_ALL)
         body_write_end(output, exchange->framing, piece->trailers);
 }
 
@@ -347,7 +351,8 @@ static bool is_piping(const struct exchange *exchange)
     return exchange->pipe && exchange->pipe->held > 0;
 }
 
-static bool can_splice(struct exchange *exchange)
+/* Takes a pipe, if the body can go through one. */
+static bool prepare_splice(struct exchange *exchange)
 {
     struct client *client = exchange->client;
     if (!call_can_splice(&exchange->call) || client->stream.tls || client->gone)
@@ -364,7 +369,7 @@ static enum parse_result take_from_call(struct exchange *exchange)
         struct head head;
         if ((result = call_read_head(&exchange->call, &head)) == PARSE_DONE)
             pass_head(exchange, &head);
-    } else if (can_splice(exchange)) {
+    } else if (prepare_splice(exchange)) {
         result = call_splice(&exchange->call, exchange->pipe);
         exchange->downloaded += exchange->pipe->held;
     } else {
@@ -395,10 +400,10 @@ static enum progress relay_download(struct exchange *exchange)
          pieces++) {
         enum parse_result result = take_from_call(exchange);
         if (result == PARSE_FAILED)
-            return report(exchange, call_failure(&exchange->call));
+            return report(exchange, &exchange->call.failure);
         if (result == PARSE_MORE)
             return STUCK;
-        if (call_response_read(&exchange->call))
+        if (exchange->call.attempt.receiving == RECEIVED_ALL)
             exchange->download = DOWNLOAD_WHOLE;
         progress = MOVED;
     }
@@ -469,7 +474,7 @@ static enum verdict judge(struct exchange *exchange)
 }
 
 /* Only reading the rest of an upload that is held up shows how its client ended it. */
-static bool starts_reading_ahead(struct exchange *exchange)
+static bool start_reading_ahead(struct exchange *exchange)
 {
     if (exchange->upload != UPLOAD_RELAYING || call_has_room(&exchange->call))
         return false;
@@ -477,7 +482,7 @@ static bool starts_reading_ahead(struct exchange *exchange)
     bool may_hide_close_notify = exchange->client->stream.tls && body->framing == FRAMING_LENGTH &&
                                  body->remaining <= MOST_READ_AHEAD &&
                                  !call_has_arrived(&exchange->call);
-    if (!may_hide_close_notify && !presence_has_stopped_sending(exchange->client))
+    if (!may_hide_close_notify && !presence_find_end_of_upload(exchange->client))
         return false;
     exchange->upload = UPLOAD_READING_AHEAD;
     return true;
@@ -489,7 +494,7 @@ static enum progress check_stalls(struct exchange *exchange)
     duration_t patience = client_limits(client)->client_stall_timeout;
     bool not_reading = buf_len(&client->output) > 0 || is_piping(exchange);
     bool not_sending = (wants_upload(exchange) || exchange->upload == UPLOAD_BROKEN_OFF) &&
-                       !call_awaits_continue(&exchange->call);
+                       !exchange->call.awaits_continue;
     if (!not_reading && exchange->download == DOWNLOAD_WHOLE) {
         if (!wants_upload(exchange))
             patience = route_settings(exchange->route)->response_timeout;
@@ -529,7 +534,7 @@ bool exchange_step(struct exchange *exchange)
 
     bool made_room = deliver(exchange) || (!had_room && call_has_room(&exchange->call));
     if (made_room || download == MOVED || client->gone != was_gone ||
-        (upload == MOVED && wants_upload(exchange)) || starts_reading_ahead(exchange))
+        (upload == MOVED && wants_upload(exchange)) || start_reading_ahead(exchange))
         return true;
     if (client->gone && judge(exchange) == VERDICT_GIVE_UP)
         return abandon(exchange);

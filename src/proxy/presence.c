@@ -4,12 +4,15 @@
 
 #include "net/tcp.h"
 
+/* A half-closed app on another host sends nothing when it closes, but it then refuses a probe. */
 #define HALF_CLOSED_KEEP_ALIVE (15 * SECOND)
+/* Each look costs a query of the socket table. */
 #define SHORTEST_LOOK_INTERVAL (50 * MILLISECOND)
 /* The kernel dates a close from the acknowledgement of its FIN, which may be delayed this long. */
 #define DELAYED_ACK (100 * MILLISECOND)
 /* No event tells that a probe was acknowledged. */
 #define PROBE_POLL (5 * MILLISECOND)
+/* Several round trips to any host. An app that has not answered by then counts as present. */
 #define PROBE_PATIENCE SECOND
 
 static bool has_left(const struct presence *presence)
@@ -44,6 +47,12 @@ static duration_t longest_wait(const struct client *client, const struct tcp_tim
 {
     bool kernel_knows = client->address.any.sa_family != AF_UNIX && !client->stream.tls;
     return MAX(times->since_data, kernel_knows ? 0 : since_last_input(client)) - ago;
+}
+
+duration_t presence_longest_wait(const struct client *client)
+{
+    struct tcp_times times = tcp_times(client->stream.fd);
+    return longest_wait(client, &times, 0);
 }
 
 /* A closed socket answers these bytes with a reset, and a half-closed one keeps them. */
@@ -110,10 +119,9 @@ static void look(struct presence *presence, struct client *client, bool may_prob
     enum peer_state peer = client->gone ? PEER_GONE : peer_state(fd);
     if (peer == PEER_GONE) {
         /* A reset leaves no time behind, unless it only answers a probe. */
-        struct tcp_times times = tcp_times(fd);
         leave(presence, client,
               presence->state == PRESENCE_PROBED ? presence->finished_at_once
-                                                 : longest_wait(client, &times, 0) <= AT_ONCE);
+                                                 : presence_longest_wait(client) <= AT_ONCE);
     } else if (presence->state == PRESENCE_PROBED) {
         mono_t now = task_now(&client->task);
         if (tcp_unacknowledged(fd) > 0 && now < presence->probed_at + PROBE_PATIENCE)
@@ -160,7 +168,7 @@ void presence_ask_behind_upload(struct presence *presence, struct client *client
         task_wake_at(&client->task, time_of_next_look(client));
 }
 
-bool presence_has_ended_tls_late(struct client *client)
+bool presence_find_late_close_notify(struct client *client)
 {
     struct stream *stream = &client->stream;
     return stream->tls && !client->gone && client->address.any.sa_family != AF_UNIX &&
@@ -168,7 +176,7 @@ bool presence_has_ended_tls_late(struct client *client)
            since_last_input(client) - tcp_times(stream->fd).since_data > AT_ONCE;
 }
 
-bool presence_has_stopped_sending(struct client *client)
+bool presence_find_end_of_upload(struct client *client)
 {
     if (!task_due(&client->task, client->since + AT_ONCE))
         return false;

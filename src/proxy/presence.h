@@ -40,6 +40,9 @@ void presence_ask(struct presence *, struct client *, bool status_line_is_next);
  */
 void presence_ask_behind_upload(struct presence *, struct client *, bool again);
 
+/* The longest that it can have waited since its last bytes. Asks the kernel. */
+duration_t presence_longest_wait(const struct client *);
+
 /* Whether its last bytes are so recent that it can't have given up yet. Makes no system call. */
 bool presence_is_too_early_to_doubt(const struct client *);
 
@@ -47,7 +50,7 @@ bool presence_is_too_early_to_doubt(const struct client *);
  * Whether it waited, and then sent close_notify. Python's asyncio gives up in that way, and keeps
  * its socket open until we close too.
  */
-bool presence_has_ended_tls_late(struct client *);
+bool presence_find_late_close_notify(struct client *);
 
 /* For an upload that is held up: whether the client has reset, or its FIN is not far ahead. */
-bool presence_has_stopped_sending(struct client *);
+bool presence_find_end_of_upload(struct client *);

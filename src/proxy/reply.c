@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "http/writer.h"
 #include "proxy/access_log.h"
 
 struct slice reply_date(struct proxy *proxy)

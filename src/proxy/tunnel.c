@@ -114,7 +114,9 @@ struct tunnel *tunnel_start(struct client *client, const struct target *target,
                             bool answers_connect)
 {
     struct tunnel *tunnel = tunnel_new(client, target_acquire_route(target, client));
-    struct open_plan plan = {.public_only = target->public_only, .address = target->address};
+    struct open_plan plan = {.public_only = target->public_only};
+    if (target->address)
+        plan.pair.to = *target->address;
     tunnel->connector = connector_new(tunnel->route, plan, &tunnel->upstream, &client->task);
     tunnel->owes_answer = answers_connect;
     access_begin(&tunnel->access, client, NULL, target);
@@ -126,7 +128,7 @@ void tunnel_upgrade(struct client *client, struct call *call, struct access_entr
     assert(client->state == CLIENT_IN_EXCHANGE);
     route_hold(call->plan.route);
     struct tunnel *tunnel = tunnel_new(client, call->plan.route);
-    call_take_stream(call, &tunnel->upstream, &client->output);
+    call->attempt.conn->transport->take_stream(call, &tunnel->upstream, &client->output);
     tunnel->is_upgrade = true;
     tunnel->protocol = PROTOCOL_OTHER;
     tunnel->state = TUNNEL_TENTATIVE;
@@ -263,7 +265,14 @@ static bool ask_if_client_gave_up(struct tunnel *tunnel)
     if (route_settings(tunnel->route)->abandoned_writes != ABANDONED_SEND &&
         !presence_is_too_early_to_doubt(tunnel->client))
         presence_ask(&presence, tunnel->client, false);
-    return presence.state == PRESENCE_GAVE_UP;
+    if (presence.state != PRESENCE_GAVE_UP)
+        return false;
+    /* The time of an ordinary dial is not time that it waited. */
+    const struct connector *connector = tunnel->connector;
+    duration_t took = task_now(connector->owner) - connector->began;
+    return connector->phase != OPEN_DONE || took >= LONGEST_ORDINARY_DIAL ||
+           tcp_has_retransmitted(tunnel->upstream.fd) ||
+           presence_longest_wait(tunnel->client) - took > AT_ONCE;
 }
 
 /* What came during the dial is still in the socket. */

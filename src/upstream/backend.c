@@ -3,9 +3,6 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
 
-#define AVOID_FOR (10 * SECOND)
-#define AVOID_FOR_DIALS 5
-
 static void set_host(struct endpoint *endpoint, const union address *address)
 {
     const void *ip = address->any.sa_family == AF_INET ? (const void *)&address->v4.sin_addr
@@ -20,8 +17,7 @@ struct backends *backends_new(struct resolver *resolver, const struct rule *rule
     const struct parent_proxy *parent = rule->settings.parent;
     size_t count = MAX(rule->connect_to_count, 1);
     struct backends *set = xcalloc(1, sizeof(*set) + count * sizeof(set->names[0]));
-    *set = (struct backends){1, resolver, .has_parent = parent != NULL, .next_trial = NEVER,
-                             .name_count = count};
+    *set = (struct backends){1, resolver, .has_parent = parent != NULL, .name_count = count};
     if (parent && parent->authorization)
         set->parent_authorization = xstrdup(parent->authorization);
     for (struct backend_name *name = set->names; name < set->names + count; name++) {
@@ -102,7 +98,6 @@ struct backend *backends_next(const struct backends *set, const struct backend *
 /* The order of a dial */
 
 enum preference {
-    TRY_FIRST,
     TRY_IN_TURN,
     TRY_LATE,
     TRY_LAST,
@@ -134,20 +129,17 @@ static void count_dial(const struct backend_order *order, int change)
 static enum preference preference_of(const struct backend *backend, mono_t now,
                                      const union address *avoid)
 {
-    if (backend->health.state != HEALTH_IN_USE)
+    if (backend_is_ejected(backend, now))
         return TRY_LAST;
     bool avoided =
-        (now < backend->avoided_until && backend->name->set->turn < backend->avoided_until_turn) ||
-        (avoid && address_equal(avoid, &backend->address));
+        now < backend->left_out_until || (avoid && address_equal(avoid, &backend->address));
     return avoided ? TRY_LATE : TRY_IN_TURN;
 }
 
 void backends_order(struct backends *set, mono_t now, const union address *avoid,
                     struct backend_order *order)
 {
-    bool may_try = !avoid; /* a replay has no chance to spare */
     order->count = 0;
-    set->next_trial = NEVER;
     for (size_t n = 0; n < set->name_count; n++) {
         struct backend_name *name = &set->names[(set->turn + n) % set->name_count];
         struct address_list addresses;
@@ -156,13 +148,6 @@ void backends_order(struct backends *set, mono_t now, const union address *avoid
         for (unsigned i = 0, place = 0; i < addresses.count; i++) {
             struct backend *backend = find_or_add(name, &addresses.addresses[i]);
             enum preference preference = preference_of(backend, now, avoid);
-            if (may_try && health_trial_is_due(&backend->health, now)) {
-                health_start_trial(&backend->health, now);
-                preference = TRY_FIRST;
-                may_try = false;
-            }
-            if (backend->health.state != HEALTH_IN_USE)
-                set->next_trial = MIN(set->next_trial, backend->health.trial_at);
             backend->rank = rank_of(backend, preference, place);
             insert(order, backend);
             place += preference == TRY_IN_TURN;
@@ -171,6 +156,15 @@ void backends_order(struct backends *set, mono_t now, const union address *avoid
     set->turn++;
     for (size_t i = 0; i < order->count; i++)
         hold(order->backends[i]);
+    count_dial(order, +1);
+}
+
+void backends_order_one(struct backends *set, const union address *address,
+                        struct backend_order *order)
+{
+    forget_backends(set->names, false);
+    *order = (struct backend_order){{find_or_add(set->names, address)}, 1};
+    hold(order->backends[0]);
     count_dial(order, +1);
 }
 
@@ -215,30 +209,34 @@ void backend_lose_connection(struct backend *backend, struct backend_use *use)
     release(backend);
 }
 
-bool backend_note_failed_dial(struct backend *backend, mono_t now, enum error_type type)
+void backend_note_failed_dial(struct backend *backend, mono_t now, bool lacks_family)
 {
-    /* A refusal delays nobody, so that backend is soon tried again, and soon ejected. */
-    bool may_delay = type == ERROR_CONNECTION_TIMEOUT || type == ERROR_DESTINATION_IP_UNROUTABLE;
-    backend->avoided_until = now + AVOID_FOR;
-    backend->avoided_until_turn =
-        may_delay ? UINT64_MAX : backend->name->set->turn + AVOID_FOR_DIALS;
-    backend->lacks_family =
-        type == ERROR_DESTINATION_IP_UNROUTABLE && backend->address.any.sa_family == AF_INET6;
-    return !backend->lacks_family;
+    backend->left_out_until = now + BACKEND_PAUSE;
+    backend->lacks_family = lacks_family;
 }
 
-void backend_note_dial(struct backend *backend)
+void backend_note_dial(struct backend *backend, mono_t now)
 {
-    backend->avoided_until = 0;
+    if (!backend_is_ejected(backend, now))
+        backend->left_out_until = 0;
     backend->lacks_family = false;
 }
 
 bool backend_note_failure(struct backend *backend, mono_t now, unsigned eject_after)
 {
-    struct backends *set = backend->name->set;
-    if (!health_note_failure(&backend->health, now,
-                             backend_has_alternative(backend, now) ? eject_after : UNLIMITED))
+    /* Requests that were on their way before the ejection say nothing new. */
+    if (backend_is_ejected(backend, now) || ++backend->failures < eject_after ||
+        !backend_has_alternative(backend, now))
         return false;
-    set->next_trial = MIN(set->next_trial, backend->health.trial_at);
+    backend->ejected = true;
+    backend->left_out_until = now + BACKEND_PAUSE;
+    return true;
+}
+
+bool backend_allow_replacement(struct backend *backend, mono_t now, mono_t born)
+{
+    if (backend->replacing_since && now < backend->replacing_since + BACKEND_PAUSE)
+        return born < backend->replacing_since;
+    backend->replacing_since = now;
     return true;
 }

@@ -4,7 +4,9 @@
 #include "config/config.h"
 #include "dns/resolver.h"
 #include "tls/client.h"
-#include "upstream/health.h"
+
+/* How long a backend is left out. A server that restarts is usually back by then. */
+#define BACKEND_PAUSE (10 * SECOND)
 
 /* A connection's place among those of its backend. */
 struct backend_use {
@@ -16,12 +18,13 @@ struct backend {
     struct backend_name *name;
     union address address; /* with its port */
     struct tls_sessions sessions;
-    struct health health;
-    bool lacks_family;    /* it is IPv6, and this host has no route to it */
-    mono_t avoided_until; /* after a failed dial */
-    uint64_t avoided_until_turn;
-    uint64_t rank;    /* in the latest order */
-    unsigned holders; /* connections and dials */
+    unsigned failures; /* in a row */
+    bool ejected;      /* and has not answered since */
+    bool lacks_family; /* it is IPv6, and this host has no route to it */
+    mono_t left_out_until;
+    mono_t replacing_since; /* see backend_allow_replacement() */
+    uint64_t rank;          /* in the latest order */
+    unsigned holders;       /* connections and dials */
     LIST_HEAD(, backend_use) connections;
     TAILQ_ENTRY(backend) link;
 };
@@ -43,7 +46,6 @@ struct backends {
     bool has_parent;
     char *parent_authorization; /* a secret; NULL if there is none */
     uint64_t turn;              /* dials so far */
-    mono_t next_trial;          /* of any ejected backend; a request that claims it puts it off */
     size_t name_count;
     struct backend_name names[];
 };
@@ -69,20 +71,32 @@ struct backend *backends_next(const struct backends *, const struct backend *aft
 
 /*
  * From the DNS answers at hand. The name with the least load comes first, and equal ones take
- * turns. An ejected backend comes last, or first if its trial is due. `avoid` may be NULL.
+ * turns. One that is left out comes last. `avoid` may be NULL.
  */
 void backends_order(struct backends *, mono_t now, const union address *avoid,
                     struct backend_order *);
+/* The same for one IP address, which need not be among those of the name. */
+void backends_order_one(struct backends *, const union address *, struct backend_order *);
 /* Takes out a backend that has been tried. */
 void backend_order_remove(struct backend_order *, struct backend *);
 
-/* Whether another backend is in use, and has not just failed a dial. */
+static inline bool backend_is_ejected(const struct backend *backend, mono_t now)
+{
+    return backend->ejected && now < backend->left_out_until;
+}
+
+/* Whether there is another backend that is not left out. */
 bool backend_has_alternative(const struct backend *, mono_t now);
 
 void backend_gain_connection(struct backend *, struct backend_use *);
 void backend_lose_connection(struct backend *, struct backend_use *);
-/* False if the failure says nothing of the backend itself. */
-bool backend_note_failed_dial(struct backend *, mono_t now, enum error_type);
-void backend_note_dial(struct backend *);
-/* As health_note_failure(), but the last backend in use stays. */
+/* It is tried after the others for a pause. */
+void backend_note_failed_dial(struct backend *, mono_t now, bool lacks_family);
+void backend_note_dial(struct backend *, mono_t now);
+/* True if that ejects it. The last backend in use stays. */
 bool backend_note_failure(struct backend *, mono_t now, unsigned eject_after);
+/*
+ * Whether to replace a connection, opened at `born`, that keeps answering badly. The replacements
+ * themselves stay for a pause, as more handshakes would make an overloaded upstream worse.
+ */
+bool backend_allow_replacement(struct backend *, mono_t now, mono_t born);

@@ -2,14 +2,11 @@
 
 #include <assert.h>
 
+#include "http/writer.h"
 #include "upstream/wire_log.h"
 
 /* An app that leaves sooner than this says nothing of the upstream. */
 #define WAITED_IN_VAIN SECOND
-/* HPACK readers take no longer field, and end the whole connection over one. */
-#define LONGEST_HTTP2_FIELD (64 * KIB)
-/* How long an upstream that ignores Expect has, beyond a round trip, to refuse the request. */
-#define CONTINUE_PATIENCE (100 * MILLISECOND)
 
 static mono_t now_of(const struct call *call)
 {
@@ -19,36 +16,10 @@ static mono_t now_of(const struct call *call)
 static const struct transport *transport_of(const struct call *call)
 {
     assert(call->state == CALL_ACTIVE);
-    return call->transfer.attempt.conn->transport;
+    return call->attempt.conn->transport;
 }
 
-/* Getting a connection */
-
-/* One request gets a dial of its own to try an ejected backend, but never waits for the slot. */
-static bool claims_trial(struct route *route, mono_t now)
-{
-    if (now < route->backends->next_trial ||
-        !pool_has_slot_for(&route->upstreams->pool, &route->pool))
-        return false;
-    route->backends->next_trial = now + SECOND; /* in case the request leaves before its dial */
-    return true;
-}
-
-static void ask_pool(struct call *call, bool fresh, bool again)
-{
-    struct route *route = call->plan.route;
-    call->state = CALL_QUEUED;
-    call->asked_at = now_of(call);
-    call->has_pinned_lease = false;
-    call->transfer.attempt = (struct attempt){0};
-    struct lease_options options = {
-        .fresh = fresh || (call->transfer.needs_http1 && route_may_use_http2(route)) ||
-                 (!again && claims_trial(route, now_of(call))),
-        .again = again,
-        .no_replay = call->no_replay,
-    };
-    pool_request(&route->upstreams->pool, now_of(call), &call->lease, &route->pool, options);
-}
+/* Letting go of a connection */
 
 /* `dial` is the one made for this call, or NULL. */
 static void record_wait(struct call *call, const struct open_times *dial)
@@ -64,56 +35,120 @@ static void record_wait(struct call *call, const struct open_times *dial)
     call->record.waited += MAX(elapsed, 0);
 }
 
-/* A reused connection that dies was most likely closed for being idle, and is no such case. */
-static bool went_unanswered(const struct call *call, duration_t held)
+static bool is_backends_fault(const struct call *call, enum outcome outcome)
 {
-    const struct transfer *transfer = &call->transfer;
-    const struct attempt *attempt = &transfer->attempt;
-    if (attempt->status || transfer->failure.type == ERROR_PROXY_CONFIGURATION_ERROR)
+    const struct attempt *attempt = &call->attempt;
+    if (attempt->status || attempt->loss >= LOSS_REFUSED)
         return false;
-    if (transfer->failure.type)
-        return attempt->loss == LOSS_FINAL ||
-               (attempt->loss == LOSS_CONNECTION_DIED && !attempt->reused);
-    return call_request_sent(call) && !transfer->must_arrive && held >= WAITED_IN_VAIN;
+    if (outcome == OUTCOME_ABANDONED)
+        return call_request_sent(call) && !call->must_arrive &&
+               now_of(call) - attempt->began >= WAITED_IN_VAIN;
+    bool died_new = attempt->loss == LOSS_CONNECTION_DIED && !attempt->reused;
+    return died_new ||
+           (outcome == OUTCOME_FAILED && call->failure.type != ERROR_PROXY_CONFIGURATION_ERROR);
 }
 
-static void end_attempt(struct call *call)
+static void count_attempt(struct call *call, enum outcome outcome)
 {
-    struct attempt *attempt = &call->transfer.attempt;
-    struct connection *conn = attempt->conn;
-    struct counters *counters = &conn->route->counters;
+    const struct attempt *attempt = &call->attempt;
+    struct counters *counters = &call->plan.route->counters;
     duration_t held = now_of(call) - attempt->began;
-    call->record.sent = call->record.sent || attempt->written;
+    call->record.sent = call->record.sent || attempt->written_at;
     counters->leases++;
     counters->lease_time += (uint64_t)held;
-    if (attempt->written && !attempt->status)
+    counters->irregular += attempt->irregular;
+    counters->stale += outcome == OUTCOME_LOST ||
+                       (outcome == OUTCOME_CROSSED && attempt->loss == LOSS_CONNECTION_DIED);
+    if (attempt->written_at && !attempt->status)
         histogram_record(&counters->response, held);
-    enum close_reason obstacle = connection_end(conn, &call->transfer);
-    if (obstacle)
-        connection_retire(conn, obstacle);
-    if (went_unanswered(call, held))
-        route_note_backend_failure(conn->route, conn->backend);
-    else if (!obstacle && call->pins && !conn->drained)
-        pin_make(call->plan.pin, &call->lease, call->plan.owner, call->plan.client);
+}
+
+/* The one place that passes an outcome on: to the counters, the backend, and then the pool. */
+static struct lease_end end_attempt(struct call *call)
+{
+    const struct call_plan *plan = &call->plan;
+    struct connection *conn = call->attempt.conn;
+    struct lease_end end = attempt_end(call);
+    count_attempt(call, end.outcome);
+    /* A 421 says that this connection does not lead to the server for its name. */
+    if (!end.close && (call->attempt.status == 421 || end.outcome == OUTCOME_LOST))
+        end.close = end.outcome == OUTCOME_LOST ? CLOSE_TIMEOUT : CLOSE_CONNECTION_CLOSE;
+    if (end.close)
+        connection_retire(conn, end.close);
+    if (is_backends_fault(call, end.outcome)) {
+        route_note_backend_failure(plan->route, conn->backend, &call->failure);
+    } else if (!end.close && call->logs_in && !conn->drained) {
+        pin_login(plan->pin, &call->waiter.lease, plan->owner, plan->client);
+    } else if (!end.close && end.keeps) {
+        plan->route->counters.kept++;
+        pin_keep(plan->pin, conn, plan->owner);
+    }
+    return end;
 }
 
 /* Lets go of whatever the call holds or waits for. */
 static void release(struct call *call)
 {
     struct route *route = call->plan.route;
+    struct lease *lease = &call->waiter.lease;
+    struct lease_end end = {.outcome = OUTCOME_UNUSED};
     if (call->state == CALL_RESOLVING) {
         call->record.opening.resolving = now_of(call) - call->asked_at;
         lookup_stop(&call->lookup);
     } else if (call->state == CALL_ACTIVE) {
-        end_attempt(call);
+        end = end_attempt(call);
     } else {
-        bool dial_failed = call->lease.rejection == REJECT_DIAL_FAILED;
-        record_wait(call, dial_failed ? &route->dial_failure_times : NULL);
-        if (call->lease.state == LEASE_HELD)
-            task_wake(&connection_of(call->lease.conn)->task);
+        record_wait(call,
+                    lease->rejection == REJECT_DIAL_FAILED ? &route->dial_failure_times : NULL);
+        if (lease->state == LEASE_HELD)
+            task_wake(&connection_of(lease->conn)->task);
     }
-    pool_release(&route->upstreams->pool, now_of(call), &call->lease);
+    pool_release(&route->upstreams->pool, now_of(call), lease, end);
     call->state = CALL_OVER;
+}
+
+void call_finish(struct call *call)
+{
+    if (call->link.tqe_prev) {
+        if (call->state != CALL_OVER)
+            release(call);
+        TAILQ_REMOVE(&call->plan.route->calls, call, link);
+        call->link.tqe_prev = NULL;
+    }
+    buf_clear(&call->request.packed);
+    buf_clear(&call->body);
+    buf_clear(&call->trailers);
+}
+
+/* Getting a connection */
+
+enum asking {
+    ASK_FIRST,
+    ASK_AGAIN, /* and keep its place in the queue */
+    ASK_FRESH, /* for a connection that is opened for it */
+};
+
+static void ask_pool(struct call *call, enum asking asking)
+{
+    struct route *route = call->plan.route;
+    struct lease *lease = &call->waiter.lease;
+    bool needs_http1 = call->logs_in || call->request.upgrade || !route_may_use_http2(route);
+    const struct needs needs = {
+        .pair = call->plan.pair,
+        .kind = needs_http1 ? KIND_HTTP1 : KIND_HTTP2,
+        .fresh = asking == ASK_FRESH,
+        .no_replay = call->no_replay,
+        /* Only a reset of the whole connection takes a write back from the kernel. */
+        .alone = call->is_write && route_settings(route)->abandoned_writes != ABANDONED_SEND,
+    };
+    call->state = CALL_QUEUED;
+    call->asked_at = now_of(call);
+    call->has_pinned_lease = false;
+    call->attempt = (struct attempt){0};
+    call->waiter.spent = asking == ASK_FIRST ? call->record.opening.resolving : 0;
+    pool_request(&route->upstreams->pool, now_of(call), lease, &route->pool, needs,
+                 asking == ASK_AGAIN && lease->since ? lease->since : now_of(call),
+                 pin_kept(*call->plan.pin));
 }
 
 static void resolve(struct call *call)
@@ -127,64 +162,50 @@ static void resolve(struct call *call)
     release(call);
     /* A lookup also fails for want of a descriptor, which only a dial can free. */
     if (result == LOOKUP_FOUND || (!call->plan.public_only && !has_spare_descriptor()))
-        ask_pool(call, false, false);
+        ask_pool(call, ASK_FIRST);
     else
-        call->transfer.failure = failure;
+        call->failure = failure;
 }
 
-static bool suits_http2(const struct head *request)
+void call_init(struct call *call, const struct call_plan *plan, const struct head *request,
+               const struct request_changes *changes)
 {
-    if (request->text.len <= LONGEST_HTTP2_FIELD)
-        return true;
-    bool suits = request->target.len <= LONGEST_HTTP2_FIELD;
-    for (size_t i = 0; i < request->field_count; i++)
-        suits = suits && MAX(request->fields[i].name.len, request->fields[i].value.len) <=
-                             LONGEST_HTTP2_FIELD;
-    return suits;
+    assert(!call->plan.owner);
+    call->plan = *plan;
+    call->request.packed = call->body = call->trailers = loop_buf(plan->owner->loop);
+    request_init(&call->request, request, changes);
+    call->whole = true;
+    call->request_ended = request->framing != FRAMING_CHUNKED && request->length == 0;
+    call->is_head = slice_equal(request->method, SLICE("HEAD"));
+    call->is_write = !method_is_safe(request->method);
+    call->awaits_continue = !call->request_ended && !request->http10 &&
+                            head_lists(request, FIELD_EXPECT, SLICE("100-continue"));
 }
 
 void call_start(struct call *call, const struct call_plan *plan, const struct head *request,
                 const struct request_changes *changes)
 {
-    assert(!call->link.tqe_prev);
     struct route *route = plan->route;
-    struct transfer *transfer = &call->transfer;
-    transfer_init(transfer, plan->owner, request, changes);
-    transfer->client = plan->client;
-    call->plan = *plan;
+    call_init(call, plan, request, changes);
+    call->waiter.owner = plan->owner;
+    call->waiter.failure = &call->failure;
+    call->waiter.avoid = &call->record.address; /* the backend that has just failed it, if any */
     call->record.first_byte = -1;
-    call->asked_at = now_of(call);
+    call->started_at = call->asked_at = now_of(call);
     call->replay.repeatable = request_is_repeatable(request, route_settings(route)->retry);
     call->no_replay = !call->replay.repeatable || request->framing == FRAMING_CHUNKED ||
-                      request->length > buf_allowance(&transfer->body, TRANSFER_WINDOW);
+                      request->length > buf_allowance(&call->body, CALL_WINDOW);
     route->counters.requests++;
     TAILQ_INSERT_TAIL(&route->calls, call, link);
 
-    call->has_pinned_lease = *plan->pin && pin_take(plan->pin, route, &call->lease);
-    call->pins = call->has_pinned_lease || head_logs_in_connection(request);
-    transfer->needs_http1 = call->pins || changes->upgrade || !suits_http2(request);
+    call->has_pinned_lease = *plan->pin && pin_take_login(plan->pin, route, &call->waiter.lease);
+    call->logs_in = call->has_pinned_lease || head_logs_in_connection(request);
     if (call->has_pinned_lease)
         call->state = CALL_QUEUED;
-    else if (plan->public_only || TAILQ_EMPTY(&route->pool.conns))
+    else if (plan->public_only || (TAILQ_EMPTY(&route->pool.conns) && !plan->pair))
         lookup_start(&call->lookup, route->backends, plan->public_only, plan->owner);
     else
-        ask_pool(call, false, false);
-}
-
-void call_answered(struct call *call)
-{
-    assert(call->state == CALL_QUEUED);
-    const struct route *route = call->plan.route;
-    struct failure *failure = &call->transfer.failure;
-    if (call->lease.rejection == REJECT_DIAL_FAILED)
-        *failure = route->dial_failure;
-    else if (call->lease.rejection)
-        failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED, "%s, %s)",
-                    call->lease.rejection == REJECT_QUEUE_FULL
-                        ? "no connection is free, and the queue is full (max_pending"
-                        : "no connection came free in time (lease_timeout",
-                    pool_route_limit_reached(&route->upstreams->pool, &route->pool));
-    task_wake(call->plan.owner);
+        ask_pool(call, ASK_FIRST);
 }
 
 /* The connection can't take the request. Nothing was sent, so this is no replay. */
@@ -193,26 +214,27 @@ static void change_connection(struct call *call, const struct connection *conn, 
     bool died_new = !reused && conn->dead;
     if (died_new) {
         call->record.address = conn->backend->address;
-        route_note_backend_failure(conn->route, conn->backend);
+        route_note_backend_failure(conn->route, conn->backend, NULL);
     }
     if (!reused && ++call->replay.refusals > MAX_REFUSALS) {
-        failure_set(&call->transfer.failure, ERROR_CONNECTION_TERMINATED,
+        failure_set(&call->failure, ERROR_CONNECTION_TERMINATED,
                     "the upstream closed the connection, or spoke, before any request");
         return;
     }
     release(call);
-    ask_pool(call, died_new && conn->capacity == 1, true);
+    ask_pool(call, died_new && conn->pool.capacity == 1 ? ASK_FRESH : ASK_AGAIN);
 }
 
 static void use_lease(struct call *call)
 {
-    struct connection *conn = connection_of(call->lease.conn);
-    bool reused = call->lease.reused || call->has_pinned_lease;
+    const struct lease *lease = &call->waiter.lease;
+    struct connection *conn = connection_of(lease->conn);
+    bool reused = lease->reused || call->has_pinned_lease;
     /* The name may have led elsewhere when this connection was opened. */
     if (call->plan.public_only && address_is_host_only(&conn->backend->address)) {
-        fail_as_host_only(&call->transfer.failure);
-    } else if (connection_begin(conn, &call->transfer, reused, call->lease.conn_idled)) {
-        if (call->pins)
+        fail_as_host_only(&call->failure);
+    } else if (attempt_begin(call, conn, reused, lease->conn_idled)) {
+        if (call->logs_in)
             connection_retire(conn, CLOSE_CONNECTION_CLOSE);
         call->record.reused = reused;
         call->record.address = conn->backend->address;
@@ -223,114 +245,156 @@ static void use_lease(struct call *call)
     }
 }
 
+mono_t call_ordinary_dial_end(const struct call *call)
+{
+    const struct lease *lease = &call->waiter.lease;
+    if (call->state == CALL_OVER || call->record.sent || lease->delayed)
+        return 0;
+    mono_t latest = call->started_at + LONGEST_ORDINARY_DIAL;
+    mono_t end = call->state == CALL_ACTIVE ? call->attempt.began : now_of(call);
+    if (end >= latest)
+        return 0;
+    if (!call_has_connection(call))
+        return latest;
+    const struct connection *conn = connection_of(lease->conn);
+    return conn->dial_retransmitted && conn->pool.born > call->started_at ? 0 : end;
+}
+
 /* The request */
+
+bool call_has_room(const struct call *call)
+{
+    size_t window = buf_allowance(&call->body, CALL_WINDOW);
+    return call->state != CALL_OVER &&
+           (call->body_size <= window || call_unsent(call).len < window);
+}
+
+void call_add_body(struct call *call, const struct body_piece *piece, bool last)
+{
+    assert(!call->request_ended);
+    if (call->attempt.sending == SENDING_CAUGHT_UP) {
+        call_note_progress(call);
+        call->attempt.sending = SENDING_BEHIND;
+    }
+    buf_append(&call->body, piece->data);
+    buf_append(&call->trailers, piece->trailers);
+    call->body_size += piece->data.len;
+    call->request_ended = last;
+    call->awaits_continue = false;
+}
+
+/* Lets go of what has been sent, unless it is worth keeping for a replay. */
+static void drop_sent(struct call *call)
+{
+    struct attempt *attempt = &call->attempt;
+    /* Until some of it has left, a request of any size can go elsewhere. */
+    if (buf_len(&call->body) == 0 || !attempt->written_at)
+        return;
+    if (call->whole && attempt->receiving == RECEIVED_NOTHING &&
+        call->body_size <= buf_allowance(&call->body, CALL_WINDOW))
+        return;
+    buf_consume(&call->body,
+                attempt->sending == SENDING_FAILED ? buf_len(&call->body) : attempt->sent);
+    attempt->sent = 0;
+    call->whole = false;
+}
 
 void call_send(struct call *call)
 {
-    struct transfer *transfer = &call->transfer;
-    if (call->state == CALL_QUEUED && call->lease.state == LEASE_HELD)
+    assert(call->plan.owner);
+    if (call->state == CALL_QUEUED && call_has_connection(call))
         use_lease(call);
     if (call->state == CALL_RESOLVING) {
         resolve(call);
-    } else if (call->state == CALL_QUEUED && transfer->failure.type) {
+    } else if (call->state == CALL_QUEUED && call->failure.type) {
         release(call);
     } else if (call->state == CALL_ACTIVE) {
-        if (!transfer->attempt.caught_up && !transfer->attempt.send_failed)
-            transport_of(call)->send(transfer);
-        transfer_drop_sent(transfer);
+        if (call->attempt.sending == SENDING_BEHIND)
+            transport_of(call)->send(call);
+        drop_sent(call);
     }
 }
 
 bool call_has_arrived(const struct call *call)
 {
-    const struct attempt *attempt = &call->transfer.attempt;
-    return attempt->heard || (call->state == CALL_ACTIVE && attempt->written &&
-                              connection_has_delivered(attempt->conn, attempt->offset));
+    const struct attempt *attempt = &call->attempt;
+    return attempt->receiving != RECEIVED_NOTHING ||
+           (call->state == CALL_ACTIVE && attempt->written_at &&
+            connection_has_delivered(attempt->conn, attempt->offset));
 }
 
 /* The response */
 
-bool call_awaits_upstream(const struct call *call)
+/* Fails the attempt once the upstream has been silent for too long. */
+static bool time_out(struct call *call)
 {
-    const struct transfer *transfer = &call->transfer;
-    return transfer->request_ended || transfer->awaits_continue ||
-           !(transfer->attempt.caught_up || transfer->attempt.send_failed);
-}
-
-static bool has_timed_out(struct call *call)
-{
-    struct transfer *transfer = &call->transfer;
-    mono_t deadline =
-        transfer->attempt.active_at + route_settings(call->plan.route)->response_timeout;
+    mono_t deadline = call->attempt.active_at + route_settings(call->plan.route)->response_timeout;
     if (!call_awaits_upstream(call) || !task_due(call->plan.owner, deadline))
         return false;
-    if (transfer->attempt.status)
-        failure_set(&transfer->failure, ERROR_CONNECTION_READ_TIMEOUT,
+    if (call->attempt.status)
+        failure_set(&call->failure, ERROR_CONNECTION_READ_TIMEOUT,
                     "the upstream fell silent in mid-response (response_timeout)");
-    else if (!transfer->attempt.caught_up)
-        failure_set(&transfer->failure, ERROR_CONNECTION_WRITE_TIMEOUT,
+    else if (call->attempt.sending != SENDING_CAUGHT_UP)
+        failure_set(&call->failure, ERROR_CONNECTION_WRITE_TIMEOUT,
                     "the upstream stopped reading the request (response_timeout)");
     else
-        failure_set(&transfer->failure, ERROR_HTTP_RESPONSE_TIMEOUT,
+        failure_set(&call->failure, ERROR_HTTP_RESPONSE_TIMEOUT,
                     "the upstream did not answer in time (response_timeout)");
-    transfer->attempt.spoiled = CLOSE_TIMEOUT;
+    call->attempt.spoiled = CLOSE_TIMEOUT;
+    return true;
+}
+
+/* A request that loses nothing by it leaves a connection that has stopped answering. */
+static bool leave_silent_connection(struct call *call)
+{
+    struct attempt *attempt = &call->attempt;
+    if (!attempt->unresponsive || attempt->receiving != RECEIVED_NOTHING ||
+        (attempt->written_at && call->is_write) || replay_obstacle(call, LOSS_CONNECTION_DIED))
+        return false;
+    attempt->loss = LOSS_CONNECTION_DIED;
+    attempt->spoiled = CLOSE_VALIDATION_FAILED;
+    failure_set(&call->failure, ERROR_CONNECTION_READ_TIMEOUT, "the connection stopped answering");
     return true;
 }
 
 /* Ends a failed attempt. True if the request is queued for another. */
 static bool recover(struct call *call)
 {
-    const struct attempt *attempt = &call->transfer.attempt;
+    const struct attempt *attempt = &call->attempt;
     struct route *route = call->plan.route;
-    bool died = attempt->loss == LOSS_CONNECTION_DIED;
-    route->counters.stale += died && attempt->reused;
     /* A connection that keeps refusing gets no further chance. */
     if (attempt->loss == LOSS_REFUSED && call->replay.refusals == MAX_REFUSALS - 1)
         connection_retire(attempt->conn, CLOSE_GOAWAY);
     /* An idle sibling has probably died too. Requests that were lost together share a new one. */
     bool doubts_siblings = attempt->conn_idled > 0 && route->pool.size > 1;
-    bool fresh = died && (attempt->conn->capacity == 1 || doubts_siblings);
-    bool again = replay_decide(&call->replay, &call->transfer, route_settings(route)->retry);
+    bool fresh = attempt->loss == LOSS_CONNECTION_DIED &&
+                 (attempt->conn->pool.capacity == 1 || doubts_siblings);
+    bool again = replay_decide(call);
     release(call);
     if (!again)
         return false;
     route->counters.retries++;
     call->record.retried = true;
-    call->transfer.failure.type = ERROR_NONE;
-    ask_pool(call, fresh, true);
-    return true;
-}
-
-/* A request that loses nothing by it leaves a connection that has stopped answering. */
-static bool gives_up_on_connection(struct call *call)
-{
-    struct transfer *transfer = &call->transfer;
-    struct attempt *attempt = &transfer->attempt;
-    if (!attempt->unresponsive || attempt->heard || (attempt->written && transfer->is_write) ||
-        replay_obstacle(&call->replay, transfer, LOSS_CONNECTION_DIED,
-                        route_settings(call->plan.route)->retry))
-        return false;
-    attempt->loss = LOSS_CONNECTION_DIED;
-    failure_set(&transfer->failure, ERROR_CONNECTION_TERMINATED,
-                "the connection stopped answering");
+    call->failure.type = ERROR_NONE;
+    ask_pool(call, fresh ? ASK_FRESH : ASK_AGAIN);
     return true;
 }
 
 static enum parse_result follow_up(struct call *call, enum parse_result result)
 {
     if (result == PARSE_DONE ||
-        (result == PARSE_MORE && !has_timed_out(call) && !gives_up_on_connection(call)))
+        (result == PARSE_MORE && !time_out(call) && !leave_silent_connection(call)))
         return result;
     return recover(call) ? PARSE_MORE : PARSE_FAILED;
 }
 
 static void note_head(struct call *call, const struct head *head)
 {
-    const struct attempt *attempt = &call->transfer.attempt;
+    const struct attempt *attempt = &call->attempt;
     struct route *route = call->plan.route;
     wire_log_response(route, head);
     if (head->status == 100)
-        call->transfer.awaits_continue = false;
+        call->awaits_continue = false;
     if (!attempt->status)
         return;
     call->record.first_byte = now_of(call) - attempt->began;
@@ -340,50 +404,12 @@ static void note_head(struct call *call, const struct head *head)
     connection_note_status(attempt->conn, head->status);
 }
 
-/* Some servers, such as nginx, honour Expect only over HTTP/1.1. The app would wait in vain. */
-static void learn_about_expect(struct call *call, unsigned status)
-{
-    if (call->transfer.owed_continue && call_is_multiplexed(call) &&
-        (status == 100 || status / 100 == 2)) {
-        call->plan.route->ignores_expect = status != 100;
-        call->transfer.owed_continue = false;
-    }
-}
-
-static bool is_continue_overdue(const struct call *call)
-{
-    const struct attempt *attempt = &call->transfer.attempt;
-    return call_awaits_continue(call) && call->plan.route->ignores_expect &&
-           call_is_multiplexed(call) &&
-           task_due(call->plan.owner,
-                    attempt->began + attempt->conn->times.connecting + CONTINUE_PATIENCE);
-}
-
-static void make_continue(struct call *call, struct head *head)
-{
-    memset(head, 0, offsetof(struct head, fields));
-    head->status = 100;
-    head->reason = slice_of(status_reason(head->status));
-    call->transfer.awaits_continue = false;
-    call->made_continue = true;
-}
-
 enum parse_result call_read_head(struct call *call, struct head *head)
 {
+    assert(!call->attempt.status);
     if (call->state != CALL_ACTIVE)
         return call->state == CALL_OVER ? PARSE_FAILED : PARSE_MORE;
-    enum parse_result result = transport_of(call)->read_head(&call->transfer, head);
-    if (result == PARSE_DONE)
-        learn_about_expect(call, head->status);
-    /* At a second 100, some apps would send the body again. */
-    if (result == PARSE_DONE && head->status == 100 && call->made_continue) {
-        call->made_continue = false;
-        result = transport_of(call)->read_head(&call->transfer, head);
-    }
-    if (result == PARSE_MORE && is_continue_overdue(call)) {
-        make_continue(call, head);
-        return PARSE_DONE;
-    }
+    enum parse_result result = transport_of(call)->read_head(call, head);
     if (result == PARSE_DONE)
         note_head(call, head);
     return follow_up(call, result);
@@ -391,43 +417,24 @@ enum parse_result call_read_head(struct call *call, struct head *head)
 
 enum parse_result call_read_body(struct call *call, struct body_piece *piece)
 {
-    return follow_up(call, transport_of(call)->read_body(&call->transfer, piece));
-}
-
-bool call_is_multiplexed(const struct call *call)
-{
-    return transport_of(call)->multiplexes;
+    assert(call->attempt.receiving == RECEIVING_BODY);
+    return follow_up(call, transport_of(call)->read_body(call, piece));
 }
 
 bool call_can_splice(const struct call *call)
 {
     const struct transport *transport = transport_of(call);
-    return transport->can_splice && transport->can_splice(&call->transfer);
+    return transport->can_splice && transport->can_splice(call);
 }
 
 enum parse_result call_splice(struct call *call, struct pipe *pipe)
 {
-    return follow_up(call, transport_of(call)->splice(&call->transfer, pipe));
+    assert(call->attempt.receiving == RECEIVING_BODY);
+    return follow_up(call, transport_of(call)->splice(call, pipe));
 }
 
 uint64_t call_unread_cost(const struct call *call)
 {
-    bool worth_reading = call->state == CALL_ACTIVE && !call->pins && transport_of(call)->unread;
-    return worth_reading ? transport_of(call)->unread(&call->transfer) : UINT64_MAX;
-}
-
-void call_take_stream(struct call *call, struct stream *into, struct buf *early_bytes)
-{
-    transport_of(call)->take_stream(&call->transfer, into, early_bytes);
-}
-
-void call_finish(struct call *call)
-{
-    if (!call->link.tqe_prev)
-        return;
-    if (call->state != CALL_OVER)
-        release(call);
-    transfer_destroy(&call->transfer);
-    TAILQ_REMOVE(&call->plan.route->calls, call, link);
-    call->link.tqe_prev = NULL;
+    bool worth_reading = call->state == CALL_ACTIVE && !call->logs_in && transport_of(call)->unread;
+    return worth_reading ? transport_of(call)->unread(call) : UINT64_MAX;
 }

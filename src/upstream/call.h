@@ -1,19 +1,27 @@
 /*
- * A request to a route, from asking for a connection to the end of the response, in whichever
- * protocol and with any replay. The owner is woken when it may be able to go on.
+ * A request to a route and its response, as messages: a head, data, trailers and an end. A call
+ * gets a connection, has a transport carry it, and makes any replay. The owner is woken when it may
+ * be able to go on. The owner may read the fields, and the transport keeps `attempt` up to date.
  */
 #pragma once
 
-#include "http/writer.h"
+#include "http/body.h"
+#include "http/request.h"
+#include "upstream/attempt.h"
 #include "upstream/pin.h"
 #include "upstream/replay.h"
+#include "upstream/waiter.h"
+
+/* How much of a body is kept for a replay, and how much may wait to be sent. */
+#define CALL_WINDOW (64 * KIB)
 
 struct call_plan {
     struct route *route; /* the caller holds it until call_finish() */
     struct task *owner;
-    const union address *client;
-    bool public_only; /* may not reach loopback or link-local addresses */
-    struct pin **pin; /* the client's; a call may use, make or end one */
+    const union address *client;     /* NULL for keepwarm's own requests */
+    const struct address_pair *pair; /* that the app chose, or NULL; must outlast the call */
+    bool public_only;                /* may not reach loopback or link-local addresses */
+    struct pin **pin;                /* the client's; a call may use, make or end one */
 };
 
 /* For the access log. */
@@ -41,117 +49,96 @@ struct call {
     struct call_plan plan;
     TAILQ_ENTRY(call) link; /* among its route's */
     enum call_state state;
-    struct lease lease;
+    struct waiter waiter;
     struct lookup lookup;
-    mono_t asked_at;
-    bool pins, has_pinned_lease;
-    bool no_replay;     /* by the retry rule, or because its body will not be kept */
-    bool made_continue; /* it stands in for a 100 Continue that the upstream may yet send */
+    mono_t started_at, asked_at;
+    bool logs_in, has_pinned_lease;
+    bool no_replay; /* by the retry rule, or because its body will not be kept */
     struct replay replay;
     struct call_record record;
-    struct transfer transfer;
+
+    struct request request;
+    struct buf body, trailers;
+    uint64_t body_size; /* so far */
+    bool request_ended;
+    bool whole; /* `body` still starts at its first byte */
+    bool is_head, is_write;
+    bool awaits_continue; /* the app was told to wait for a 100 Continue that has not come */
+    /*
+     * The owner may set this. Otherwise a request that has not arrived when its call ends is reset,
+     * or the kernel would deliver it late.
+     */
+    bool must_arrive;
+
+    struct attempt attempt;
+    struct failure failure; /* its type is ERROR_NONE until there is one */
 };
 
-/* For a zeroed call. */
+/* For a zeroed call. It keeps nothing of the head. */
+void call_init(struct call *, const struct call_plan *, const struct head *request,
+               const struct request_changes *);
+/* The same, and it then goes on to get a connection. */
 void call_start(struct call *, const struct call_plan *, const struct head *request,
                 const struct request_changes *);
-/* Complete or not. The connection goes back to the pool if it is fit to. */
+/* Complete or not. The connection goes back to the pool if it is fit to. Safe to repeat. */
 void call_finish(struct call *);
 
 /* The request's body. It is bounded if added to only while there is room. Then call_send(). */
-static inline bool call_has_room(const struct call *call)
-{
-    return call->state != CALL_OVER && transfer_has_room(&call->transfer);
-}
-
-static inline void call_add_body(struct call *call, const struct body_piece *piece, bool last)
-{
-    transfer_add_body(&call->transfer, piece, last);
-}
-
+bool call_has_room(const struct call *);
+void call_add_body(struct call *, const struct body_piece *, bool last);
 /* Takes a connection once there is one, and sends what it can. */
 void call_send(struct call *);
-
-static inline bool call_request_sent(const struct call *call)
-{
-    return transfer_request_sent(&call->transfer);
-}
 
 /* Whether the next call_send() may write. Nothing else does, not even for a replay. */
 static inline bool call_has_connection(const struct call *call)
 {
-    return call->lease.state == LEASE_HELD;
+    return call->waiter.lease.state == LEASE_HELD;
 }
 
-/* Whether some of this attempt has been written. Until then, call_finish() withdraws it all. */
-static inline bool call_has_begun(const struct call *call)
+static inline struct slice call_unsent(const struct call *call)
 {
-    return call->transfer.attempt.written;
+    return slice_from(buf_slice(&call->body), call->attempt.sent);
 }
 
-/* Whether the upstream has acknowledged or answered some of this attempt. Asks the kernel. */
-bool call_has_arrived(const struct call *);
-
-/*
- * A request that has not arrived when its call ends is reset, or the kernel would deliver it late.
- * After this, it is left to arrive.
- */
-static inline void call_insist(struct call *call)
+static inline bool call_request_sent(const struct call *call)
 {
-    call->transfer.must_arrive = true;
+    return call->request_ended && call->attempt.sending == SENDING_CAUGHT_UP;
 }
 
 /* Whether the upstream may still take more of the request. */
 static inline bool call_can_send(const struct call *call)
 {
-    return call->state != CALL_OVER && !call->transfer.attempt.send_failed;
-}
-
-/* Whether the client was told to wait for a 100 Continue that has not come. */
-static inline bool call_awaits_continue(const struct call *call)
-{
-    return call->transfer.awaits_continue;
+    return call->state != CALL_OVER && call->attempt.sending != SENDING_FAILED;
 }
 
 /* Whether it is the upstream that must act next, and not the app. */
-bool call_awaits_upstream(const struct call *);
+static inline bool call_awaits_upstream(const struct call *call)
+{
+    return call->request_ended || call->awaits_continue || call->attempt.sending == SENDING_BEHIND;
+}
+
+/* Whether the upstream has acknowledged or answered some of this attempt. Asks the kernel. */
+bool call_has_arrived(const struct call *);
+/*
+ * Up to when it has waited for nothing but an ordinary dial, or 0 if it has waited for more. While
+ * the dial goes on, that is the time at which it stops being ordinary.
+ */
+mono_t call_ordinary_dial_end(const struct call *);
 
 /*
  * Each interim head, the final one, then pieces of the body until it is read. What they lend lasts
- * until the next call. PARSE_MORE is to wait; after PARSE_FAILED, see call_failure().
+ * until the next call. PARSE_MORE is to wait; after PARSE_FAILED, see `failure`.
  */
 enum parse_result call_read_head(struct call *, struct head *);
 enum parse_result call_read_body(struct call *, struct body_piece *);
-bool call_is_multiplexed(const struct call *);
 bool call_can_splice(const struct call *);
 enum parse_result call_splice(struct call *, struct pipe *);
-
-/* Whether the final head has been read. */
-static inline bool call_is_answered(const struct call *call)
-{
-    return call->transfer.attempt.status != 0;
-}
-
-static inline bool call_response_read(const struct call *call)
-{
-    return call->transfer.attempt.response_read;
-}
-
-static inline const struct failure *call_failure(const struct call *call)
-{
-    return &call->transfer.failure;
-}
 
 /* The bytes known to be left before the connection is reusable; UINT64_MAX if it never is. */
 uint64_t call_unread_cost(const struct call *);
 
-/* After a 101: takes the connection out of the pool, with the bytes that followed the head. */
-void call_take_stream(struct call *, struct stream *into, struct buf *early_bytes);
-
-static inline struct call *call_of(struct lease *lease)
+/* For a transport: bytes of it have moved, in either direction. */
+static inline void call_note_progress(struct call *call)
 {
-    return CONTAINER_OF(lease, struct call, lease);
+    call->attempt.active_at = task_now(call->plan.owner);
 }
-
-/* For upstreams.c: the pool has granted or rejected its lease. */
-void call_answered(struct call *);

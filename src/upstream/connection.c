@@ -3,70 +3,32 @@
 #include <assert.h>
 
 #include "net/tcp.h"
-#include "upstream/wire_log.h"
 
-bool connection_begin(struct connection *conn, struct transfer *transfer, bool reused,
-                      duration_t idled)
-{
-    assert(!conn->connector && !transfer->attempt.conn);
-    mono_t now = task_now(transfer->owner);
-    transfer->attempt = (struct attempt){.conn = conn,
-                                         .reused = reused,
-                                         .conn_idled = idled,
-                                         .began = now,
-                                         .active_at = now,
-                                         .offset = conn->stream.written};
-    if (conn->dead || !conn->transport->begin(transfer)) {
-        transfer->attempt.conn = NULL;
-        return false;
-    }
-    TAILQ_INSERT_TAIL(&conn->transfers, transfer, link);
-    wire_log_request(conn->route, &transfer->request);
-    return true;
-}
-
-enum close_reason connection_end(struct connection *conn, struct transfer *transfer)
-{
-    assert(transfer->attempt.conn == conn);
-    TAILQ_REMOVE(&conn->transfers, transfer, link);
-    enum close_reason obstacle = conn->transport->end(transfer);
-    transfer->attempt.conn = NULL;
-    return obstacle;
-}
+#define BAD_STATUSES_BEFORE_REPLACING 3
 
 bool connection_has_delivered(const struct connection *conn, uint32_t offset)
 {
     return tcp_unacknowledged(conn->stream.fd) < conn->stream.written - offset;
 }
 
-unsigned connection_offered_capacity(const struct connection *conn)
-{
-    return conn->backend->health.state == HEALTH_IN_USE ? conn->capacity : 1;
-}
-
-void connection_set_capacity(struct connection *conn, unsigned capacity)
-{
-    conn->capacity = capacity;
-    if (conn->pool.capacity != connection_offered_capacity(conn))
-        pool_conn_set_capacity(connection_pool(conn), &conn->pool,
-                               connection_offered_capacity(conn));
-}
-
 void connection_note_status(struct connection *conn, unsigned status)
 {
     struct backend *backend = conn->backend;
     mono_t now = task_now(&conn->task);
-    bool bad = status_is_bad(status);
-    if (bad)
-        route_note_backend_failure(conn->route, backend);
-    else if (backend->health.state != HEALTH_EJECTED)
-        route_note_backend_success(conn->route, backend);
-    connection_set_capacity(conn, conn->capacity);
-    if (conn->pool.retiring || route_settings(conn->route)->eject_after == UNLIMITED ||
-        !health_note_status(&backend->health, now, &conn->statuses, conn->pool.born, bad))
+    /* These may come from one node, and not from the service as a whole. */
+    if (status < 502 || status > 504) {
+        conn->bad_statuses = 0;
+        if (!backend_is_ejected(backend, now))
+            route_note_backend_success(conn->route, backend);
+        return;
+    }
+    route_note_backend_failure(conn->route, backend, NULL);
+    if (++conn->bad_statuses < BAD_STATUSES_BEFORE_REPLACING || conn->pool.retiring ||
+        route_settings(conn->route)->eject_after == UNLIMITED)
         return;
     /* If the backend has answered nothing well meanwhile, and can be ejected, that is the cure. */
-    if (backend->health.failures < conn->statuses.bad || !backend_has_alternative(backend, now))
+    if ((backend->failures < conn->bad_statuses || !backend_has_alternative(backend, now)) &&
+        backend_allow_replacement(backend, now, conn->pool.born))
         connection_retire(conn, CLOSE_EJECTED);
 }
 
@@ -78,20 +40,13 @@ void connection_run(struct task *task)
     conn->transport->run(conn);
     if (conn->dead && conn->pin)
         task_wake(conn->pin->owner);
-    if (host_has_dropped(conn->dns.host, &conn->backend->address))
+    if (!conn->pool.is_chosen && host_has_dropped(conn->dns.host, &conn->backend->address))
         connection_retire(conn, CLOSE_DNS_CHANGED);
 }
 
 void connection_retire(struct connection *conn, enum close_reason reason)
 {
     pool_conn_retire(connection_pool(conn), &conn->pool, reason);
-}
-
-void connection_dropped(struct connection *conn, duration_t age, enum close_reason reason)
-{
-    /* A pinned or draining connection's idle age says nothing about the pool's. */
-    if (!conn->pool.retiring)
-        pool_conn_dropped(connection_pool(conn), task_now(&conn->task), &conn->pool, age, reason);
 }
 
 void connection_free(struct connection *conn)
@@ -107,6 +62,8 @@ void connection_free(struct connection *conn)
                   route->name, conn->pool.requests, close_reason_name(conn->pool.retiring));
         backend_lose_connection(conn->backend, &conn->use);
     }
+    if (conn->pin)
+        conn->pin->conn = NULL;
     connector_free(conn->connector);
     host_watch_stop(&conn->dns);
     task_cancel(&conn->task);
@@ -117,6 +74,7 @@ void connection_free(struct connection *conn)
 unsigned route_drain(struct route *route)
 {
     unsigned affected = 0;
+    route->strays_since = 0;
     for (struct pool_conn *next, *each = TAILQ_FIRST(&route->pool.conns); each; each = next) {
         next = TAILQ_NEXT(each, route_link);
         struct connection *conn = connection_of(each);
@@ -128,4 +86,48 @@ unsigned route_drain(struct route *route)
             task_wake(conn->pin->owner);
     }
     return affected;
+}
+
+/* What transports find out */
+
+void connection_note_close(struct connection *conn, enum close_reason reason)
+{
+    if (TAILQ_EMPTY(&conn->calls) && reason != CLOSE_ERROR && reason != CLOSE_TIMEOUT)
+        pool_conn_closed(connection_pool(conn), task_now(&conn->task), &conn->pool, reason);
+    else
+        connection_retire(conn, reason);
+}
+
+void connection_note_capacity(struct connection *conn, unsigned capacity)
+{
+    assert(!conn->connector);
+    pool_route_set_dial_capacity(&conn->route->pool, capacity);
+    pool_conn_set_capacity(connection_pool(conn), task_now(&conn->task), &conn->pool, capacity);
+}
+
+void connection_note_stray(struct connection *conn, bool is_body)
+{
+    struct route *route = conn->route;
+    connection_retire(conn, CLOSE_ERROR);
+    route->sends_stray_bodies = route->sends_stray_bodies || is_body;
+    if (is_body || route->strays_since)
+        return;
+    route_drain(route);
+    route->strays_since = task_now(&conn->task);
+    log_warn(route->upstreams->io->log,
+             "%s: the upstream sent bytes that nobody asked for, so each client now gets its own "
+             "connection",
+             route->name);
+}
+
+bool connection_note_http1_required(struct connection *conn)
+{
+    struct route *route = conn->route;
+    if (route_settings(route)->http_version != HTTP_VERSION_AUTO)
+        return false;
+    if (!route->requires_http1)
+        log_info(route->upstreams->io->log,
+                 "%s: the upstream requires HTTP/1.1, so that is now used", route->name);
+    route->requires_http1 = true;
+    return true;
 }

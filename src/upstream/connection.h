@@ -1,41 +1,45 @@
-/* One pooled connection, and the transport that carries transfers on it. */
+/* One pooled connection, and the transport that carries calls on it. */
 #pragma once
 
+#include "http/body.h"
 #include "upstream/connector.h"
-#include "upstream/transfer.h"
+
+struct call;
+struct connection;
 
 /* A protocol. Except for the last four, which may be NULL together, each has all of these. */
 struct transport {
-    bool multiplexes;
+    enum http_kind kind;
 
     /*
      * For a connection that is being opened. Call it whenever that is woken, until it returns how
      * many requests the connection takes at once, or sets the failure.
      */
     unsigned (*start)(struct connection *, struct failure *);
-    /* False if the connection can't take the transfer. Nothing was sent then. */
-    bool (*begin)(struct transfer *);
-    void (*send)(struct transfer *);
-    /* As call_read_head() and call_read_body(). A failure is left in the transfer. */
-    enum parse_result (*read_head)(struct transfer *, struct head *);
-    enum parse_result (*read_body)(struct transfer *, struct body_piece *);
-    /* Lets go of the connection, and says why that can't serve another request, if it can't. */
-    enum close_reason (*end)(struct transfer *);
+    /* False if the connection can't take the call. Nothing was sent then. */
+    bool (*begin)(struct call *);
+    void (*send)(struct call *);
+    /* As call_read_head() and call_read_body(). A failure is left in the call. */
+    enum parse_result (*read_head)(struct call *, struct head *);
+    enum parse_result (*read_body)(struct call *, struct body_piece *);
+    /* Lets go of the connection, and says what became of the lease. */
+    struct lease_end (*end)(struct call *);
 
     void (*run)(struct connection *); /* whenever the connection's task is woken */
     void (*validate)(struct connection *);
     void (*free)(struct connection *);
 
-    /* For a transport that gives a transfer the whole socket. See call.h. */
-    uint64_t (*unread)(const struct transfer *);
-    bool (*can_splice)(const struct transfer *);
-    enum parse_result (*splice)(struct transfer *, struct pipe *);
-    void (*take_stream)(struct transfer *, struct stream *into, struct buf *early_bytes);
+    /* For a transport that gives a call the whole socket. See call.h. */
+    uint64_t (*unread)(const struct call *);
+    bool (*can_splice)(const struct call *);
+    enum parse_result (*splice)(struct call *, struct pipe *);
+    /* After a 101: takes the socket out of the pool, with the bytes that followed the head. */
+    void (*take_stream)(struct call *, struct stream *into, struct buf *early_bytes);
 };
 
-/* One transfer at a time, whose owner reads and writes the socket. */
+/* One call at a time, whose owner reads and writes the socket. */
 extern const struct transport http1_transport;
-/* Many transfers at once. The connection's own task reads and writes the socket. */
+/* Many calls at once. The connection's own task reads and writes the socket. */
 extern const struct transport http2_transport;
 
 struct connection {
@@ -46,24 +50,24 @@ struct connection {
     struct connector *connector; /* until it is established */
     struct backend *backend;     /* from then on */
     struct backend_use use;
-    struct status_run statuses;
-    unsigned capacity; /* how many requests it can carry at once */
+    unsigned bad_statuses; /* in a row */
     struct host_watch dns;
     struct open_times times;
-    bool single_use; /* opened as HTTP/1 on a route that prefers HTTP/2 */
-    bool dead;       /* nothing more can be sent on it */
+    bool dial_retransmitted;
+    bool dead; /* nothing more can be sent on it */
     bool drained;
 
     const struct transport *transport;
     void *session; /* the transport's */
-    TAILQ_HEAD(, transfer) transfers;
+    TAILQ_HEAD(, call) calls;
     struct pin *pin;
 };
 
-/* A connection that a login has tied to one client, between that client's requests. */
+/* See pin.h. */
 struct pin {
-    struct lease lease;
-    struct task *owner; /* woken if the connection dies or is drained */
+    struct connection *conn; /* NULL once a kept one has closed */
+    struct lease lease;      /* held after a login */
+    struct task *owner;      /* woken if the connection dies or is drained */
     const union address *client;
 };
 
@@ -77,25 +81,30 @@ static inline struct pool *connection_pool(const struct connection *conn)
     return &conn->route->upstreams->pool;
 }
 
-/* Starts an attempt. False as for `begin`. */
-bool connection_begin(struct connection *, struct transfer *, bool reused, duration_t idled);
-/* The transfer may begin again afterwards, if it is still whole. */
-enum close_reason connection_end(struct connection *, struct transfer *);
 /* Whether the upstream has acknowledged a byte after the socket's first `offset`. */
 bool connection_has_delivered(const struct connection *, uint32_t offset);
 
-/* What the pool is told of its capacity: a backend on trial gets one request at a time. */
-unsigned connection_offered_capacity(const struct connection *);
-void connection_set_capacity(struct connection *, unsigned capacity);
 /* A final status has come on it. That tells of its own health, and of its backend's. */
 void connection_note_status(struct connection *, unsigned status);
 
 /* For the task of an established connection. */
 void connection_run(struct task *);
 void connection_retire(struct connection *, enum close_reason);
-/* The upstream ended it after it had idled for `age`. */
-void connection_dropped(struct connection *, duration_t age, enum close_reason);
 void connection_free(struct connection *);
 
-/* Closes idle connections now, and leased ones on release. Returns how many it affects. */
+/* What a transport finds out about the connection, apart from the outcome of a lease */
+
+/* The upstream has ended it. That tells its idle timeout, if it carried nothing. */
+void connection_note_close(struct connection *, enum close_reason);
+/* The upstream allows this many requests at once. */
+void connection_note_capacity(struct connection *, unsigned capacity);
+/* Bytes came that nobody asked for. `is_body` if they may be a body after a reply that has none. */
+void connection_note_stray(struct connection *, bool is_body);
+/* The upstream asks for HTTP/1.1. False if the rule doesn't allow that. */
+bool connection_note_http1_required(struct connection *);
+
+/*
+ * Closes idle connections now, and leased ones on release, and lets clients share the next ones.
+ * Returns how many it affects.
+ */
 unsigned route_drain(struct route *);

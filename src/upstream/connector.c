@@ -14,15 +14,14 @@ struct connector *connector_new(struct route *route, struct open_plan plan, stru
     connector->owner = owner;
     connector->plan = plan;
     connector->began = task_now(owner);
-    connector->deadline = connector->began + route_settings(route)->connect_timeout;
-    connector->backends = plan.address ? backends_new(route->upstreams->resolver, route->rule,
-                                                      &route->destination, plan.address)
-                                       : route->backends;
-    connector->backends->references += !plan.address;
+    connector->deadline = connector->began + route_settings(route)->connect_timeout - plan.spent;
+    connector->backends = route->backends;
+    connector->backends->references++;
     connector->tls = plan.pooled && route->destination.https;
     connector->ends_at_parent = connector->backends->has_parent && plan.pooled && !connector->tls &&
                                 plan.alpn != ALPN_HTTP2 && !route->rule->connect_to;
-    lookup_start(&connector->lookup, connector->backends, plan.public_only, owner);
+    if (!plan.pair.to.any.sa_family)
+        lookup_start(&connector->lookup, connector->backends, plan.public_only, owner);
     return connector;
 }
 
@@ -69,8 +68,9 @@ static enum open_phase dial_next(struct connector *connector)
     struct address_list addresses = {.count = 0};
     do
         addresses.addresses[addresses.count++] = (*next++)->address;
-    while (addresses.count < connector->order.count && (*next)->health.state == HEALTH_IN_USE);
-    eyeballs_start(&connector->eyeballs, &addresses, connector->owner);
+    while (addresses.count < connector->order.count &&
+           !backend_is_ejected(*next, task_now(connector->owner)));
+    eyeballs_start(&connector->eyeballs, &addresses, &connector->plan.pair.from, connector->owner);
     allow_time(connector, addresses.count);
     task_wake(connector->owner);
     return OPEN_DIALING;
@@ -82,8 +82,11 @@ static void give_up_on(struct connector *connector, struct backend *backend,
     /* An address of a family that this host lacks says less than one that answered. */
     if (!connector->failure.type || failure->type != ERROR_DESTINATION_IP_UNROUTABLE)
         connector->failure = *failure;
-    if (backend_note_failed_dial(backend, task_now(connector->owner), failure->type))
-        route_note_backend_failure(connector->route, backend);
+    bool lacks_family = failure->type == ERROR_DESTINATION_IP_UNROUTABLE &&
+                        backend->address.any.sa_family == AF_INET6;
+    if (!lacks_family)
+        route_note_backend_failure(connector->route, backend, failure);
+    backend_note_failed_dial(backend, task_now(connector->owner), lacks_family);
     backend_order_remove(&connector->order, backend);
 }
 
@@ -116,6 +119,11 @@ static enum open_phase await_descriptor(struct connector *connector)
 
 static enum open_phase resolve(struct connector *connector)
 {
+    if (connector->plan.pair.to.any.sa_family) {
+        connector->resolved = task_now(connector->owner);
+        backends_order_one(connector->backends, &connector->plan.pair.to, &connector->order);
+        return dial_next(connector);
+    }
     struct failure failure;
     enum lookup_result result = lookup_step(&connector->lookup, connector->deadline, &failure);
     if (result == LOOKUP_WAITING)
@@ -142,10 +150,11 @@ static enum open_phase resolve(struct connector *connector)
 static enum open_phase finish(struct connector *connector)
 {
     struct backend *backend = connector->backend;
-    bool ejected = backend->health.state == HEALTH_EJECTED;
-    backend_note_dial(backend);
+    mono_t now = task_now(connector->owner);
+    bool ejected = backend_is_ejected(backend, now);
+    backend_note_dial(backend, now);
     for (size_t i = 0; ejected && i < connector->order.count; i++) {
-        if (connector->order.backends[i]->health.state == HEALTH_IN_USE) {
+        if (!backend_is_ejected(connector->order.backends[i], now)) {
             stream_close(connector->stream);
             backend_order_remove(&connector->order, backend);
             return dial_next(connector);

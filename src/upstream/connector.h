@@ -9,12 +9,16 @@
 #include "upstream/parent.h"
 #include "upstream/route.h"
 
+/* DNS, TCP and TLS to another continent fit in this. A dial that takes longer is in trouble. */
+#define LONGEST_ORDINARY_DIAL (500 * MILLISECOND)
+
 struct open_plan {
     bool pooled; /* otherwise it is a tunnel's, which gets no TLS and no keep-alive probes */
     enum alpn_offer alpn;
-    bool public_only;             /* see struct lookup */
-    const union address *address; /* to dial in place of the route's name, or NULL; not kept */
-    union address avoid;          /* a backend to try late, unless it is AF_UNSPEC */
+    bool public_only;         /* see struct lookup */
+    struct address_pair pair; /* that an app chose, in place of the name; each may be AF_UNSPEC */
+    duration_t spent;         /* of connect_timeout, before it began */
+    union address avoid;      /* a backend to try late, unless it is AF_UNSPEC */
 };
 
 enum open_phase {

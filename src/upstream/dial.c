@@ -1,7 +1,8 @@
 #include "upstream/dial.h"
 
 #include "net/tcp.h"
-#include "upstream/call.h"
+#include "upstream/connection.h"
+#include "upstream/waiter.h"
 
 static void fail_dial(struct connection *conn)
 {
@@ -26,12 +27,12 @@ static void establish(struct connection *conn, unsigned capacity)
     route->counters.tls_resumed += ssl && SSL_session_reused(ssl);
     histogram_record(&route->counters.connect, now - conn->connector->began);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
-    if (!conn->single_use)
-        pool_route_set_dial_capacity(connection_pool(conn), &route->pool, capacity);
+    conn->dial_retransmitted = tcp_has_retransmitted(conn->stream.fd);
+    if (conn->pool.kinds == KIND_HTTP2)
+        pool_route_set_dial_capacity(&route->pool, capacity);
 
     conn->backend = conn->connector->backend;
     conn->use.conn = &conn->pool;
-    conn->capacity = capacity;
     backend_gain_connection(conn->backend, &conn->use);
     conn->times = connector_times(conn->connector);
     host_watch_endpoint(&conn->dns, route->upstreams->resolver, &conn->backend->name->first_hop,
@@ -40,9 +41,11 @@ static void establish(struct connection *conn, unsigned capacity)
     conn->connector = NULL;
     log_debug(route->upstreams->io->log, "%s: opened a connection to %s", route->name,
               address_format(&conn->backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
-    pool_conn_ready(connection_pool(conn), now, &conn->pool, connection_offered_capacity(conn));
+    const struct address_pair pair = {conn->backend->address, tcp_local_address(conn->stream.fd)};
+    pool_conn_ready(connection_pool(conn), now, &conn->pool, conn->transport->kind, capacity,
+                    &pair);
     /* An ejection during the HTTP/2 greeting has missed this connection. */
-    if (conn->backend->health.state == HEALTH_EJECTED)
+    if (backend_is_ejected(conn->backend, now))
         connection_retire(conn, CLOSE_EJECTED);
     conn->task.run = connection_run;
     task_wake(&conn->task);
@@ -87,24 +90,27 @@ static void run(struct task *task)
     }
 }
 
+static struct open_plan plan_for(const struct connection *conn, const struct waiter *waiter)
+{
+    struct open_plan plan = {.pooled = true, .alpn = ALPN_HTTP1, .pair = conn->pool.pair};
+    if (conn->pool.kinds == KIND_HTTP2 && route_may_use_http2(conn->route))
+        plan.alpn =
+            route_settings(conn->route)->http_version == HTTP_VERSION_2 ? ALPN_HTTP2 : ALPN_EITHER;
+    if (waiter && waiter->avoid)
+        plan.avoid = *waiter->avoid;
+    plan.spent = waiter ? waiter->spent : 0;
+    return plan;
+}
+
 void dial_start(struct route *route, const struct pool_action *action)
 {
-    const struct call *call = action->lease ? call_of(action->lease) : NULL;
-    bool needs_http1 = call && call->transfer.needs_http1;
-    struct open_plan plan = {.pooled = true, .alpn = ALPN_HTTP1};
-    if (call)
-        plan.avoid = call->record.address; /* the backend that has just failed it, if any */
-    if (route_may_use_http2(route) && !needs_http1)
-        plan.alpn =
-            route_settings(route)->http_version == HTTP_VERSION_2 ? ALPN_HTTP2 : ALPN_EITHER;
-
     struct connection *conn = xmalloc(sizeof(*conn));
-    *conn = (struct connection){
-        .route = route, .stream.fd = -1, .single_use = needs_http1 && route_may_use_http2(route)};
-    TAILQ_INIT(&conn->transfers);
+    *conn = (struct connection){.route = route, .stream.fd = -1};
+    TAILQ_INIT(&conn->calls);
     route_hold(route);
     pool_conn_add(&route->upstreams->pool, &conn->pool, action);
     task_init(&conn->task, route->upstreams->io->loop, run);
+    struct open_plan plan = plan_for(conn, action->lease ? waiter_of(action->lease) : NULL);
     conn->connector = connector_new(route, plan, &conn->stream, &conn->task);
     task_wake(&conn->task);
 }

@@ -1,10 +1,10 @@
 sources += files(
+  'attempt.c',
   'backend.c',
   'call.c',
   'connection.c',
   'connector.c',
   'dial.c',
-  'health.c',
   'http1/request.c',
   'http1/response.c',
   'http1/session.c',
@@ -21,8 +21,8 @@ sources += files(
   'reconfigure.c',
   'replay.c',
   'route.c',
-  'transfer.c',
   'upstreams.c',
   'view.c',
+  'waiter.c',
   'wire_log.c',
 )

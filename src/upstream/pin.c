@@ -1,45 +1,64 @@
 #include "upstream/pin.h"
 
-void pin_make(struct pin **pin, struct lease *lease, struct task *owner,
-              const union address *client)
+#include <assert.h>
+
+static void replace(struct pin **pin, struct pin value)
 {
     pin_end(pin);
-    *pin = xmalloc(sizeof(**pin));
-    **pin = (struct pin){*lease, owner, client};
-    connection_of(lease->conn)->pin = *pin;
+    *pin = value.conn->pin = xmalloc(sizeof(**pin));
+    **pin = value;
+}
+
+static void unpin(struct pin **pin)
+{
+    if ((*pin)->conn)
+        (*pin)->conn->pin = NULL;
+    free(*pin);
+    *pin = NULL;
+}
+
+void pin_login(struct pin **pin, struct lease *lease, struct task *owner,
+               const union address *client)
+{
+    assert(lease->state == LEASE_HELD);
+    lease->conn_idled = 0; /* what befalls it later says nothing of the pool's idle connections */
+    replace(pin, (struct pin){connection_of(lease->conn), *lease, owner, client});
     *lease = (struct lease){0};
 }
 
-static struct lease unpin(struct pin **pin)
-{
-    struct lease lease = (*pin)->lease;
-    connection_of(lease.conn)->pin = NULL;
-    free(*pin);
-    *pin = NULL;
-    return lease;
-}
-
-bool pin_take(struct pin **pin, const struct route *route, struct lease *lease)
+bool pin_take_login(struct pin **pin, const struct route *route, struct lease *lease)
 {
     pin_check(pin);
     if (!*pin || (*pin)->lease.route != &route->pool)
         return false;
-    *lease = unpin(pin);
+    *lease = (*pin)->lease;
+    unpin(pin);
     return true;
+}
+
+void pin_keep(struct pin **pin, struct connection *conn, struct task *owner)
+{
+    if (*pin && (*pin)->lease.state == LEASE_HELD)
+        connection_retire(conn, CLOSE_CONNECTION_CLOSE);
+    else if (!conn->pin)
+        replace(pin, (struct pin){.conn = conn, .owner = owner});
 }
 
 void pin_end(struct pin **pin)
 {
     if (!*pin)
         return;
-    struct lease lease = unpin(pin);
-    struct connection *conn = connection_of(lease.conn);
-    pool_release(connection_pool(conn), task_now(&conn->task), &lease);
+    struct connection *conn = (*pin)->conn;
+    if (conn) {
+        connection_retire(conn, CLOSE_CONNECTION_CLOSE);
+        pool_release(connection_pool(conn), task_now(&conn->task), &(*pin)->lease,
+                     (struct lease_end){.outcome = OUTCOME_UNUSED});
+    }
+    unpin(pin);
 }
 
 void pin_check(struct pin **pin)
 {
-    const struct connection *conn = *pin ? connection_of((*pin)->lease.conn) : NULL;
-    if (conn && (conn->dead || conn->drained))
+    if (*pin && (!(*pin)->conn || (*pin)->conn->dead || (*pin)->conn->drained))
         pin_end(pin);
 }

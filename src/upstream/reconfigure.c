@@ -1,6 +1,8 @@
 /* Carries routes over to a new config, with their connections wherever those are still right. */
 #include "upstream/upstreams.h"
 
+#include <jansson.h>
+
 static bool same_text(const char *a, const char *b)
 {
     return a && b ? strcmp(a, b) == 0 : a == b;
@@ -42,8 +44,23 @@ static bool same_way(const struct route *route, const struct rule *rule)
            (!route->destination.https || same_tls(old, &rule->settings));
 }
 
+static bool same_settings(const struct route *route, const struct rule *rule)
+{
+    json_t *old = config_explain(route->config, route->rule);
+    json_t *new = config_explain(route->upstreams->config, rule);
+    bool same = true;
+    for (size_t i = 0; i < json_array_size(old); i++)
+        same = same && json_equal(json_object_get(json_array_get(old, i), "value"),
+                                  json_object_get(json_array_get(new, i), "value"));
+    json_decref(old);
+    json_decref(new);
+    return same;
+}
+
 static void adopt(struct route *route, const struct rule *rule)
 {
+    if (route->strays_since && !same_settings(route, rule))
+        route_drain(route);
     bool connections_fit = same_way(route, rule);
     route_insert(route, rule);
     if (!connections_fit) {
@@ -54,7 +71,7 @@ static void adopt(struct route *route, const struct rule *rule)
         FOR_EACH_BACKEND (backend, route->backends)
             route_note_backend_success(route, backend);
     }
-    pool_route_set_limits(&route->upstreams->pool, &route->pool, &rule->settings.pool);
+    route_apply_limits(route);
 }
 
 static bool leads_to(const struct rule *rule, const struct route *route)
@@ -66,28 +83,12 @@ static bool leads_to(const struct rule *rule, const struct route *route)
            endpoint_equal(&destination.endpoint, &route->destination.endpoint);
 }
 
-static const struct rule *rule_matching(const struct route *route)
+static bool is_reached_through(const struct route *route, const struct rule *rule)
 {
     struct endpoint asked = route_asked(route);
-    return config_match(route->upstreams->config, &asked);
-}
-
-static const struct rule *rule_of_same_name(const struct route *route)
-{
-    return config_rule_named(route->upstreams->config, route->rule->name);
-}
-
-static bool is_vacant(const struct route *route, const struct rule *rule)
-{
-    return rule && !route_exists_under(route, rule);
-}
-
-static bool keeps_its_rule(const struct route *route)
-{
-    const struct rule *named = rule_of_same_name(route);
-    return is_vacant(route, named) && leads_to(named, route) &&
-           (named == rule_matching(route) ||
-            (named->listen.count > 0 && rule_names_host(named, route->destination.endpoint.host)));
+    return leads_to(rule, route) &&
+           (rule == config_match(route->upstreams->config, &asked) ||
+            (rule->listen.count > 0 && rule_names_host(rule, route->destination.endpoint.host)));
 }
 
 /* A route that nothing uses keeps its rule's name, but not the whole of an old config. */
@@ -103,21 +104,20 @@ static void replace_lost_rule(struct route *route)
     free(previous);
 }
 
-static void find_new_rule(struct route *route)
+/* A route goes with the name of its rule. */
+static void move_route(struct route *route)
 {
-    const struct rule *matching = rule_matching(route);
-    if (is_vacant(route, matching) && leads_to(matching, route)) {
-        adopt(route, matching);
-        return;
-    }
-    /* Nothing leads here any more. It finishes what it has, and is forgotten in time. */
-    const struct rule *named = rule_of_same_name(route);
-    if (is_vacant(route, named))
-        adopt(route, named);
+    const struct rule *rule = config_rule_named(route->upstreams->config, route->rule->name);
+    bool has_rule = rule && !route_exists_under(route, rule);
+    if (has_rule)
+        adopt(route, rule);
     else if (route->holders > 0)
         route_insert(route, route->rule);
     else
         replace_lost_rule(route);
+    if (has_rule && is_reached_through(route, rule))
+        return;
+    /* Nothing leads here any more. It finishes what it has, and is forgotten in time. */
     route->abandoned = true;
     route_keep_warm(route, false);
     route_drain(route);
@@ -153,16 +153,8 @@ static void move_routes(struct upstreams *upstreams)
         route->permanent = false;
     }
     HASH_CLEAR(hh, upstreams->routes);
-
-    size_t displaced = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (keeps_its_rule(routes[i]))
-            adopt(routes[i], rule_of_same_name(routes[i]));
-        else
-            routes[displaced++] = routes[i];
-    }
-    for (size_t i = 0; i < displaced; i++)
-        find_new_rule(routes[i]);
+    for (size_t i = 0; i < count; i++)
+        move_route(routes[i]);
     free(routes);
 }
 

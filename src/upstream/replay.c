@@ -1,10 +1,14 @@
 #include "upstream/replay.h"
 
+#include "upstream/call.h"
+
 bool request_is_repeatable(const struct head *request, enum retry_policy policy)
 {
     switch (policy) {
     case RETRY_NEVER:
         return false;
+    case RETRY_SAFE:
+        return method_is_safe(request->method);
     case RETRY_IDEMPOTENT:
         return method_is_idempotent(request->method);
     case RETRY_KEYED:
@@ -17,39 +21,40 @@ bool request_is_repeatable(const struct head *request, enum retry_policy policy)
     return true;
 }
 
-const char *replay_obstacle(const struct replay *replay, const struct transfer *transfer,
-                            enum loss loss, enum retry_policy policy)
+const char *replay_obstacle(const struct call *call, enum loss loss)
 {
-    const struct attempt *attempt = &transfer->attempt;
-    if (policy == RETRY_NEVER)
+    const struct replay *replay = &call->replay;
+    const struct attempt *attempt = &call->attempt;
+    if (route_settings(call->plan.route)->retry == RETRY_NEVER)
         return "replays are off (retry)";
     if (loss == LOSS_CONNECTION_DIED) {
         if (!attempt->reused || replay->replayed)
             return "the connection was new (retry)";
-        if (attempt->written && !replay->repeatable)
+        if (attempt->written_at && !replay->repeatable)
             return "the upstream may have acted on it (retry)";
     }
     if (loss == LOSS_REFUSED && replay->refusals >= MAX_REFUSALS)
         return "it was refused several times (retry)";
-    if (transfer->whole)
+    if (call->whole)
         return NULL;
-    return transfer->body_size > TRANSFER_WINDOW
+    return call->body_size > CALL_WINDOW
                ? "its body is over 64 KiB (retry)"
                : "there was no room to keep its body (limits.max_buffered)";
 }
 
-bool replay_decide(struct replay *replay, struct transfer *transfer, enum retry_policy policy)
+bool replay_decide(struct call *call)
 {
-    enum loss loss = transfer->attempt.loss;
+    struct replay *replay = &call->replay;
+    enum loss loss = call->attempt.loss;
     if (loss == LOSS_FINAL)
         return false;
-    const char *obstacle = replay_obstacle(replay, transfer, loss, policy);
+    const char *obstacle = replay_obstacle(call, loss);
     /* The upstream refused us, and its failure already names the setting that helps. */
-    if (obstacle && transfer->failure.type == ERROR_TLS_ALERT_RECEIVED)
+    if (obstacle && call->failure.type == ERROR_TLS_ALERT_RECEIVED)
         return false;
     if (obstacle) {
-        struct failure lost = transfer->failure;
-        failure_set(&transfer->failure, lost.type, "%.150s; not sent again, as %s", lost.cause,
+        struct failure lost = call->failure;
+        failure_set(&call->failure, lost.type, "%.150s; not sent again, as %s", lost.cause,
                     obstacle);
         return false;
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "upstream/transfer.h"
+#include "upstream/attempt.h"
 
 /* How often an upstream may turn one request away, unprocessed, while serving no other. */
 #define MAX_REFUSALS 3
@@ -18,11 +18,10 @@ struct replay {
 bool request_is_repeatable(const struct head *request, enum retry_policy);
 
 /* Why the request must not be sent again after such a loss, or NULL if it may. */
-const char *replay_obstacle(const struct replay *, const struct transfer *, enum loss,
-                            enum retry_policy);
+const char *replay_obstacle(const struct call *, enum loss);
 
 /*
- * Whether a transfer whose attempt has failed gets another, which this counts. If not, the failure
+ * Whether a call whose attempt has failed gets another, which this counts. If not, the failure
  * gains the reason.
  */
-bool replay_decide(struct replay *, struct transfer *, enum retry_policy);
+bool replay_decide(struct call *);

@@ -3,11 +3,8 @@
 #include <assert.h>
 
 #define MAX_UNUSED_ROUTES 2048
-/* As long as what a route has learned is worth keeping. */
-#define UNUSED_LIFETIME IDLE_ESTIMATE_LIFETIME
+/* A slower first byte is the upstream's own work, and not the way there. */
 #define LONGEST_ASSUMED_ROUND_TRIP (500 * MILLISECOND)
-/* Until a dial has shown the protocol, it may well serve everyone. */
-#define UNKNOWN_CAPACITY (1U << 20)
 
 struct route_key {
     const struct rule *rule;
@@ -80,16 +77,21 @@ void route_reset_backends(struct route *route)
     route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination,
                                    route->chosen.any.sa_family ? &route->chosen : NULL);
     backends_unref(previous);
-    route->requires_http1 = route->ignores_expect = route->sends_stray_bodies = false;
+    route->requires_http1 = route->sends_stray_bodies = false;
     pool_route_forget_upstream(&route->pool);
-    pool_route_set_dial_capacity(&route->upstreams->pool, &route->pool,
-                                 route_may_use_http2(route) ? UNKNOWN_CAPACITY : 1);
+}
+
+void route_apply_limits(struct route *route)
+{
+    struct pool_limits limits = route_settings(route)->pool;
+    limits.has_validate_request = route_settings(route)->validate_request != NULL;
+    pool_route_set_limits(&route->upstreams->pool, &route->pool, &limits);
 }
 
 void route_keep_warm(struct route *route, bool warm)
 {
-    pool_route_keep_warm(&route->upstreams->pool, &route->pool,
-                         warm && !route->upstreams->draining);
+    pool_route_keep_warm(&route->upstreams->pool, &route->pool, warm && !route->upstreams->draining,
+                         route_may_use_http2(route) ? KIND_HTTP2 : KIND_HTTP1);
 }
 
 static struct route *route_new(struct upstreams *upstreams, const struct rule *rule,
@@ -109,6 +111,7 @@ static struct route *route_new(struct upstreams *upstreams, const struct rule *r
     TAILQ_INIT(&route->calls);
     pool_route_init(&route->pool, &rule->settings.pool);
     route_insert(route, rule);
+    route_apply_limits(route);
     route_reset_backends(route);
     return route;
 }
@@ -188,10 +191,13 @@ mono_t routes_forget_unused(struct upstreams *upstreams)
 {
     for (struct route *next, *oldest = TAILQ_FIRST(&upstreams->unused); oldest; oldest = next) {
         mono_t due = oldest->last_used + UNUSED_LIFETIME;
-        if (upstreams->unused_count <= MAX_UNUSED_ROUTES && upstreams->io->loop->now < due)
+        bool has_room = upstreams->unused_count <= MAX_UNUSED_ROUTES;
+        if (has_room && upstreams->io->loop->now < due)
             return due;
         next = TAILQ_NEXT(oldest, unused_link);
-        route_free(oldest);
+        /* To learn of its stray bytes again might cost somebody a wrong answer. */
+        if (!has_room || !oldest->strays_since)
+            route_free(oldest);
     }
     return NEVER;
 }
@@ -206,7 +212,7 @@ void routes_free(struct upstreams *upstreams)
 
 struct pool_snapshot route_snapshot(const struct route *route)
 {
-    return pool_route_snapshot(&route->pool, route->upstreams->io->loop->now);
+    return pool_route_snapshot(&route->pool);
 }
 
 void route_note_response(struct route *route, unsigned status, duration_t elapsed)
@@ -224,16 +230,21 @@ void route_note_response(struct route *route, unsigned status, duration_t elapse
     route_keep_warm(route, !route->abandoned && !route->chosen.any.sa_family);
 }
 
-void route_note_backend_failure(struct route *route, struct backend *backend)
+void route_note_backend_failure(struct route *route, struct backend *backend,
+                                const struct failure *failure)
 {
     struct upstreams *upstreams = route->upstreams;
-    if (!backend_note_failure(backend, upstreams->io->loop->now,
-                              route_settings(route)->eject_after))
+    unsigned eject_after = route_settings(route)->eject_after;
+    /* Nothing listens there, so more tries would show nothing new. */
+    if (failure && failure->type == ERROR_CONNECTION_REFUSED && eject_after != UNLIMITED)
+        eject_after = 1;
+    if (!backend_note_failure(backend, upstreams->io->loop->now, eject_after))
         return;
     route->counters.ejections++;
-    log_warn(upstreams->io->log, "%s: %s keeps failing, and is left out for %.0f s (eject_after)",
-             route->name, address_format(&backend->address, (char[ADDRESS_TEXT_SIZE]){0}),
-             to_seconds(backend->health.penalty));
+    log_at(upstreams->io->log, LEVEL_WARN,
+           "%s: %s keeps failing, and is left out for %.0f s (eject_after)", route->name,
+           address_format(&backend->address, (char[ADDRESS_TEXT_SIZE]){0}),
+           to_seconds(BACKEND_PAUSE));
     struct backend_use *use;
     LIST_FOREACH (use, &backend->connections, link)
         pool_conn_retire(&upstreams->pool, use->conn, CLOSE_EJECTED);
@@ -241,10 +252,12 @@ void route_note_backend_failure(struct route *route, struct backend *backend)
 
 void route_note_backend_success(struct route *route, struct backend *backend)
 {
-    if (backend->health.state != HEALTH_IN_USE)
+    if (backend->ejected)
         log_info(route->upstreams->io->log, "%s: %s is in use again", route->name,
                  address_format(&backend->address, (char[ADDRESS_TEXT_SIZE]){0}));
-    health_restore(&backend->health);
+    backend->ejected = false;
+    backend->failures = 0;
+    backend->left_out_until = 0;
 }
 
 void route_note_failure(struct route *route, const struct failure *failure)

@@ -9,6 +9,8 @@
 #include "upstream/backend.h"
 
 #define STATUS_CLASSES 4
+/* A route is remembered, and kept warm, for long enough that an hourly job finds it again. */
+#define UNUSED_LIFETIME (2 * HOUR)
 
 /* Only uint64_t, so that two sets can be added or subtracted word by word. */
 struct counters {
@@ -26,6 +28,7 @@ struct counters {
     uint64_t abandoned;             /* writes that were dropped, as their app had given up */
     uint64_t rejected_certificates; /* by apps, under `intercept` */
     uint64_t irregular;      /* responses that had to be mended, and so ended their connections */
+    uint64_t kept;           /* responses after which no other client could have the connection */
     uint64_t hosts_replaced; /* requests whose Host named another host than their URL */
     uint64_t tunnel_connect_time; /* microseconds that the opaque tunnels took to connect */
     uint64_t ejections;
@@ -58,8 +61,8 @@ struct route {
     struct backends *backends;
     union address chosen;    /* the only address that it dials; AF_UNSPEC for those of its name */
     bool requires_http1;     /* the upstream has said so, over HTTP/2 */
-    bool ignores_expect;     /* over HTTP/2, it last took a body without sending 100 Continue */
     bool sends_stray_bodies; /* after replies that may have none */
+    mono_t strays_since;     /* it sent bytes that nobody asked for, so nothing is shared; or 0 */
     struct failure dial_failure;
     struct open_times dial_failure_times;
     TAILQ_HEAD(, call) calls;
@@ -118,8 +121,8 @@ struct pool_snapshot route_snapshot(const struct route *);
 
 /* A final response came after `elapsed`. */
 void route_note_response(struct route *, unsigned status, duration_t elapsed);
-/* Holds a failure against a backend, and drains that if it is ejected. */
-void route_note_backend_failure(struct route *, struct backend *);
+/* Holds a failure against a backend, and drains that if it is ejected. The failure may be NULL. */
+void route_note_backend_failure(struct route *, struct backend *, const struct failure *);
 /* It has answered, or was all that could be reached. That ends its ejection. */
 void route_note_backend_success(struct route *, struct backend *);
 /* Counts and logs a failure that an app is told of. */
@@ -131,6 +134,8 @@ void route_insert(struct route *, const struct rule *);
 bool route_exists_under(const struct route *, const struct rule *);
 /* For a route that dials somewhere new: forgets its backends, and what they were like. */
 void route_reset_backends(struct route *);
+/* Gives the pool the limits of its rule. */
+void route_apply_limits(struct route *);
 void route_keep_warm(struct route *, bool warm);
 /* Forgets routes unused for too long, or too many. Returns when to look again. */
 mono_t routes_forget_unused(struct upstreams *);

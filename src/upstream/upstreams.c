@@ -1,9 +1,7 @@
 #include "upstream/upstreams.h"
 
-#include "upstream/call.h"
 #include "upstream/dial.h"
-
-#define LONGEST_WARMING (2 * HOUR)
+#include "upstream/waiter.h"
 
 static void carry_out(const struct pool_action *action)
 {
@@ -11,13 +9,13 @@ static void carry_out(const struct pool_action *action)
     switch (action->verb) {
     case POOL_GRANT:
     case POOL_REJECT:
-        call_answered(call_of(action->lease));
+        waiter_answered(waiter_of(action->lease), route);
         break;
     case POOL_DIAL:
         dial_start(route, action);
         /* So that min_idle doesn't keep alive for ever a host that was used once. */
         if (!route->permanent &&
-            route->upstreams->io->loop->now - route->last_used > LONGEST_WARMING)
+            route->upstreams->io->loop->now - route->last_used > UNUSED_LIFETIME)
             route_keep_warm(route, false);
         break;
     case POOL_VALIDATE:
@@ -62,13 +60,18 @@ void upstreams_free(struct upstreams *upstreams)
     upstreams_stop_warming(upstreams);
     FOR_EACH_ROUTE (route, upstreams)
         route_drain(route);
-    run_pool(&upstreams->task);
+    upstreams_settle(upstreams);
     routes_free(upstreams);
     task_cancel(&upstreams->task);
     pool_destroy(&upstreams->pool);
     resolver_free(upstreams->resolver);
     config_unref(upstreams->config);
     free(upstreams);
+}
+
+void upstreams_settle(struct upstreams *upstreams)
+{
+    run_pool(&upstreams->task);
 }
 
 void upstreams_stop_warming(struct upstreams *upstreams)

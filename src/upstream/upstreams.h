@@ -16,6 +16,9 @@ void upstreams_configure(struct upstreams *, struct config *);
 /* For shutdown: opens no more connections ahead of need. */
 void upstreams_stop_warming(struct upstreams *);
 
+/* Does what the pool still has to do in this turn, so that its gauges are up to date. */
+void upstreams_settle(struct upstreams *);
+
 /* The sums over every route. */
 void upstreams_counters(const struct upstreams *, struct counters *total);
 static inline struct pool_gauges upstreams_gauges(const struct upstreams *upstreams)

@@ -4,7 +4,7 @@
 
 static unsigned streams_of(const struct connection *conn)
 {
-    return conn->backend && conn->transport->multiplexes ? conn->pool.leases : 0;
+    return conn->backend && conn->transport->kind == KIND_HTTP2 ? conn->pool.leases : 0;
 }
 
 unsigned route_streams(const struct route *route)
@@ -22,21 +22,21 @@ void route_each_connection(const struct route *route, connection_visitor *visit,
     struct pool_conn *each;
     TAILQ_FOREACH (each, &route->pool.conns, route_link) {
         const struct connection *conn = connection_of(each);
-        const struct transfer *oldest = TAILQ_FIRST(&conn->transfers);
-        bool idle = each->state == CONN_IDLE || each->state == CONN_PROBE;
+        const struct call *oldest = TAILQ_FIRST(&conn->calls);
+        bool idle = pool_conn_is_idle(each);
         struct connection_view view = {
             .state = each->state,
             .address = conn->backend ? &conn->backend->address : NULL,
-            .http2 = conn->backend && conn->transport->multiplexes,
+            .http2 = conn->backend && conn->transport->kind == KIND_HTTP2,
             .pinned = conn->pin != NULL,
-            .retiring = each->retiring != CLOSE_NONE || each->state == CONN_EXPIRED,
+            .retiring = each->retiring != CLOSE_NONE,
             .age = now - each->born,
             .idle = idle ? now - each->idle_since : 0,
             .requests = each->requests,
             .streams = streams_of(conn),
         };
-        if (oldest || conn->pin) {
-            view.client = oldest ? oldest->client : conn->pin->client;
+        if (oldest || (conn->pin && conn->pin->client)) {
+            view.client = oldest ? oldest->plan.client : conn->pin->client;
             view.held = now - (oldest ? oldest->attempt.began : conn->pin->lease.since);
         }
         visit(&view, context);
@@ -50,10 +50,10 @@ void route_each_call(const struct route *route, call_visitor *visit, void *conte
     TAILQ_FOREACH (call, &route->calls, link) {
         struct call_view view = {PHASE_WAITING, now - call->asked_at, call->plan.client};
         if (call->state == CALL_ACTIVE) {
-            view.phase = call->transfer.attempt.status ? PHASE_RELAYING
-                         : call_awaits_upstream(call)  ? PHASE_AWAITING
-                                                       : PHASE_SENDING;
-            view.elapsed = now - call->transfer.attempt.began;
+            view.phase = call->attempt.status         ? PHASE_RELAYING
+                         : call_awaits_upstream(call) ? PHASE_AWAITING
+                                                      : PHASE_SENDING;
+            view.elapsed = now - call->attempt.began;
         }
         visit(&view, context);
     }
@@ -62,16 +62,15 @@ void route_each_call(const struct route *route, call_visitor *visit, void *conte
 void route_each_backend(const struct route *route, backend_visitor *visit, void *context)
 {
     FOR_EACH_BACKEND (backend, route->backends) {
-        struct backend_view view = {.ejected = backend->health.state != HEALTH_IN_USE,
-                                    .failures = backend->health.failures,
-                                    .penalty = backend->health.penalty};
+        struct backend_view view = {
+            .ejected = backend->ejected, .failures = backend->failures, .penalty = BACKEND_PAUSE};
         if (route->backends->has_parent && route->backends->name_count > 1)
             endpoint_format(&backend->name->target, "", view.address);
         else
             address_format(&backend->address, view.address);
         const struct backend_use *use;
         LIST_FOREACH (use, &backend->connections, link) {
-            view.available += use->conn->state == CONN_IDLE;
+            view.available += pool_conn_is_idle(use->conn);
             view.leased += use->conn->leases > 0 || use->conn->state == CONN_VALIDATING;
         }
         visit(&view, context);

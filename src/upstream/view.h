@@ -8,10 +8,10 @@ struct connection_view {
     enum conn_state state;
     const union address *address; /* NULL while dialing */
     bool http2;
-    bool pinned;   /* to one client, by NTLM or Negotiate */
+    bool pinned;   /* to one client */
     bool retiring; /* closes with its last lease */
     duration_t age;
-    duration_t idle; /* 0 unless idle or watched */
+    duration_t idle; /* 0 unless idle */
     unsigned requests;
     unsigned streams;            /* HTTP/2 streams open now */
     const union address *client; /* that has held it longest, or NULL */

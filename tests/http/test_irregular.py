@@ -39,7 +39,6 @@ MENDED = {
     OK + "Transfer-Encoding: UTF-8\r\n" + SIZED: [],
     CHUNKED + "2;\x01\r\nok\r\n0\r\n\r\n": [],
     "http/1.1 200 OK\r\n" + SIZED: [],
-    "\r\n" + OK + SIZED: [],
     OK + " X-A: a\r\n" + SIZED: [],
     "HTTP/1.1 200OK\r\n" + SIZED: [],
     "HTTP/1.1 200.1 OK\r\n" + SIZED: [],

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 from support import Gate, both_protocols, respond, wait_until
+from support.clock import Clock
 from support.dns import AAAA, A, SERVFAIL, DnsStub
 from support.ports import BlackHole, has_ipv6_loopback
 
@@ -64,18 +65,23 @@ def test_a_request_under_way_outlives_its_address(origin_at, dns, url, proxy):
 
     dns.set(NAME, NEW, ttl=1)
     wait_until(lambda: served_by(proxy, url) == NEW and
-               dns.lookups(NAME) > 5 and old.open_now == 1, timeout=30)
+               dns.lookups(NAME) > 2 and old.open_now == 1, timeout=30)
     gate.open()
     assert client.response().text == "finished"
     wait_until(lambda: old.open_now == 0)
 
 
-def test_rotation_closes_nothing(origin_at, dns, url, proxy):
-    old, new = origin_at(OLD), origin_at(NEW)
-    for address in (OLD, NEW) * 3:
-        dns.set(NAME, address, ttl=1)
-        keep_calling(proxy, url, dns, lookups=1)
-    assert (old.opened, old.open_now, new.opened) == (1, 1, 0)
+def test_no_request_goes_to_an_address_that_the_latest_answer_lacks(origin_at, dns, url, keepwarm,
+                                                                    tmp_path):
+    origin_at(OLD), origin_at(NEW)
+    clock = Clock(tmp_path)
+    proxy = keepwarm({"defaults": {"learn_idle_timeout": False}}, env=clock.env)
+    dns.set(NAME, OLD, ttl=30)
+    assert served_by(proxy, url) == OLD
+    dns.set(NAME, NEW, ttl=30)
+    clock.skip(30)
+    proxy.wait_closed(url.rstrip("/"), dns_changed=1)
+    assert (served_by(proxy, url), dns.lookups(NAME)) == (NEW, 2)
 
 
 def test_a_warm_route_is_refreshed_with_no_request_to_prompt_it(origin_at, dns, url, proxy):

@@ -104,7 +104,7 @@ def test_a_dial_that_nobody_waits_for_gives_up_its_slot(black_hole, origin, keep
     proxy.wait_for(leased=1)
     other = proxy.start_request("GET", origin)
     proxy.wait_for(pending=1)
-    client.reset()
+    client.give_up()
     assert other.response().status == 200
 
 
@@ -114,6 +114,7 @@ def test_an_outage_leaves_other_routes_alone(black_hole, origin, keepwarm):
     stuck = [proxy.connect().send_request("GET", black_hole) for _ in range(50)]
     proxy.wait_for(leased=4, pending=46)
     assert {proxy.post(origin).status for _ in range(5)} == {200}
+    stuck.pop().give_up()
     for client in stuck:
         client.reset()
     proxy.wait_for(pending=0)

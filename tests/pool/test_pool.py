@@ -40,9 +40,9 @@ def queue(proxy, *targets):
 def test_one_shot_clients_share_one_connection(origin, proxy):
     assert {proxy.post(origin).status for _ in range(100)} == {200}
     assert origin.opened == 1
-    proxy.wait_for(requests=100, opened=1, reused=99, leased=0, available=1, pending=0, max=1024)
+    proxy.wait_for(requests=100, opened=1, reused=99, leased=0, available=1, pending=0, max=8192)
     row = proxy.route(origin)
-    assert (row["rule"], row["max"], row["requests"], row["reused"]) == ("defaults", 128, 100, 99)
+    assert (row["rule"], row["max"], row["requests"], row["reused"]) == ("defaults", 4096, 100, 99)
 
 
 @both_protocols
@@ -105,7 +105,7 @@ def test_full_route_does_not_hold_up_another(make_origin, keepwarm):
     hold(proxy, slow)
     queue(proxy, slow)
     assert proxy.get(other).status == 200
-    assert (proxy.route(slow)["max"], proxy.route(other)["max"]) == (1, 128)
+    assert (proxy.route(slow)["max"], proxy.route(other)["max"]) == (1, 4096)
 
 
 @both_protocols

@@ -66,21 +66,6 @@ def test_drains_faster_than_a_handshake_do_not_outlast_the_timeouts(black_hole, 
     assert response.status == 503 and "lease_timeout" in response.text
 
 
-def test_a_connection_serves_again_once_nobody_wants_its_slot(http2_origin, origin, keepwarm):
-    proxy = keepwarm({"limits": {"max_total": 1}, "upstreams": [http2_rule(http2_origin)]})
-    finish = open_long_stream(proxy, http2_origin)
-    other = proxy.start_request("GET", origin)
-    proxy.wait_for(pending=1)
-    assert proxy.get(http2_origin).status == 200  # as this one ends, the connection yields
-    own = proxy.start_request("GET", http2_origin)
-    proxy.wait_for(pending=2)
-
-    other.reset()
-    assert own.response().status == 200
-    finish()
-    assert http2_origin.opened == 1
-
-
 @pytest.mark.parametrize("headers", [{"Connection": "upgrade", "Upgrade": "chat"},
                                      {"Authorization": "Negotiate hello"}])
 def test_max_pending_covers_requests_that_need_http_1_1(http2_origin, keepwarm, headers):

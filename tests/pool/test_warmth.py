@@ -4,6 +4,7 @@ import contextlib
 import time
 
 from support import Gate, both_protocols, respond, stays, wait_until
+from support.clock import Clock
 from support.server import Server
 
 
@@ -43,11 +44,13 @@ def test_warm_connections_are_replaced_when_the_origin_closes_them(origin, keepw
     proxy.wait_for(opened=4, available=2)
 
 
-def test_warm_connections_are_replaced_before_they_expire(origin, keepwarm):
-    proxy = keepwarm(warming(origin, 2, ttl="3s"))
-    proxy.wait_for(available=2)
-    route = wait_until(lambda: (row := proxy.route(origin))["closed"]["ttl"] and row)
-    assert route["available"] >= 2 and route["opened"] <= 6
+def test_warm_connections_are_replaced_when_they_expire(origin, keepwarm, tmp_path):
+    clock = Clock(tmp_path)
+    proxy = keepwarm(warming(origin, 2, ttl="1m"), env=clock.env)
+    proxy.wait_for(opened=2, available=2)
+    clock.skip(60)
+    proxy.wait_for(opened=4, available=2)
+    assert proxy.closed(origin) == {"ttl": 2}
 
 
 def test_a_hint_also_covers_warm_connections_that_were_never_used(origin, keepwarm):

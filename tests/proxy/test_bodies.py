@@ -167,7 +167,8 @@ def test_refused_expectation_leaves_no_half_sent_request_in_the_pool(origin, pro
     client = proxy.connect()
     client.send_request("PUT", origin, {"Expect": "100-continue", "Content-Length": 1000})
     response = client.response()
-    assert (response.interim, response.status, response.text) == ([], 413, "too big")
+    assert (response.status, response.text) == (413, "too big")
+    assert len(response.interim) == (origin.protocol == "2")  # there the go-ahead is our own
     assert proxy.get(origin).text == "ok"
     assert origin.requests[0].body == b""
 

@@ -32,7 +32,7 @@ def test_get_abandoned_in_the_queue_is_never_sent(blocked, leave):
     origin, proxy, gate = blocked()
     client = proxy.start_request("GET", origin.url + "abandoned")
     proxy.wait_for(pending=1)
-    getattr(client, leave)()
+    client.give_up(leave)
     proxy.wait_for(pending=0)
     gate.open()
     assert proxy.get(origin.url + "next").status == 200
@@ -44,7 +44,7 @@ def test_reset_that_comes_with_the_request_is_noticed(blocked, make_origin):
     client = proxy.connect()
     client.get(make_origin())
     with proxy.paused():
-        client.send_request("GET", origin).reset()
+        client.send_request("GET", origin).give_up("reset")
     proxy.wait_for(requests=3, pending=0)
     gate.open()
 
@@ -54,7 +54,7 @@ def test_client_that_leaves_during_the_dial_frees_its_place(keepwarm, black_hole
     proxy = keepwarm({"defaults": {"connect_timeout": "1h"}})
     client = proxy.start_request("GET", black_hole)
     proxy.wait_for(leased=1)
-    getattr(client, leave)()
+    client.give_up(leave)
     proxy.wait_for(leased=0, pending=0)
 
 

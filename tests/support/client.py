@@ -2,6 +2,7 @@
 
 import re
 import socket
+import time
 
 from .waiting import PATIENCE
 from .wire import Response, Wire, format_request
@@ -30,6 +31,11 @@ class Client(Wire):
 
     def __exit__(self, *_):
         self.close()
+
+    def give_up(self, how="close"):
+        """Waits for longer than an app that fires and forgets would, and then leaves."""
+        time.sleep(0.06)
+        getattr(self, how)()
 
     def send_request(self, method, target, headers=(), body=None, version="1.1"):
         return self.send(format_request(method, target, headers, body, version))

@@ -4,14 +4,12 @@ foreach name : [
   'codec',
   'config',
   'finding_life',
-  'health',
-  'idle_estimate',
   'series',
   'state',
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core, cmocka]))
 endforeach
-foreach name : ['ageing', 'dials', 'fairness', 'idle_race', 'queue', 'random', 'warming']
+foreach name : ['ageing', 'dials', 'fairness', 'idle_race', 'queue', 'simulation', 'warming']
   test('pool_' + name, executable('test_pool_' + name, 'test_pool_' + name + '.c', 'pool_rig.c',
                                   dependencies: [core, cmocka]))
 endforeach

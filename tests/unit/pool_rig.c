@@ -21,8 +21,10 @@ int rig_setup(void **state)
                                        .validate_after_inactivity = NEVER,
                                        .learn_idle_timeout = true};
     pool_init(&rig->pool, UNLIMITED, 1, ignore_wake);
-    for (size_t i = 0; i < RIG_ROUTES; i++)
+    for (size_t i = 0; i < RIG_ROUTES; i++) {
         pool_route_init(&rig->routes[i], &rig->limits);
+        rig->kinds[i] = KIND_HTTP1;
+    }
     return 0;
 }
 
@@ -32,7 +34,7 @@ int rig_teardown(void **state)
     for (size_t i = 0; i < RIG_LEASES; i++)
         rig_release(rig, &rig->leases[i]);
     for (size_t i = 0; i < RIG_ROUTES; i++) {
-        pool_route_keep_warm(&rig->pool, &rig->routes[i], false);
+        pool_route_keep_warm(&rig->pool, &rig->routes[i], false, KIND_HTTP1);
         while (!TAILQ_EMPTY(&rig->routes[i].conns))
             pool_conn_retire(&rig->pool, TAILQ_FIRST(&rig->routes[i].conns), CLOSE_DRAINED);
     }
@@ -43,6 +45,12 @@ int rig_teardown(void **state)
     pool_destroy(&rig->pool);
     free(rig);
     return 0;
+}
+
+void rig_multiplex(struct rig *rig, size_t route, unsigned capacity)
+{
+    rig->kinds[route] = KIND_HTTP2;
+    pool_route_set_dial_capacity(&rig->routes[route], capacity);
 }
 
 void rig_configure(struct rig *rig, unsigned max_total)
@@ -63,12 +71,13 @@ static void check_conn(const struct rig *rig, const struct pool_conn *conn)
         holders += rig->leases[i].state == LEASE_HELD && rig->leases[i].conn == conn;
     assert_int_equal(holders, conn->leases);
     assert_true(holders <= conn->capacity);
-    bool unused =
-        pool_conn_is_dialing(conn) || conn->state == CONN_IDLE || conn->state == CONN_PROBE;
+    bool unused = pool_conn_is_dialing(conn) || pool_conn_is_idle(conn);
     assert_true(conn->state == CONN_VALIDATING || unused == (holders == 0));
     assert_true(!conn->retiring || conn->state == CONN_BUSY);
-    assert_int_equal(conn->dialed_for != NULL, conn->state == CONN_DEDICATED);
-    if (conn->state != CONN_IDLE)
+    assert_true(conn->state == CONN_VALIDATING ||
+                (conn->waiting > 0) == (conn->state == CONN_DIALING));
+    assert_true(conn->alone <= conn->leases + conn->waiting);
+    if (!pool_conn_is_idle(conn))
         return;
     assert_true(rig->now - conn->idle_since < conn->route->limits.idle_timeout);
     assert_true(rig->now - conn->born < conn->route->limits.ttl);
@@ -77,13 +86,12 @@ static void check_conn(const struct rig *rig, const struct pool_conn *conn)
 /* Nobody waits while something could be done for them. */
 static void check_progress(const struct rig *rig, const struct pool_route *route)
 {
-    if (queue_pending(route) == 0)
+    if (route->pending_count == 0)
         return;
     bool route_is_full = route->size >= route->limits.max_per_route;
     bool dials_are_busy = route_dialing(route) >= route->limits.max_connecting;
     assert_true(route_is_full || pool_is_full(&rig->pool) || dials_are_busy);
-    assert_int_equal(route->count[CONN_SPARE], 0);
-    assert_true(dials_are_busy || route->count[CONN_IDLE] == 0);
+    assert_true(dials_are_busy || !route_least_needed(route));
     assert_true(route_is_full || dials_are_busy || TAILQ_EMPTY(&rig->pool.evictable));
     assert_true(pool_deadline(&rig->pool) < NEVER);
 }
@@ -101,9 +109,9 @@ static void check_invariants(const struct rig *rig)
         }
         assert_memory_equal(count, route->count, sizeof(count));
         assert_true(rig->limits_were_lowered || route->size <= route->limits.max_per_route);
-        assert_true(queue_pending(route) <= route->limits.max_pending);
+        assert_true(route->pending_count <= route->limits.max_pending);
         check_progress(rig, route);
-        pending += queue_pending(route);
+        pending += route->pending_count;
     }
     assert_int_equal(total, rig->pool.size);
     assert_int_equal(pending, rig->pool.gauges.pending);
@@ -120,7 +128,7 @@ void rig_settle(struct rig *rig)
         assert_true(actions < 10000);
         if (action.verb == POOL_DIAL) {
             assert_true(route_dialing(action.route) < action.route->limits.max_connecting);
-            pool_conn_add(&rig->pool, xmalloc(sizeof(struct pool_conn)), &action);
+            pool_conn_add(&rig->pool, xcalloc(1, sizeof(struct rig_conn)), &action);
             rig->dials++;
         } else if (action.verb == POOL_CLOSE) {
             assert_int_equal(action.conn->leases, 0);
@@ -142,42 +150,62 @@ void rig_wait(struct rig *rig, duration_t duration)
 
 /* Requests */
 
-struct lease *rig_ask_with(struct rig *rig, size_t route, struct lease_options options)
+struct lease *rig_ask_with(struct rig *rig, size_t route, struct needs options)
 {
     struct lease *lease = &rig->leases[rig->requests++ % RIG_LEASES];
     while (lease->state != LEASE_NONE)
         lease = &rig->leases[rig->requests++ % RIG_LEASES];
-    pool_request(&rig->pool, rig->now, lease, &rig->routes[route], options);
+    options.kind = options.kind ? options.kind : rig->kinds[route];
+    pool_request(&rig->pool, rig->now, lease, &rig->routes[route], options, rig->now, NULL);
     rig_settle(rig);
     return lease;
 }
 
 struct lease *rig_ask(struct rig *rig, size_t route)
 {
-    return rig_ask_with(rig, route, (struct lease_options){0});
+    return rig_ask_with(rig, route, (struct needs){0});
 }
 
 struct lease *rig_ask_fresh(struct rig *rig, size_t route)
 {
-    return rig_ask_with(rig, route, (struct lease_options){.fresh = true});
+    return rig_ask_with(rig, route, (struct needs){.fresh = true});
 }
 
 struct lease *rig_hold(struct rig *rig, size_t route, unsigned capacity)
 {
+    if (capacity > 1)
+        rig_multiplex(rig, route, capacity);
     struct lease *lease = rig_ask(rig, route);
     rig_connect(rig, route, capacity);
     assert_held(lease);
     return lease;
 }
 
+void rig_end(struct rig *rig, struct lease *lease, struct lease_end end)
+{
+    pool_release(&rig->pool, rig->now, lease, end);
+    rig_settle(rig);
+}
+
 void rig_release(struct rig *rig, struct lease *lease)
 {
-    pool_release(&rig->pool, rig->now, lease);
-    rig_settle(rig);
+    enum outcome outcome = lease->state == LEASE_HELD ? OUTCOME_ANSWERED : OUTCOME_UNUSED;
+    rig_end(rig, lease, (struct lease_end){.outcome = outcome});
+}
+
+unsigned rig_waiters(const struct rig *rig, size_t route)
+{
+    unsigned count = 0;
+    const struct lease *lease;
+    TAILQ_FOREACH (lease, &rig->routes[route].queue, queue_link)
+        count++;
+    return count;
 }
 
 struct pool_conn *rig_idle(struct rig *rig, size_t route, unsigned capacity)
 {
+    if (capacity > 1)
+        rig_multiplex(rig, route, capacity);
     struct lease *lease = rig_ask_fresh(rig, route);
     struct pool_conn *conn = lease->conn;
     rig_ready(rig, conn, capacity);
@@ -189,7 +217,8 @@ struct pool_conn *rig_idle(struct rig *rig, size_t route, unsigned capacity)
 
 void rig_ready(struct rig *rig, struct pool_conn *conn, unsigned capacity)
 {
-    pool_conn_ready(&rig->pool, rig->now, conn, capacity);
+    pool_conn_ready(&rig->pool, rig->now, conn, capacity > 1 ? KIND_HTTP2 : KIND_HTTP1, capacity,
+                    &conn->pair);
     rig_settle(rig);
 }
 
@@ -201,8 +230,7 @@ void rig_fail(struct rig *rig, struct pool_conn *conn)
 
 void rig_drop(struct rig *rig, struct pool_conn *conn)
 {
-    pool_conn_dropped(&rig->pool, rig->now, conn, rig->now - conn->idle_since,
-                      CLOSE_UPSTREAM_CLOSED);
+    pool_conn_closed(&rig->pool, rig->now, conn, CLOSE_UPSTREAM_CLOSED);
     rig_settle(rig);
 }
 

@@ -73,7 +73,7 @@ static void an_empty_file_has_the_defaults(void **state)
     assert_int_equal(config->limits.max_header_size, 64 * KIB);
     assert_int_equal(settings->pool.max_requests, UNLIMITED);
     assert_int_equal(settings->pool.idle_timeout, 5 * MINUTE);
-    assert_int_equal(settings->retry, RETRY_IDEMPOTENT);
+    assert_int_equal(settings->retry, RETRY_SAFE);
     assert_true(settings->tls.verify);
     assert_null(settings->parent);
     assert_null(config->access_log);
@@ -180,7 +180,7 @@ static void faults_are_named_with_their_place(void **state)
         {"defaults: {ttl: 30}", "30s for seconds or 30ms for milliseconds"},
         {"defaults: {lease_timeout: 0s}", "write off"},
         {"defaults: {tcp_keepalive: 10ms}", "between 1s and 9h"},
-        {"defaults: {retry: twice}", "not one of never, idempotent, keyed, always"},
+        {"defaults: {retry: twice}", "not one of never, safe, idempotent, keyed, always"},
         {"defaults: {validate_request: POST /pay}", "HEAD, GET or OPTIONS"},
         {"defaults: {validate_request: \"GET /\\r\\nA: b\"}", "control character"},
         {"defaults: {parent: 'socks5://p:1'}", "only http://"},

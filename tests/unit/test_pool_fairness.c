@@ -46,6 +46,19 @@ static void a_route_with_two_fewer_gets_a_slot_and_equal_shares_stay(void **stat
     assert_int_equal(rig->closed[CLOSE_EVICTED], 1);
 }
 
+static void a_route_with_one_fewer_gets_no_slot(void **state)
+{
+    struct rig *rig = *state;
+    rig_configure(rig, 3);
+    struct lease *held = rig_hold(rig, 0, 1);
+    rig_hold(rig, 0, 1);
+    rig_hold(rig, 1, 1);
+    rig_ask(rig, 1);
+    struct lease *own = rig_ask(rig, 0);
+    rig_release(rig, held);
+    assert_held(own);
+}
+
 static void a_route_that_has_waited_longer_and_for_a_second_gets_a_slot(void **state)
 {
     struct rig *rig = *state;
@@ -79,48 +92,6 @@ static void a_route_that_is_refused_goes_to_the_back(void **state)
     assert_int_equal(rig->routes[2].size, 2);
 }
 
-static void one_shared_connection_at_a_time_yields_its_slot(void **state)
-{
-    struct rig *rig = *state;
-    rig_configure(rig, 2);
-    struct lease *last = rig_hold(rig, 0, 10);
-    rig_hold(rig, 1, 10);
-    struct lease *shut_out = rig_ask(rig, 2);
-    rig_release(rig, rig_ask(rig, 0));
-    rig_release(rig, rig_ask(rig, 1));
-    assert_waiting(rig_ask(rig, 0));
-    assert_held(rig_ask(rig, 1));
-    rig_release(rig, last);
-    rig_connect(rig, 2, 1);
-    assert_held(shut_out);
-}
-
-static void a_yielding_connection_serves_again_once_nobody_wants_its_slot(void **state)
-{
-    struct rig *rig = *state;
-    rig_configure(rig, 1);
-    rig_hold(rig, 0, 10);
-    struct lease *shut_out = rig_ask(rig, 1);
-    rig_release(rig, rig_ask(rig, 0));
-    struct lease *own = rig_ask(rig, 0);
-    assert_waiting(own);
-    rig_release(rig, shut_out);
-    assert_held(own);
-    assert_int_equal(rig->dials, 1);
-}
-
-static void a_shared_connection_yields_to_a_fresh_waiter_of_its_route(void **state)
-{
-    struct rig *rig = *state;
-    rig->limits.max_per_route = 1;
-    rig_configure(rig, UNLIMITED);
-    struct lease *last = rig_hold(rig, 0, 10), *fresh = rig_ask_fresh(rig, 0);
-    rig_release(rig, rig_ask(rig, 0));
-    assert_waiting(rig_ask(rig, 0));
-    rig_release(rig, last);
-    assert_int_equal(fresh->state, LEASE_DIALING);
-}
-
 static void a_lowered_limit_closes_idle_connections_now_and_leased_ones_on_release(void **state)
 {
     struct rig *rig = *state;
@@ -145,11 +116,9 @@ int main(void)
         RIG_TEST(spare_dials_are_evicted_first_and_then_the_longest_idle),
         RIG_TEST(a_route_with_no_connection_goes_first),
         RIG_TEST(a_route_with_two_fewer_gets_a_slot_and_equal_shares_stay),
+        RIG_TEST(a_route_with_one_fewer_gets_no_slot),
         RIG_TEST(a_route_that_has_waited_longer_and_for_a_second_gets_a_slot),
         RIG_TEST(a_route_that_is_refused_goes_to_the_back),
-        RIG_TEST(one_shared_connection_at_a_time_yields_its_slot),
-        RIG_TEST(a_yielding_connection_serves_again_once_nobody_wants_its_slot),
-        RIG_TEST(a_shared_connection_yields_to_a_fresh_waiter_of_its_route),
         RIG_TEST(a_lowered_limit_closes_idle_connections_now_and_leased_ones_on_release),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

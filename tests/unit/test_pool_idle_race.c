@@ -3,7 +3,7 @@
 
 static struct lease *ask_post(struct rig *rig)
 {
-    return rig_ask_with(rig, 0, (struct lease_options){.no_replay = true});
+    return rig_ask_with(rig, 0, (struct needs){.no_replay = true});
 }
 
 /* Serves a POST after a pause. True if it reused a connection. */
@@ -45,9 +45,7 @@ static void lose_a_get(struct rig *rig, duration_t age)
     close_all(rig);
     rig_idle(rig, 0, 1);
     rig_wait(rig, age);
-    struct lease *get = rig_ask(rig, 0);
-    rig_drop(rig, get->conn);
-    rig_release(rig, get);
+    rig_end(rig, rig_ask(rig, 0), (struct lease_end){OUTCOME_LOST, CLOSE_TIMEOUT, false});
 }
 
 static struct pool_conn *idle_with_hint(struct rig *rig, duration_t timeout)
@@ -149,17 +147,18 @@ static void an_unused_connection_speaks_only_for_unused_ones(void **state)
     struct rig *rig = *state;
     rig->limits.min_idle = 2;
     rig->limits.idle_timeout = MINUTE;
-    pool_route_keep_warm(&rig->pool, &rig->routes[0], true);
+    pool_route_keep_warm(&rig->pool, &rig->routes[0], true, KIND_HTTP1);
     rig_configure(rig, UNLIMITED);
     for (int second = 0; second < 80; second++) {
         rig_connect(rig, 0, 1);
         rig_wait(rig, SECOND);
     }
     assert_true(post_after(rig, 0));
-    assert_false(post_after(rig, 5 * SECOND));
+    pool_route_keep_warm(&rig->pool, &rig->routes[0], false, KIND_HTTP1);
+    assert_false(is_safe(rig, 5 * SECOND));
 }
 
-static void after_a_loss_an_open_connection_proves_nothing_for_a_while(void **state)
+static void after_a_loss_an_open_connection_proves_nothing_and_an_answer_does(void **state)
 {
     struct rig *rig = *state;
     see_close(rig, 50 * SECOND);
@@ -167,27 +166,40 @@ static void after_a_loss_an_open_connection_proves_nothing_for_a_while(void **st
     for (int seconds = 10; seconds > 0; seconds--)
         assert_false(post_after(rig, seconds * SECOND));
     assert_int_equal(rig->routes[0].size, 1);
-    rig_wait(rig, 15 * MINUTE);
-    post_after(rig, 0);
+    post_after(rig, HOUR);
+    assert_false(post_after(rig, 10 * SECOND));
+    rig_wait(rig, 20 * SECOND);
+    rig_release(rig, rig_ask(rig, 0));
     assert_true(post_after(rig, 10 * SECOND));
 }
 
-static void a_round_trip_makes_a_connection_safe_and_a_local_check_does_not(void **state)
+static void a_validation_makes_a_connection_safe(void **state)
 {
     struct rig *rig = *state;
     rig->limits.validate_after_inactivity = 2 * SECOND;
+    rig->limits.has_validate_request = true;
     rig_configure(rig, UNLIMITED);
     struct pool_conn *conn = rig_idle(rig, 0, 1);
-    for (int round_trip = 1; round_trip >= 0; round_trip--) {
-        rig_wait(rig, 10 * SECOND);
-        struct lease *post = ask_post(rig);
-        pool_conn_validated(&rig->pool, rig->now, conn, round_trip);
-        rig_settle(rig);
-        assert_int_equal(post->state, round_trip ? LEASE_HELD : LEASE_WAITING);
-        rig_release(rig, post);
-    }
-    assert_int_equal(conn->state, CONN_IDLE);
-    assert_int_equal(rig->dials, 2);
+    rig_wait(rig, 10 * SECOND);
+    struct lease *post = ask_post(rig);
+    pool_conn_validated(&rig->pool, rig->now, conn);
+    rig_settle(rig);
+    assert_held(post);
+    assert_int_equal(rig->dials, 1);
+}
+
+static void a_loss_closes_the_idle_connections_and_a_later_failure_teaches_nothing(void **state)
+{
+    struct rig *rig = *state;
+    see_close(rig, MINUTE);
+    rig_idle(rig, 0, 1);
+    rig_idle(rig, 0, 1);
+    rig_wait(rig, 10 * SECOND);
+    rig_end(rig, ask_post(rig), (struct lease_end){OUTCOME_FAILED, CLOSE_UPSTREAM_CLOSED, false});
+    assert_true(post_after(rig, 20 * SECOND));
+    rig_idle(rig, 0, 1);
+    rig_end(rig, ask_post(rig), (struct lease_end){OUTCOME_LOST, CLOSE_TIMEOUT, false});
+    assert_int_equal(rig->routes[0].size, 0);
 }
 
 static void a_shared_connection_is_validated_rather_than_replaced(void **state)
@@ -208,16 +220,6 @@ static void the_rule_can_be_turned_off(void **state)
     assert_true(is_safe(rig, MINUTE));
 }
 
-static void after_a_loss_no_probe_is_kept(void **state)
-{
-    struct rig *rig = *state;
-    for (int i = 0; i < 3; i++)
-        lose_a_get(rig, 5 * SECOND);
-    rig_idle(rig, 0, 1);
-    rig_wait(rig, 4 * SECOND);
-    assert_int_equal(rig->routes[0].size, 0);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,11 +232,11 @@ int main(void)
         RIG_TEST(an_older_connection_does_not_undo_an_early_close),
         RIG_TEST(a_hint_is_believed_until_a_close_or_a_loss_contradicts_it),
         RIG_TEST(an_unused_connection_speaks_only_for_unused_ones),
-        RIG_TEST(after_a_loss_an_open_connection_proves_nothing_for_a_while),
-        RIG_TEST(a_round_trip_makes_a_connection_safe_and_a_local_check_does_not),
+        RIG_TEST(after_a_loss_an_open_connection_proves_nothing_and_an_answer_does),
+        RIG_TEST(a_validation_makes_a_connection_safe),
+        RIG_TEST(a_loss_closes_the_idle_connections_and_a_later_failure_teaches_nothing),
         RIG_TEST(a_shared_connection_is_validated_rather_than_replaced),
         RIG_TEST(the_rule_can_be_turned_off),
-        RIG_TEST(after_a_loss_no_probe_is_kept),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -37,7 +37,7 @@ static void the_queue_is_ordered_bounded_and_timed(void **state)
     assert_waiting(second);
     rig_wait(rig, 1);
     assert_int_equal(second->rejection, REJECT_TIMEOUT);
-    assert_int_equal(pool_route_snapshot(&rig->routes[0], rig->now).queued_at_route_max, 3);
+    assert_int_equal(pool_route_snapshot(&rig->routes[0]).queued_at_route_max, 3);
 }
 
 static void a_request_that_asks_again_keeps_its_place(void **state)
@@ -48,10 +48,11 @@ static void a_request_that_asks_again_keeps_its_place(void **state)
     struct lease *early = rig_hold(rig, 0, 1);
     rig_wait(rig, SECOND);
     struct lease *late = rig_ask(rig, 0);
-    pool_release(&rig->pool, rig->now, early);
-    pool_request(&rig->pool, rig->now, early, &rig->routes[0],
-                 (struct lease_options){.again = true});
+    pool_release(&rig->pool, rig->now, early,
+                 (struct lease_end){OUTCOME_FAILED, CLOSE_ERROR, false});
+    pool_request(&rig->pool, rig->now, early, &rig->routes[0], early->needs, early->since, NULL);
     rig_settle(rig);
+    rig_connect(rig, 0, 1);
     assert_held(early);
     assert_waiting(late);
 }
@@ -108,7 +109,7 @@ static void a_full_queue_spares_a_waiter_whose_dial_is_under_way(void **state)
     struct rig *rig = *state;
     rig->limits.max_per_route = 1;
     rig_configure(rig, UNLIMITED);
-    pool_route_set_dial_capacity(&rig->pool, &rig->routes[0], 10);
+    rig_multiplex(rig, 0, 10);
     rig_ask(rig, 0);
     struct lease *fresh = rig_ask_fresh(rig, 0), *last = rig_ask(rig, 0);
     rig->limits.max_pending = 0;
@@ -123,6 +124,7 @@ static void a_connection_is_validated_after_inactivity(void **state)
 {
     struct rig *rig = *state;
     rig->limits.validate_after_inactivity = SECOND;
+    rig->limits.has_validate_request = true;
     rig_configure(rig, UNLIMITED);
     struct pool_conn *other = rig_idle(rig, 0, 1), *conn = rig_idle(rig, 0, 1);
     rig_wait(rig, SECOND);
@@ -130,26 +132,25 @@ static void a_connection_is_validated_after_inactivity(void **state)
     assert_int_equal(conn->state, CONN_VALIDATING);
     assert_int_equal(other->state, CONN_IDLE);
     assert_int_equal(rig->dials, 2);
-    pool_conn_validated(&rig->pool, rig->now, conn, false);
+    pool_conn_validated(&rig->pool, rig->now, conn);
     rig_settle(rig);
     assert_ptr_equal(lease->conn, conn);
 }
 
-static void a_silent_connection_takes_older_ones_with_it(void **state)
+static void a_silent_connection_takes_the_idle_ones_with_it(void **state)
 {
     struct rig *rig = *state;
     rig->limits.validate_after_inactivity = SECOND;
+    rig->limits.has_validate_request = true;
     rig_configure(rig, UNLIMITED);
-    struct lease *busy = rig_hold(rig, 0, 1);
     rig_idle(rig, 0, 1);
     struct pool_conn *conn = rig_idle(rig, 0, 1);
     rig_wait(rig, SECOND);
     struct lease *lease = rig_ask(rig, 0);
-    pool_release(&rig->pool, rig->now, busy);
     pool_conn_unresponsive(&rig->pool, conn);
     rig_settle(rig);
     assert_int_equal(rig->closed[CLOSE_VALIDATION_FAILED], 2);
-    assert_int_equal(lease->state, LEASE_DIALING);
+    assert_int_equal(lease->state, LEASE_WAITING);
 }
 
 static void a_suspect_connection_takes_no_lease_until_it_passes(void **state)
@@ -160,7 +161,7 @@ static void a_suspect_connection_takes_no_lease_until_it_passes(void **state)
     struct lease *lease = rig_ask(rig, 0);
     rig_release(rig, ending);
     assert_waiting(lease);
-    pool_conn_validated(&rig->pool, rig->now, stream->conn, true);
+    pool_conn_validated(&rig->pool, rig->now, stream->conn);
     rig_settle(rig);
     assert_ptr_equal(lease->conn, stream->conn);
 }
@@ -168,7 +169,7 @@ static void a_suspect_connection_takes_no_lease_until_it_passes(void **state)
 static void waiters_share_the_replacement_for_a_suspect_connection(void **state)
 {
     struct rig *rig = *state;
-    pool_route_set_dial_capacity(&rig->pool, &rig->routes[0], 10);
+    rig_multiplex(rig, 0, 10);
     struct lease *stream = rig_hold(rig, 0, 10);
     pool_conn_validating(&rig->pool, stream->conn);
     struct lease *first = rig_ask(rig, 0), *second = rig_ask(rig, 0);
@@ -213,7 +214,7 @@ int main(void)
         RIG_TEST(max_pending_counts_fresh_waiters),
         RIG_TEST(a_full_queue_spares_a_waiter_whose_dial_is_under_way),
         RIG_TEST(a_connection_is_validated_after_inactivity),
-        RIG_TEST(a_silent_connection_takes_older_ones_with_it),
+        RIG_TEST(a_silent_connection_takes_the_idle_ones_with_it),
         RIG_TEST(a_suspect_connection_takes_no_lease_until_it_passes),
         RIG_TEST(waiters_share_the_replacement_for_a_suspect_connection),
         RIG_TEST(peaks_show_a_queue_that_has_gone),

@@ -4,7 +4,7 @@
 static void warm(struct rig *rig, unsigned min_idle, unsigned max_total)
 {
     rig->limits.min_idle = min_idle;
-    pool_route_keep_warm(&rig->pool, &rig->routes[0], true);
+    pool_route_keep_warm(&rig->pool, &rig->routes[0], true, KIND_HTTP1);
     rig_configure(rig, max_total);
 }
 
@@ -25,48 +25,18 @@ static void only_a_route_that_is_kept_warm_is_filled(void **state)
     assert_int_equal(rig->dials, 3);
 }
 
-static void a_short_lease_is_not_replaced(void **state)
-{
-    struct rig *rig = *state;
-    warm(rig, 1, UNLIMITED);
-    rig_connect(rig, 0, 1);
-    rig_ask(rig, 0);
-    assert_next_dial_after(rig, 100 * MILLISECOND);
-}
-
-static void a_connection_in_steady_use_is_replaced_ahead_of_its_ttl(void **state)
-{
-    struct rig *rig = *state;
-    rig->limits.ttl = 10 * SECOND;
-    warm(rig, 1, UNLIMITED);
-    rig_connect(rig, 0, 1);
-    /* Route 1 has a shared connection that is never idle. */
-    rig_hold(rig, 1, 3);
-    pool_route_keep_warm(&rig->pool, &rig->routes[1], true);
-    for (size_t step = 0; step < 2400; step++) {
-        struct lease *lease = rig_ask(rig, step % 2);
-        assert_held(lease);
-        rig_release(rig, lease);
-        rig_wait(rig, 5 * MILLISECOND);
-        const struct pool_conn *dial = rig_dial(rig, step % 2);
-        if (dial && rig->now - dial->born >= 500 * MILLISECOND)
-            rig_connect(rig, step % 2, step % 2 ? 3 : 1);
-    }
-    assert_int_equal(rig->dials, 4);
-}
-
-static void failed_dials_double_the_pause_up_to_30_s_but_not_for_a_request(void **state)
+static void a_failed_dial_pauses_warming_but_not_a_request(void **state)
 {
     struct rig *rig = *state;
     warm(rig, 2, UNLIMITED);
     rig_fail(rig, rig_dial(rig, 0));
-    for (int doublings = 0; doublings < 10; doublings++) {
+    for (int i = 0; i < 3; i++) {
         rig_fail(rig, rig_dial(rig, 0));
-        assert_next_dial_after(rig, MIN((250 * MILLISECOND) << doublings, 30 * SECOND));
+        assert_next_dial_after(rig, SECOND);
         assert_int_equal(rig->routes[0].size, 1);
     }
     rig_fail(rig, rig_dial(rig, 0));
-    rig_release(rig, rig_hold(rig, 0, 1));
+    rig_ask(rig, 0);
     assert_non_null(rig_dial(rig, 0));
 }
 
@@ -77,16 +47,16 @@ static void a_connection_that_dies_young_or_is_shed_pauses_warming(void **state)
     struct pool_conn *conn = rig_dial(rig, 0);
     rig_ready(rig, conn, 1);
     rig_drop(rig, conn);
-    assert_next_dial_after(rig, 250 * MILLISECOND);
+    assert_next_dial_after(rig, SECOND);
     assert_true(pool_evict_idle(&rig->pool));
     rig_settle(rig);
-    assert_next_dial_after(rig, 500 * MILLISECOND);
+    assert_next_dial_after(rig, SECOND);
 
     rig_connect(rig, 0, 1);
     rig_wait(rig, MINUTE);
     assert_true(pool_evict_idle(&rig->pool));
     rig_settle(rig);
-    assert_next_dial_after(rig, 250 * MILLISECOND);
+    assert_next_dial_after(rig, SECOND);
 }
 
 static void a_reload_ends_the_pause(void **state)
@@ -126,9 +96,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(only_a_route_that_is_kept_warm_is_filled),
-        RIG_TEST(a_short_lease_is_not_replaced),
-        RIG_TEST(a_connection_in_steady_use_is_replaced_ahead_of_its_ttl),
-        RIG_TEST(failed_dials_double_the_pause_up_to_30_s_but_not_for_a_request),
+        RIG_TEST(a_failed_dial_pauses_warming_but_not_a_request),
         RIG_TEST(a_connection_that_dies_young_or_is_shed_pauses_warming),
         RIG_TEST(a_reload_ends_the_pause),
         RIG_TEST(warming_evicts_nothing_and_takes_a_slot_that_comes_free),

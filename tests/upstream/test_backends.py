@@ -30,7 +30,8 @@ def balancing(keepwarm, ca):
 
 
 def statuses(proxy, count, url=URL):
-    return collections.Counter(proxy.post(url).status for _ in range(count))
+    """With no body, so that an error leaves the connection in the pool."""
+    return collections.Counter(proxy.post(url, b"").status for _ in range(count))
 
 
 def ejected(proxy):
@@ -148,37 +149,17 @@ def test_ejected_backend_is_tried_before_a_request_would_fail(pair, balancing):
     assert len(pair[0].requests) == 2
 
 
-def test_one_request_tries_an_ejected_backend_and_restores_it(pair, balancing):
-    gate = Gate()
-    pair[0].script(respond(503), gate.then(respond()))
-    proxy = balancing(pair, eject_after=1)
-    assert proxy.post(URL).status == 503
-
-    def is_the_trial():
-        client = proxy.start_request("GET", URL)
-        wait_until(lambda: gate.arrivals or client.has_input())
-        return client if gate.arrivals else client.close()
-
-    trial = wait_until(is_the_trial, timeout=30)
-    assert statuses(proxy, 5) == {200: 5}
-    assert (len(pair[0].requests), ejected(proxy)) == (2, [pair[0].authority])
-    gate.open()
-    assert trial.response().status == 200
-    assert ejected(proxy) == []
-
-
-@pytest.mark.parametrize("protocol", ["2"])
-def test_no_request_waits_for_a_slot_to_try_an_ejected_backend(pair, balancing, tmp_path):
-    clock, gate = Clock(tmp_path), Gate()
+@pytest.mark.parametrize("status, out", [(200, False), (503, True)], ids=["well", "still sick"])
+def test_ejected_backend_gets_the_next_new_connection_after_a_pause(pair, balancing, tmp_path,
+                                                                    status, out):
+    clock = Clock(tmp_path)
     pair[0].default = respond(503)
-    pair[1].script(gate.then(respond()))
-    proxy = balancing(pair, env=clock.env, eject_after=1, max_per_route=1, max_pending=0,
-                      validate_after_inactivity="off")
-    assert proxy.post(URL).status == 503
-    proxy.start_request("GET", URL)
-    gate.wait_for()
-    clock.skip(11)
-    assert statuses(proxy, 3) == {200: 3}
+    proxy = balancing(pair, env=clock.env, eject_after=2, ttl=0)
+    assert statuses(proxy, 8) == {503: 2, 200: 6}
+    pair[0].default = respond(status)
+    clock.skip(10)
+    assert statuses(proxy, 6)[503] == out
+    assert (len(pair[0].requests), bool(ejected(proxy))) == (3 if out else 5, out)
 
 
 def test_failed_handshake_moves_on_to_the_next_backend(make_origin, ca, balancing):
@@ -241,7 +222,7 @@ def test_origin_that_sheds_load_gets_no_storm_of_handshakes(origin, proxy):
     origin.default = respond(503)
     client = proxy.connect()
     assert {client.post(origin).status for _ in range(300)} == {503}
-    assert origin.opened <= 8  # the pauses double from 1 s, so this allows for over half a minute
+    assert origin.opened <= 5  # one more after each pause of 10 s
 
 
 def test_connect_to_is_printed_as_it_was_written(keepwarm):

@@ -5,7 +5,7 @@ from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 
 from support import (Gate, echo, in_background, raw, respond, respond_chunked, sequence, stall,
-                     stays, wait_until)
+                     wait_until)
 from support.flow import MIB, Flood, upload
 
 
@@ -22,10 +22,10 @@ def speaking(keepwarm, ca):
 
 
 def held(proxy, origin, count):
-    """Brings `count` POSTs to the origin at once. Returns a function that lets them finish."""
+    """Brings `count` reads to the origin at once. Returns a function that lets them finish."""
     gate = Gate()
     origin.script(*[gate.then(echo())] * count)
-    clients = [proxy.start_request("POST", origin, body=str(n)) for n in range(count)]
+    clients = [proxy.start_request("OPTIONS", origin, body=str(n)) for n in range(count)]
     gate.wait_for(count)
 
     def finish():
@@ -102,7 +102,7 @@ def test_raised_stream_limit_lets_waiters_in(make_origin, keepwarm):
 def test_lowered_stream_limit_sends_newcomers_elsewhere(origin, proxy, limit):
     finish = held(proxy, origin, 2)
     origin.script(sequence(lambda exchange: exchange.session.set_max_streams(limit), respond()))
-    assert [proxy.post(origin).text for _ in range(2)] == ["ok", "ok"]
+    assert [proxy.get(origin).text for _ in range(2)] == ["ok", "ok"]
     finish()
     assert requests_per_connection(origin) == [3, 1]
     assert origin.connections[0].http2.refused == 0
@@ -120,7 +120,7 @@ def test_retiring_connection_finishes_its_streams_and_takes_no_more(origin, keep
 def test_connection_that_is_never_idle_still_obeys_the_ttl(origin, keepwarm):
     proxy = keepwarm({"defaults": {"ttl": "300ms"}})
     finish = held(proxy, origin, 1)
-    wait_until(lambda: proxy.post(origin).status != 200 or origin.opened == 2)
+    wait_until(lambda: proxy.get(origin).status != 200 or origin.opened == 2)
     finish()
     wait_until(lambda: origin.connections[0].closed)
     assert set(proxy.closed(origin)) == {"ttl"}
@@ -220,7 +220,8 @@ def test_stalled_client_holds_up_no_other_and_costs_at_most_a_mebibyte(origin, k
     assert origin.opened == 1
 
 
-def test_stalled_upload_holds_up_no_other(origin, proxy):
+def test_stalled_upload_holds_up_no_other(origin, keepwarm):
+    proxy = keepwarm({"defaults": {"max_per_route": 1}})
     origin.script(Gate().hold, echo())
     flood = Flood(64 * MIB)
     in_background(upload, proxy.connect(), origin, flood)
@@ -229,12 +230,22 @@ def test_stalled_upload_holds_up_no_other(origin, proxy):
     assert origin.opened == 1
 
 
-def test_windows_are_wide_and_push_is_off(origin, proxy):
-    proxy.get(origin)
+def test_a_window_starts_small_and_is_widened_for_a_large_response(origin, proxy):
+    def window_of(exchange):
+        return exchange.session.h2.local_flow_control_window(exchange.stream_id)
+
+    def large(exchange):
+        exchange.send_head(200, {"Content-Length": MIB})
+        wait_until(lambda: window_of(exchange) == MIB // 2)
+        exchange.send_body(bytes(MIB))
+        exchange.end()
+
+    origin.script(large, sequence(
+        lambda exchange: wait_until(lambda: window_of(exchange) == MIB // 2), respond()))
+    assert [len(proxy.get(origin).body) for _ in range(2)] == [MIB, 2]
     session = origin.connections[0].http2
     assert session.settings[SettingCodes.ENABLE_PUSH] == 0
-    assert MIB // 2 <= session.settings[SettingCodes.INITIAL_WINDOW_SIZE] <= MIB
-    assert session.h2.outbound_flow_control_window >= 16 * MIB
+    assert session.settings[SettingCodes.INITIAL_WINDOW_SIZE] == 16 << 10
 
 
 def test_request_is_translated(tls_origin, speaking):
@@ -286,19 +297,11 @@ def echo_after_reading(late_go_ahead=False):
     return step
 
 
-def test_go_ahead_is_made_up_only_for_an_upstream_that_ignores_expect(origin, proxy):
-    def upload(gets_go_ahead):
-        client = proxy.start_request("PUT", origin,
-                                     headers={"Expect": "100-continue", "Content-Length": 4})
-        if gets_go_ahead:
-            assert client.response_head().status == 100
-        else:
-            assert stays(lambda: not client.has_input())
-        response = client.send("data").response()
-        assert (response.interim, response.text) == ([], "data")
-
-    origin.default = echo_after_reading()
-    origin.script(echo_after_reading(), echo_after_reading(),
-                  echo_after_reading(late_go_ahead=True))
-    for gets_go_ahead in False, True, True, False:
-        upload(gets_go_ahead)
+@pytest.mark.parametrize("upstream_sends_one", [False, True])
+def test_an_app_gets_exactly_one_go_ahead(origin, proxy, upstream_sends_one):
+    origin.default = echo_after_reading(late_go_ahead=upstream_sends_one)
+    client = proxy.start_request("PUT", origin,
+                                 headers={"Expect": "100-continue", "Content-Length": 4})
+    assert client.response_head().status == 100
+    response = client.send("data").response()
+    assert (response.interim, response.text) == ([], "data")

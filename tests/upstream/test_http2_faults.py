@@ -14,6 +14,12 @@ def protocol():
     return "2"
 
 
+@pytest.fixture
+def sharing(keepwarm):
+    """A daemon whose writes share connections with other requests."""
+    return keepwarm({"defaults": {"abandoned_writes": "send"}})
+
+
 def reset_stream(code):
     def step(exchange):
         exchange.read_body()
@@ -56,7 +62,8 @@ def test_endless_refusals_end_in_a_502(origin, proxy, refusal):
     assert len(origin.requests) <= 20
 
 
-def test_goaway_divides_what_is_finished_from_what_is_replayed(origin, proxy):
+def test_goaway_divides_what_is_finished_from_what_is_replayed(origin, sharing):
+    proxy = sharing
     gate = Gate()
     origin.script(gate.then(echo()), go_away_before_it, echo())
     accepted = proxy.start_request("POST", origin, body="accepted")
@@ -120,7 +127,8 @@ def test_requests_lost_together_are_replayed_on_one_connection(origin, proxy):
     proxy.wait_for(leased=0, available=1, opened=2)
 
 
-def test_dead_connection_replays_its_gets_and_fails_its_posts(origin, proxy):
+def test_dead_connection_replays_its_gets_and_fails_its_posts(origin, sharing):
+    proxy = sharing
     proxy.get(origin)
     origin.script(*[stall()] * 4)
     clients = [proxy.start_request(method, origin, body=b"") for method in ("GET", "POST") * 2]
@@ -186,7 +194,8 @@ MALFORMED_HEADS = [
 ]
 
 
-def test_malformed_head_is_a_502_that_spares_the_other_streams(origin, proxy):
+def test_malformed_head_is_a_502_that_spares_the_other_streams(origin, sharing):
+    proxy = sharing
     def status(fields):
         origin.script(lambda exchange: exchange.send_fields(fields))
         return proxy.outcome("GET", origin)
@@ -291,7 +300,7 @@ def test_waiters_share_the_replacement_for_a_silent_connection(origin, keepwarm)
     proxy = keepwarm({"defaults": {"validate_after_inactivity": 0, "validate_timeout": "1s"}})
     proxy.get(origin)
     origin.connections[0].http2.deaf = True
-    clients = [proxy.start_request("POST", origin, body=b"data") for _ in range(5)]
+    clients = [proxy.start_request("GET", origin) for _ in range(5)]
     assert {client.response().status for client in clients} == {200}
     assert proxy.route(origin)["opened"] == 2
 

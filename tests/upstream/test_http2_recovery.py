@@ -29,7 +29,7 @@ def test_dark_connection_is_found_although_every_app_has_left(origin, relay, kee
 
 
 def test_get_on_a_dark_connection_is_sent_again_and_a_post_is_not(origin, keepwarm):
-    proxy = keepwarm({"defaults": QUICK})
+    proxy = keepwarm({"defaults": {**QUICK, "abandoned_writes": "send"}})  # so that they share
     proxy.get(origin)
     origin.script(stall(), stall())
     clients = {method: proxy.start_request(method, origin, body=b"") for method in ("POST", "GET")}
@@ -96,12 +96,11 @@ def test_http_1_1_required_names_the_setting_where_http_2_is_required(either, ke
     assert "http_version" in response.text
 
 
-def test_field_too_long_for_http_2_goes_by_http_1_1(either, keepwarm, ca):
+def test_field_too_long_for_http_2_is_refused_and_spares_the_connection(either, keepwarm, ca):
     proxy = keepwarm(speaking("auto", ca, max_header_size="1MiB"))
-    proxy.get(either)
-    assert proxy.get(either, headers={"X-Long": "x" * (70 << 10)}).status == 200
-    proxy.get(either)
-    assert [request.version for request in either.requests] == ["2", "1.1", "2"]
+    response = proxy.get(either, headers={"X-Long": "x" * (70 << 10)})
+    assert (response.status, "64 KiB (http_version)" in response.text) == (431, True)
+    assert (proxy.get(either).status, either.opened, len(either.requests)) == (200, 1, 1)
 
 
 def test_response_field_too_long_names_the_limit_and_neighbours_are_replayed(origin, keepwarm):

@@ -14,7 +14,9 @@ NOISE = random.Random(1).randbytes(4 * MIB)
 
 @pytest.fixture
 def proxy(keepwarm, ca):
-    return keepwarm({"defaults": {"http_version": 2, "tls": {"ca_file": ca.file}}})
+    """Its writes share connections."""
+    return keepwarm({"defaults": {"http_version": 2, "abandoned_writes": "send",
+                                  "tls": {"ca_file": ca.file}}})
 
 
 def at_once(clients, function, arguments):

@@ -130,7 +130,7 @@ def test_a_small_window_that_the_app_keeps_shut_is_not_a_silent_upstream(make_or
 
 
 def test_a_body_that_there_is_no_room_to_keep_avoids_the_idle_race(origin, make_origin, keepwarm):
-    proxy = keepwarm({"limits": {"max_buffered": "1MiB"}})
+    proxy = keepwarm({"limits": {"max_buffered": "1MiB"}, "defaults": {"retry": "idempotent"}})
     fill_half(proxy, make_origin())
     proxy.get(origin)
     time.sleep(0.8)

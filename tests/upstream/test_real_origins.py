@@ -78,7 +78,7 @@ def test_apache_serves_everything_on_one_connection(apache, proxy):
 
 def test_apache_request_limit_costs_no_post(apache, proxy):
     server = apache("MaxKeepAliveRequests 4")
-    assert [proxy.post(server.url + "missing").status for _ in range(20)] == [404] * 20
+    assert [proxy.post(server.url + "missing", b"").status for _ in range(20)] == [404] * 20
     assert server.connections_used(20) in (4, 5)
 
 

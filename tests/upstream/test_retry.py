@@ -15,6 +15,11 @@ def after_a_hang_up(proxy, origin, method, **options):
     return proxy.request(method, origin.url + "tested", **options)
 
 
+@pytest.fixture
+def replays_puts(keepwarm):
+    return keepwarm({"defaults": {"retry": "idempotent"}})
+
+
 def times_sent(origin):
     return sum(request.target == "/tested" for request in origin.requests)
 
@@ -40,8 +45,10 @@ def test_post_that_the_origin_has_read_is_never_sent_again(origin, proxy, fault)
 
 
 @both_protocols
-def test_only_idempotent_methods_are_replayed(origin, proxy):
-    expected = {"GET": 200, "HEAD": 200, "OPTIONS": 200, "TRACE": 200, "PUT": 200, "DELETE": 200,
+@pytest.mark.parametrize("settings, put", [({}, 502), ({"retry": "idempotent"}, 200)])
+def test_only_safe_methods_are_replayed_by_default(origin, keepwarm, settings, put):
+    proxy = keepwarm({"defaults": settings})
+    expected = {"GET": 200, "HEAD": 200, "OPTIONS": 200, "TRACE": 200, "PUT": put, "DELETE": put,
                 "POST": 502, "PATCH": 502, "LOCK": 502, "PAY": 502, "get": 502}
     assert {method: after_a_hang_up(proxy, origin, method).status
             for method in expected} == expected
@@ -70,7 +77,8 @@ def test_retry_setting_changes_the_rule(origin, keepwarm, policy, method, header
 
 @both_protocols
 @pytest.mark.parametrize("chunked", [False, True], ids=["sized", "chunked"])
-def test_replay_is_the_same_request(origin, proxy, chunked):
+def test_replay_is_the_same_request(origin, replays_puts, chunked):
+    proxy = replays_puts
     body = bytes(range(250)) * 240
     headers = {"X-Id": "7", **({"Transfer-Encoding": "chunked"} if chunked else {})}
     framed = chunk(body) + b"0\r\nX-Sum: 1\r\n\r\n" if chunked else body
@@ -80,7 +88,8 @@ def test_replay_is_the_same_request(origin, proxy, chunked):
 
 
 @both_protocols
-def test_replay_carries_on_with_a_body_that_is_still_arriving(origin, proxy):
+def test_replay_carries_on_with_a_body_that_is_still_arriving(origin, replays_puts):
+    proxy = replays_puts
     origin.script(respond(), sequence(lambda exchange: next(exchange.body_pieces()),
                                       lambda exchange: exchange.hang_up()), echo())
     proxy.get(origin)
@@ -90,7 +99,8 @@ def test_replay_carries_on_with_a_body_that_is_still_arriving(origin, proxy):
 
 
 @both_protocols
-def test_body_too_large_to_keep_is_not_replayed(origin, proxy):
+def test_body_too_large_to_keep_is_not_replayed(origin, replays_puts):
+    proxy = replays_puts
     assert after_a_hang_up(proxy, origin, "PUT", body=bytes(1 << 20)).status == 502
     assert times_sent(origin) == 1
 

@@ -8,23 +8,23 @@
 
 /* A parent's credentials are added for this connection alone, so that no replay can send them
  * elsewhere. */
-static void stage_head(struct h1_session *h1, const struct transfer *transfer)
+static void stage_head(struct h1_session *h1, const struct call *call)
 {
-    const struct connection *conn = transfer->attempt.conn;
+    const struct connection *conn = call->attempt.conn;
     char authority[ENDPOINT_TEXT_SIZE];
     struct parent_hop hop;
     if (h1->ends_at_parent)
         hop = (struct parent_hop){destination_authority(&conn->route->destination, authority),
                                   conn->backend->name->set->parent_authorization};
-    write_request(&h1->output, &transfer->request, h1->ends_at_parent ? &hop : NULL);
+    write_request(&h1->output, &call->request, h1->ends_at_parent ? &hop : NULL);
     h1->now.head_staged = true;
 }
 
 /* Puts what comes next in `output`, or else marks it to be written from where it is. */
-static void stage_body(struct h1_session *h1, struct transfer *transfer)
+static void stage_body(struct h1_session *h1, struct call *call)
 {
-    enum framing framing = transfer->request.framing;
-    struct slice data = transfer_unsent(transfer);
+    enum framing framing = call->request.framing;
+    struct slice data = call_unsent(call);
     if (data.len > buf_allowance(&h1->output, WORTH_COPYING)) {
         if (framing == FRAMING_CHUNKED)
             buf_printf(&h1->output, "%zx\r\n", data.len);
@@ -32,59 +32,60 @@ static void stage_body(struct h1_session *h1, struct transfer *transfer)
         return;
     }
     body_write(&h1->output, framing, data);
-    transfer->attempt.sent += data.len;
-    if (transfer->request_ended && !h1->now.end_staged)
-        body_write_end(&h1->output, framing, buf_slice(&transfer->trailers));
-    h1->now.end_staged = transfer->request_ended;
+    call->attempt.sent += data.len;
+    if (call->request_ended && !h1->now.end_staged)
+        body_write_end(&h1->output, framing, buf_slice(&call->trailers));
+    h1->now.end_staged = call->request_ended;
 }
 
-static ssize_t write_unstaged(struct h1_session *h1, struct transfer *transfer)
+static ssize_t write_unstaged(struct h1_session *h1, struct call *call)
 {
-    ssize_t len = stream_write(&transfer->attempt.conn->stream,
-                               slice_first(transfer_unsent(transfer), h1->now.unstaged));
+    ssize_t len =
+        stream_write(&call->attempt.conn->stream, slice_first(call_unsent(call), h1->now.unstaged));
     if (len <= 0)
         return len;
-    transfer->attempt.sent += (size_t)len;
+    call->attempt.sent += (size_t)len;
     h1->now.unstaged -= (size_t)len;
-    if (h1->now.unstaged == 0 && transfer->request.framing == FRAMING_CHUNKED)
+    if (h1->now.unstaged == 0 && call->request.framing == FRAMING_CHUNKED)
         buf_append(&h1->output, SLICE("\r\n"));
     return len;
 }
 
 /* Positive once all that the app has given so far has left. */
-static ssize_t write_all(struct h1_session *h1, struct transfer *transfer)
+static ssize_t write_all(struct h1_session *h1, struct call *call)
 {
-    struct stream *stream = &transfer->attempt.conn->stream;
+    struct stream *stream = &call->attempt.conn->stream;
     ssize_t result = h1->now.head_staged ? stream_flush(stream, &h1->output) : 1;
     if (!h1->now.head_staged)
-        stage_head(h1, transfer);
+        stage_head(h1, call);
     while (result > 0) {
         if (h1->now.unstaged == 0)
-            stage_body(h1, transfer);
+            stage_body(h1, call);
         result = stream_flush(stream, &h1->output);
         if (result < 0 || h1->now.unstaged == 0)
             break;
-        result = write_unstaged(h1, transfer);
+        result = write_unstaged(h1, call);
     }
     return result;
 }
 
-void h1_send(struct transfer *transfer)
+void h1_send(struct call *call)
 {
-    struct attempt *attempt = &transfer->attempt;
-    struct h1_session *h1 = h1_of(transfer);
+    struct attempt *attempt = &call->attempt;
+    struct h1_session *h1 = h1_of(call);
     struct stream *stream = &attempt->conn->stream;
-    if (transfer->body_size > TRANSFER_WINDOW && !h1->uploading) {
+    if (call->body_size > CALL_WINDOW && !h1->uploading) {
         tcp_bound_retransmission(stream->fd, NEVER);
         h1->uploading = true;
     }
     uint32_t written = stream->written;
-    ssize_t result = write_all(h1, transfer);
-    attempt->caught_up = result > 0;
-    attempt->send_failed = result == IO_ERROR;
+    ssize_t result = write_all(h1, call);
+    if (result != IO_AGAIN)
+        attempt->sending = result > 0 ? SENDING_CAUGHT_UP : SENDING_FAILED;
     if (stream->written == written)
         return;
-    attempt->written = true;
+    if (!attempt->written_at)
+        attempt->written_at = task_now(call->plan.owner);
     h1->now.acknowledged = false;
-    transfer_note_progress(transfer);
+    call_note_progress(call);
 }

@@ -9,6 +9,7 @@
 #define BODY_READ (64 * KIB)
 #define LONG_BODY_READ (256 * KIB)
 #define WORTH_SPLICING (64 * KIB)
+#define MOST_BLANK_BYTES 64
 
 void h1_take_back(struct h1_session *h1)
 {
@@ -17,91 +18,119 @@ void h1_take_back(struct h1_session *h1)
     h1->now.lent = 0;
 }
 
-/* The connection ended under the transfer, with IO_EOF or IO_ERROR. */
-static void lose_connection(struct transfer *transfer, ssize_t how)
+/* The connection ended under the call, with IO_EOF or IO_ERROR. */
+static void lose_connection(struct call *call, ssize_t how)
 {
-    struct attempt *attempt = &transfer->attempt;
+    struct attempt *attempt = &call->attempt;
     const struct stream *stream = &attempt->conn->stream;
     enum error_type type = how == IO_EOF ? ERROR_CONNECTION_TERMINATED : stream_error_type(stream);
     const char *cause = how == IO_EOF ? "closed by the upstream" : stream_error(stream);
     attempt->spoiled = type == ERROR_CONNECTION_TERMINATED ? CLOSE_UPSTREAM_CLOSED : CLOSE_ERROR;
-    if (attempt->heard) {
-        failure_set(&transfer->failure, ERROR_HTTP_RESPONSE_INCOMPLETE,
+    if (attempt->receiving != RECEIVED_NOTHING) {
+        failure_set(&call->failure, ERROR_HTTP_RESPONSE_INCOMPLETE,
                     "the connection ended in mid-response: %s", cause);
         return;
     }
     attempt->loss = LOSS_CONNECTION_DIED;
-    if (attempt->reused)
-        connection_dropped(attempt->conn, attempt->conn_idled, attempt->spoiled);
-    if (h1_of(transfer)->ends_at_parent)
-        failure_set(&transfer->failure, type,
+    if (h1_of(call)->ends_at_parent)
+        failure_set(&call->failure, type,
                     "the connection to the parent proxy ended before any response (parent)");
     else
-        failure_set(&transfer->failure, type, "the connection ended before any response: %s%s",
-                    cause, tls_helpful_setting(stream));
+        failure_set(&call->failure, type, "the connection ended before any response: %s%s", cause,
+                    tls_helpful_setting(stream));
 }
 
 /* An origin that refuses an upload closes with some of it unread, which makes its close a reset. */
-static bool ends_body(const struct transfer *transfer, ssize_t result)
+static bool ends_body(const struct call *call, ssize_t result)
 {
-    const struct attempt *attempt = &transfer->attempt;
-    return attempt->status && h1_of(transfer)->now.body.framing == FRAMING_UNTIL_CLOSE &&
-           (result == IO_EOF || (attempt->status >= 400 && !transfer_request_sent(transfer) &&
+    const struct attempt *attempt = &call->attempt;
+    return attempt->status && h1_of(call)->now.body.framing == FRAMING_UNTIL_CLOSE &&
+           (result == IO_EOF || (attempt->status >= 400 && !call_request_sent(call) &&
                                  attempt->conn->stream.error == ECONNRESET));
 }
 
-static enum parse_result after_reading(struct transfer *transfer, ssize_t result)
+static enum parse_result after_reading(struct call *call, ssize_t result)
 {
-    struct attempt *attempt = &transfer->attempt;
-    struct h1_progress *now = &h1_of(transfer)->now;
+    struct attempt *attempt = &call->attempt;
+    struct h1_progress *now = &h1_of(call)->now;
     if (result > 0) {
-        attempt->heard = true;
-        transfer_note_progress(transfer);
+        call_note_progress(call);
     } else if (result == IO_AGAIN) {
         /* The upstream's Nagle algorithm may be holding the rest back. */
-        if (attempt->heard && !now->acknowledged)
+        bool has_begun = attempt->receiving != RECEIVED_NOTHING;
+        if (has_begun && !now->acknowledged)
             stream_acknowledge(&attempt->conn->stream);
-        now->acknowledged = attempt->heard;
+        now->acknowledged = has_begun;
         return PARSE_MORE;
-    } else if (ends_body(transfer, result)) {
+    } else if (ends_body(call, result)) {
         now->body.state = BODY_DONE;
     } else {
-        lose_connection(transfer, result);
+        lose_connection(call, result);
         return PARSE_FAILED;
     }
     return PARSE_DONE;
 }
 
-static enum parse_result read_more(struct transfer *transfer, size_t room)
+static enum parse_result read_more(struct call *call, size_t room)
 {
-    struct stream *stream = &transfer->attempt.conn->stream;
-    return after_reading(transfer, stream_fill(stream, &h1_of(transfer)->input, room));
+    struct stream *stream = &call->attempt.conn->stream;
+    return after_reading(call, stream_fill(stream, &h1_of(call)->input, room));
 }
 
-static enum parse_result reject(struct transfer *transfer)
+static enum parse_result reject(struct call *call)
 {
-    transfer->attempt.spoiled = CLOSE_ERROR;
+    call->attempt.spoiled = CLOSE_ERROR;
     return PARSE_FAILED;
 }
 
-/* Bytes that may belong to the last response are not quoted, as that was another app's. */
-static enum parse_result reject_head(struct transfer *transfer, struct slice bytes)
+/* The bytes belong to an earlier request, which may be another app's, so they are not quoted. */
+static enum parse_result reject_unasked(struct call *call, struct slice bytes)
 {
-    const struct h1_session *h1 = h1_of(transfer);
-    if (h1->responses == 0 || slice_starts_nocase(bytes, SLICE("HTTP/")))
-        return reject(transfer);
-    if (h1->last_was_bodiless) {
-        transfer->attempt.conn->route->sends_stray_bodies = true;
-        transfer->attempt.loss = LOSS_CONNECTION_DIED;
-        failure_set(&transfer->failure, ERROR_HTTP_PROTOCOL_ERROR,
+    struct attempt *attempt = &call->attempt;
+    attempt->loss = LOSS_CONNECTION_DIED;
+    attempt->spoiled = h1_note_unasked(attempt->conn, bytes);
+    if (attempt->spoiled != CLOSE_ERROR)
+        failure_set(&call->failure, ERROR_CONNECTION_TERMINATED,
+                    "the upstream ended the connection before the request reached it");
+    else if (attempt->conn->route->strays_since)
+        failure_set(&call->failure, ERROR_HTTP_PROTOCOL_ERROR,
+                    "the upstream sent more bytes than its last response announced");
+    else
+        failure_set(&call->failure, ERROR_HTTP_PROTOCOL_ERROR,
                     "the upstream sent a stray body after its reply to a HEAD, or a 204 or 304; "
                     "such replies now end their connections");
-    } else {
-        failure_set(&transfer->failure, ERROR_HTTP_PROTOCOL_ERROR,
-                    "bad response: it is not HTTP; the upstream may have sent more bytes than "
-                    "its last response announced");
-    }
-    return reject(transfer);
+    return PARSE_FAILED;
+}
+
+/*
+ * The packet that carries an answer also acknowledges its request. Only bytes that came faster than
+ * any round trip so far are worth asking the kernel about.
+ */
+static bool came_before_request(struct call *call)
+{
+    const struct attempt *attempt = &call->attempt;
+    struct h1_session *h1 = h1_of(call);
+    if (h1->responses == 0 ||
+        (attempt->written_at &&
+         task_now(call->plan.owner) - attempt->written_at >= h1->least_round_trip))
+        return false;
+    if (!attempt->written_at || !connection_has_delivered(attempt->conn, attempt->offset))
+        return true;
+    h1->least_round_trip = MIN(h1->least_round_trip, clock_now() - attempt->written_at);
+    return false;
+}
+
+/* A firewall that has forgotten an idle connection shows itself only by silence. */
+static void check_path(struct call *call)
+{
+    struct attempt *attempt = &call->attempt;
+    struct h1_progress *now = &h1_of(call)->now;
+    duration_t patience = route_settings(call->plan.route)->validate_timeout;
+    if (attempt->conn_idled < SHORTEST_IDLE_TIMEOUT || call->is_write || now->path_checked ||
+        !task_due(call->plan.owner, attempt->began + patience))
+        return;
+    now->path_checked = true;
+    attempt->unresponsive = attempt_is_lost(attempt);
 }
 
 static void take_hint(struct connection *conn, struct h1_session *h1, struct keep_alive_hint hint)
@@ -114,58 +143,60 @@ static void take_hint(struct connection *conn, struct h1_session *h1, struct kee
             MIN(h1->hinted_responses, h1->responses + (uint64_t)hint.requests_left);
 }
 
-static enum parse_result accept_head(struct transfer *transfer, const struct head *head)
+static enum parse_result accept_head(struct call *call, const struct head *head)
 {
-    struct attempt *attempt = &transfer->attempt;
-    struct h1_session *h1 = h1_of(transfer);
-    if (head->status == 101 && !(transfer->request.upgrade && transfer_request_sent(transfer))) {
-        failure_set(&transfer->failure, ERROR_HTTP_UPGRADE_FAILED,
+    struct attempt *attempt = &call->attempt;
+    struct h1_session *h1 = h1_of(call);
+    if (head->status == 101 && !(call->request.upgrade && call_request_sent(call))) {
+        failure_set(&call->failure, ERROR_HTTP_UPGRADE_FAILED,
                     "the upstream switched protocols without being asked to");
-        return reject(transfer);
+        return reject(call);
     }
     if (head->status == 407 && h1->ends_at_parent && !h1->validation) {
-        fail_as_refused_by_parent(&transfer->failure, head);
-        return reject(transfer);
+        fail_as_refused_by_parent(&call->failure, head);
+        return reject(call);
     }
     h1->now.lent = (size_t)(head->text.ptr - buf_slice(&h1->input).ptr) + head->text.len;
     h1->last_was_bodiless = false;
-    h1->now.irregular = h1->now.irregular || head->irregular;
+    attempt->irregular = attempt->irregular || head->irregular;
     if (head->status < 200 && head->status != 101)
         return PARSE_DONE;
 
-    /* Some servers announce their idle timeout with a 408, and this one crossed the request. */
-    if (head->status == 408 && !head->keep_alive && attempt->reused &&
-        transfer_request_sent(transfer))
-        connection_dropped(attempt->conn, attempt->conn_idled, CLOSE_CONNECTION_CLOSE);
     attempt->status = head->status;
     h1->now.keep_alive = head->keep_alive;
     h1->last_was_bodiless = head->framing == FRAMING_NONE;
     body_start_response(&h1->now.body, head);
-    attempt->response_read = body_is_done(&h1->now.body);
+    attempt->receiving = body_is_done(&h1->now.body) ? RECEIVED_ALL : RECEIVING_BODY;
     if (head_has(head, FIELD_KEEP_ALIVE))
         take_hint(attempt->conn, h1, head_keep_alive_hint(head));
     return PARSE_DONE;
 }
 
-enum parse_result h1_read_head(struct transfer *transfer, struct head *head)
+enum parse_result h1_read_head(struct call *call, struct head *head)
 {
-    struct h1_session *h1 = h1_of(transfer);
-    size_t limit = transfer->attempt.conn->route->config->limits.max_header_size;
+    struct h1_session *h1 = h1_of(call);
+    size_t limit = call->attempt.conn->route->config->limits.max_header_size;
     enum parse_result result = PARSE_DONE;
-    for (h1_take_back(h1); result == PARSE_DONE; result = read_more(transfer, HEAD_READ)) {
-        if (buf_len(&h1->input) == 0)
-            continue;
-        /* Some old servers send one line break too many. */
+    for (h1_take_back(h1); result == PARSE_DONE; result = read_more(call, HEAD_READ)) {
+        /* Some old servers send a line break too many. */
         struct slice bytes = buf_slice(&h1->input);
-        size_t breaks = leading_line_breaks(slice_first(bytes, 2));
-        h1->now.irregular = h1->now.irregular || breaks > 0;
-        bytes = slice_from(bytes, breaks);
+        bytes = slice_from(bytes, leading_line_breaks(slice_first(bytes, MOST_BLANK_BYTES)));
+        if (bytes.len == 0)
+            continue;
+        if (call->attempt.receiving == RECEIVED_NOTHING && came_before_request(call))
+            return reject_unasked(call, bytes);
+        call->attempt.receiving = RECEIVING_HEAD;
         result = response_parse(head, (struct head_input){bytes, limit, &h1->now.scanned},
-                                transfer->is_head, &transfer->failure);
-        if (result != PARSE_MORE)
-            return result == PARSE_DONE ? accept_head(transfer, head)
-                                        : reject_head(transfer, bytes);
+                                call->is_head, &call->failure);
+        if (result == PARSE_DONE)
+            return accept_head(call, head);
+        if (result == PARSE_FAILED)
+            return h1->responses == 0 || slice_starts_nocase(bytes, SLICE("HTTP/"))
+                       ? reject(call)
+                       : reject_unasked(call, bytes);
     }
+    if (result == PARSE_MORE)
+        check_path(call);
     return result;
 }
 
@@ -176,44 +207,44 @@ static size_t body_read_size(const struct h1_session *h1)
     return has_room && h1->now.body.remaining > BODY_READ ? LONG_BODY_READ : BODY_READ;
 }
 
-enum parse_result h1_read_body(struct transfer *transfer, struct body_piece *piece)
+enum parse_result h1_read_body(struct call *call, struct body_piece *piece)
 {
-    struct h1_session *h1 = h1_of(transfer);
+    struct h1_session *h1 = h1_of(call);
     enum parse_result result = PARSE_DONE;
-    for (h1_take_back(h1); result == PARSE_DONE; result = read_more(transfer, body_read_size(h1))) {
+    for (h1_take_back(h1); result == PARSE_DONE; result = read_more(call, body_read_size(h1))) {
         const char *fault = body_read(&h1->now.body, buf_slice(&h1->input), piece);
         if (fault) {
-            body_failure(&transfer->failure, fault, piece);
-            return reject(transfer);
+            body_failure(&call->failure, fault, piece);
+            return reject(call);
         }
         h1->now.lent = piece->consumed;
-        transfer->attempt.response_read = body_is_done(&h1->now.body);
-        if (piece->consumed > 0 || transfer->attempt.response_read)
+        call->attempt.receiving = body_is_done(&h1->now.body) ? RECEIVED_ALL : RECEIVING_BODY;
+        if (piece->consumed > 0 || call->attempt.receiving == RECEIVED_ALL)
             return PARSE_DONE;
     }
     return result;
 }
 
-uint64_t h1_unread(const struct transfer *transfer)
+uint64_t h1_unread(const struct call *call)
 {
-    const struct h1_progress *now = &h1_of(transfer)->now;
-    return transfer->attempt.status && !now->keep_alive ? UINT64_MAX : now->body.remaining;
+    const struct h1_progress *now = &h1_of(call)->now;
+    return call->attempt.status && !now->keep_alive ? UINT64_MAX : now->body.remaining;
 }
 
-bool h1_can_splice(const struct transfer *transfer)
+bool h1_can_splice(const struct call *call)
 {
-    const struct h1_session *h1 = h1_of(transfer);
+    const struct h1_session *h1 = h1_of(call);
     return h1->now.body.framing == FRAMING_LENGTH && h1->now.body.remaining >= WORTH_SPLICING &&
-           buf_len(&h1->input) == h1->now.lent && !transfer->attempt.conn->stream.tls;
+           buf_len(&h1->input) == h1->now.lent && !call->attempt.conn->stream.tls;
 }
 
-enum parse_result h1_splice(struct transfer *transfer, struct pipe *pipe)
+enum parse_result h1_splice(struct call *call, struct pipe *pipe)
 {
-    struct h1_session *h1 = h1_of(transfer);
+    struct h1_session *h1 = h1_of(call);
     h1_take_back(h1);
-    ssize_t len = pipe_fill(pipe, &transfer->attempt.conn->stream, h1->now.body.remaining);
+    ssize_t len = pipe_fill(pipe, &call->attempt.conn->stream, h1->now.body.remaining);
     if (len > 0)
         body_skip(&h1->now.body, (size_t)len);
-    transfer->attempt.response_read = body_is_done(&h1->now.body);
-    return after_reading(transfer, len);
+    call->attempt.receiving = body_is_done(&h1->now.body) ? RECEIVED_ALL : RECEIVING_BODY;
+    return after_reading(call, len);
 }

@@ -4,113 +4,139 @@
 #include "net/tcp.h"
 #include "upstream/http1/state.h"
 
-/* Some servers announce their idle timeout with a 408 that answers nothing. */
-static bool is_idle_timeout(struct slice bytes)
+#define UNASKED_READ (4 * KIB)
+#define MOST_BLANK_READS 4
+
+/* Some servers announce a close with an error that answers nothing. It may not all be here yet. */
+static bool is_farewell(struct slice bytes)
 {
-    return slice_starts_nocase(bytes, SLICE("HTTP/1.1 408")) ||
-           slice_starts_nocase(bytes, SLICE("HTTP/1.0 408"));
+    if (!slice_starts_nocase(bytes, SLICE("HTTP/1.")) || bytes.len <= strlen("HTTP/1.1 ") ||
+        bytes.ptr[strlen("HTTP/1.1 ")] < '4')
+        return false;
+    struct head head;
+    enum parse_result result = response_parse(
+        &head, (struct head_input){bytes, MIB, &(uint32_t){0}}, false, &(struct failure){0});
+    return result == PARSE_MORE ||
+           (result == PARSE_DONE && (!head.keep_alive || head.status == 408));
 }
 
-/* Bytes past a response would be taken for the start of the next one. */
-static enum close_reason note_surplus(struct connection *conn)
+enum close_reason h1_note_unasked(struct connection *conn, struct slice bytes)
 {
     const struct h1_session *h1 = conn->session;
-    conn->route->sends_stray_bodies |= h1->last_was_bodiless;
+    if (is_farewell(bytes))
+        return CLOSE_UPSTREAM_CLOSED;
+    connection_note_stray(conn,
+                          h1->last_was_bodiless && !slice_starts_nocase(bytes, SLICE("HTTP/")));
     return CLOSE_ERROR;
 }
 
 /* What the upstream has done since the last response ended, or CLOSE_NONE. */
 static enum close_reason idle_event(struct connection *conn)
 {
-    char bytes[16];
+    struct buf *input = &((struct h1_session *)conn->session)->input;
     struct stream *stream = &conn->stream;
-    ssize_t len =
-        stream_may_have_input(stream) ? stream_read(stream, bytes, sizeof(bytes)) : IO_AGAIN;
-    if (len == IO_AGAIN)
-        return CLOSE_NONE;
-    if (len > 0 && !is_idle_timeout((struct slice){bytes, (size_t)len}))
-        return note_surplus(conn);
-    return len == IO_ERROR && stream->error == ETIMEDOUT ? CLOSE_TIMEOUT : CLOSE_UPSTREAM_CLOSED;
+    for (unsigned reads = 0; reads < MOST_BLANK_READS; reads++) {
+        if (buf_len(input) > 0)
+            buf_consume(input, leading_line_breaks(buf_slice(input)));
+        if (buf_len(input) > 0)
+            return h1_note_unasked(conn, buf_slice(input));
+        ssize_t len =
+            stream_may_have_input(stream) ? stream_fill(stream, input, UNASKED_READ) : IO_AGAIN;
+        if (len == IO_AGAIN)
+            return CLOSE_NONE;
+        if (len <= 0)
+            return stream->error == ETIMEDOUT ? CLOSE_TIMEOUT : CLOSE_UPSTREAM_CLOSED;
+    }
+    return CLOSE_ERROR;
 }
 
 /* Retires a connection between requests if the upstream has closed it or spoken. False if so. */
 static bool check_quiet(struct connection *conn, enum close_reason if_closed)
 {
-    enum close_reason reason = idle_event(conn);
-    if (reason == CLOSE_TIMEOUT)
-        connection_retire(conn, reason);
-    else if (reason)
-        connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since,
-                           reason == CLOSE_ERROR ? reason : if_closed);
-    conn->dead = conn->dead || reason;
+    enum close_reason reason = conn->dead ? CLOSE_NONE : idle_event(conn);
+    if (reason) {
+        connection_note_close(conn, reason == CLOSE_UPSTREAM_CLOSED ? if_closed : reason);
+        conn->dead = true;
+    }
     return !conn->dead;
 }
 
-static bool begin(struct transfer *transfer)
+static bool begin(struct call *call)
 {
-    struct connection *conn = transfer->attempt.conn;
-    if (!check_quiet(conn, CLOSE_UPSTREAM_CLOSED))
+    struct connection *conn = call->attempt.conn;
+    struct h1_session *h1 = conn->session;
+    bool is_due = call->attempt.reused &&
+                  call->attempt.conn_idled >= conn->route->pool.limits.validate_after_inactivity;
+    /* After a pause the kernel is asked, whatever it last said. */
+    conn->stream.readable = conn->stream.readable || is_due;
+    if (!check_quiet(conn, is_due ? CLOSE_VALIDATION_FAILED : CLOSE_UPSTREAM_CLOSED))
         return false;
-    h1_of(transfer)->now = (struct h1_progress){0};
-    conn->stream.owner = transfer->owner;
+    /* Its lease may be older than the end of sharing. */
+    if (conn->drained && conn->route->strays_since && h1->responses > 0)
+        return false;
+    h1->now = (struct h1_progress){0};
+    conn->stream.owner = call->plan.owner;
     return true;
 }
 
 /* Why this connection can't serve another request, or CLOSE_NONE if it can. */
-static enum close_reason reuse_obstacle(struct transfer *transfer)
+static enum close_reason reuse_obstacle(const struct call *call)
 {
-    const struct attempt *attempt = &transfer->attempt;
+    const struct attempt *attempt = &call->attempt;
     struct connection *conn = attempt->conn;
     struct h1_session *h1 = conn->session;
     if (attempt->spoiled)
         return attempt->spoiled;
-    if (!attempt->response_read)
+    if (attempt->receiving != RECEIVED_ALL)
         return CLOSE_CLIENT_ABORTED;
-    if (h1->now.irregular || h1->now.body.irregular) {
-        conn->route->counters.irregular++;
+    if (attempt->irregular || !h1->now.keep_alive || !call_request_sent(call))
         return CLOSE_CONNECTION_CLOSE;
-    }
-    if (!h1->now.keep_alive || !transfer_request_sent(transfer))
-        return CLOSE_CONNECTION_CLOSE;
-    if (conn->single_use && !conn->pool.retiring)
-        return CLOSE_CONNECTION_CLOSE;
-    if (buf_len(&h1->input) > 0 || (h1->last_was_bodiless && conn->route->sends_stray_bodies))
-        return note_surplus(conn);
-    if (++h1->responses >= h1->hinted_responses)
-        return CLOSE_KEEP_ALIVE_HINT;
-    return idle_event(conn);
+    if (h1->last_was_bodiless && conn->route->sends_stray_bodies)
+        return CLOSE_ERROR;
+    enum close_reason event = idle_event(conn);
+    return ++h1->responses >= h1->hinted_responses && !event ? CLOSE_KEEP_ALIVE_HINT : event;
 }
 
-static enum close_reason end(struct transfer *transfer)
+static struct lease_end end(struct call *call)
 {
-    const struct attempt *attempt = &transfer->attempt;
+    struct attempt *attempt = &call->attempt;
     struct connection *conn = attempt->conn;
     struct h1_session *h1 = conn->session;
     conn->stream.owner = &conn->task;
     h1_take_back(h1);
-    enum close_reason obstacle = reuse_obstacle(transfer);
+    attempt->irregular = attempt->irregular || h1->now.body.irregular;
+    struct lease_end end = {.outcome = attempt_outcome(call)};
+    end.close = reuse_obstacle(call);
+    /* Some servers announce their idle timeout with a 408, and this one crossed the request. */
+    if (attempt->status == 408 && !h1->now.keep_alive && attempt->reused && call_request_sent(call))
+        end.outcome = OUTCOME_CROSSED;
+    /* An upstream that did not accept a body may not have read it, and would take it for a request.
+     */
+    end.keeps = conn->pool.is_kept || conn->route->strays_since ||
+                (attempt->status >= 300 &&
+                 (call->body_size > 0 || call->request.framing == FRAMING_CHUNKED));
     /* A closed socket goes on sending, so the request would arrive after it was given up. */
-    if (attempt->written && !attempt->heard && !transfer->must_arrive &&
+    if (attempt->written_at && attempt->receiving == RECEIVED_NOTHING && !call->must_arrive &&
         !connection_has_delivered(conn, attempt->offset))
         stream_abort(&conn->stream);
-    if (h1->uploading && !obstacle) {
+    if (h1->uploading && !end.close) {
         tcp_bound_retransmission(conn->stream.fd, route_settings(conn->route)->tcp_keepalive);
         h1->uploading = false;
     }
-    return obstacle;
+    return end;
 }
 
-static void take_stream(struct transfer *transfer, struct stream *into, struct buf *early_bytes)
+static void take_stream(struct call *call, struct stream *into, struct buf *early_bytes)
 {
-    struct h1_session *h1 = h1_of(transfer);
-    struct stream *stream = &transfer->attempt.conn->stream;
+    struct h1_session *h1 = h1_of(call);
+    struct stream *stream = &call->attempt.conn->stream;
     h1_take_back(h1);
     buf_append(early_bytes, buf_slice(&h1->input));
     tcp_bound_retransmission(stream->fd, NEVER);
     if (stream->tls)
         tls_client_keep_no_sessions(stream_ssl(stream));
-    stream_move(into, stream, transfer->owner);
-    transfer->attempt.spoiled = CLOSE_UPGRADED;
+    stream_move(into, stream, call->plan.owner);
+    call->attempt.spoiled = CLOSE_UPGRADED;
 }
 
 static void run(struct connection *conn)
@@ -118,19 +144,15 @@ static void run(struct connection *conn)
     const struct h1_session *h1 = conn->session;
     if (h1->validation)
         validation_run(conn);
-    else if (TAILQ_EMPTY(&conn->transfers))
+    else if (TAILQ_EMPTY(&conn->calls))
         check_quiet(conn, CLOSE_UPSTREAM_CLOSED);
 }
 
 static void validate(struct connection *conn)
 {
     conn->stream.readable = true; /* ask the kernel, whatever it last said */
-    if (!check_quiet(conn, CLOSE_VALIDATION_FAILED))
-        return;
-    if (route_settings(conn->route)->validate_request)
+    if (check_quiet(conn, CLOSE_VALIDATION_FAILED))
         validation_start(conn);
-    else
-        pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, false);
 }
 
 static void free_session(struct connection *conn)
@@ -151,12 +173,14 @@ static unsigned start(struct connection *conn, struct failure *failure)
     *h1 = (struct h1_session){.output = loop_buf(conn->task.loop),
                               .input = loop_buf(conn->task.loop),
                               .ends_at_parent = conn->connector->ends_at_parent,
+                              .least_round_trip = tcp_round_trip(conn->stream.fd),
                               .hinted_responses = UINT64_MAX};
     tcp_bound_retransmission(conn->stream.fd, route_settings(conn->route)->tcp_keepalive);
     return 1;
 }
 
 const struct transport http1_transport = {
+    .kind = KIND_HTTP1,
     .start = start,
     .begin = begin,
     .send = h1_send,

@@ -1,46 +1,52 @@
 /* What this folder's files share: a connection's HTTP/1 state, and the two directions on it. */
 #pragma once
 
-#include "upstream/connection.h"
+#include "upstream/call.h"
 
-/* The part that starts over with each transfer. */
+/* The part that starts over with each call. */
 struct h1_progress {
     bool head_staged, end_staged; /* put in `output` */
-    size_t unstaged;              /* what is left of a piece that is written from the transfer */
-    bool acknowledged;
+    size_t unstaged;              /* what is left of a piece that is written from the call */
+    bool acknowledged, path_checked;
 
     size_t lent; /* of `input`, to the caller until its next call */
     uint32_t scanned;
     bool keep_alive;
-    bool irregular; /* any of its heads */
     struct body body;
 };
 
 struct h1_session {
     struct buf output, input;
     struct h1_progress now;
-    struct transfer *validation;
+    struct call *validation;
     bool ends_at_parent;
     bool uploading;
     bool last_was_bodiless;
+    duration_t least_round_trip; /* no answer can come sooner */
     uint64_t responses, hinted_responses;
 };
 
-static inline struct h1_session *h1_of(const struct transfer *transfer)
+static inline struct h1_session *h1_of(const struct call *call)
 {
-    return transfer->attempt.conn->session;
+    return call->attempt.conn->session;
 }
 
 /* These are the transport's members of the same names. */
-void h1_send(struct transfer *);
-enum parse_result h1_read_head(struct transfer *, struct head *);
-enum parse_result h1_read_body(struct transfer *, struct body_piece *);
-uint64_t h1_unread(const struct transfer *);
-bool h1_can_splice(const struct transfer *);
-enum parse_result h1_splice(struct transfer *, struct pipe *);
+void h1_send(struct call *);
+enum parse_result h1_read_head(struct call *, struct head *);
+enum parse_result h1_read_body(struct call *, struct body_piece *);
+uint64_t h1_unread(const struct call *);
+bool h1_can_splice(const struct call *);
+enum parse_result h1_splice(struct call *, struct pipe *);
 
 /* Drops what was lent, so that `input` holds only what is still unread. */
 void h1_take_back(struct h1_session *);
+
+/*
+ * For bytes that came with no request to answer, less any blank lines. Tells the connection if they
+ * are stray. Returns why it must close.
+ */
+enum close_reason h1_note_unasked(struct connection *, struct slice bytes);
 
 /* Checks an idle connection by the route's `validate_request`. */
 void validation_start(struct connection *);

@@ -17,46 +17,46 @@ void validation_start(struct connection *conn)
         .path = slice_of(request->path),
         .host = slice_of(destination_authority(&conn->route->destination, host))};
     h1->validation = xcalloc(1, sizeof(*h1->validation));
-    transfer_init(h1->validation, &conn->task, &head, &changes);
-    if (connection_begin(conn, h1->validation, false, 0))
+    call_init(h1->validation, &(struct call_plan){.route = conn->route, .owner = &conn->task},
+              &head, &changes);
+    if (attempt_begin(h1->validation, conn, false, 0))
         task_wake(&conn->task);
 }
 
 enum close_reason validation_end(struct connection *conn)
 {
     struct h1_session *h1 = conn->session;
-    struct transfer *transfer = h1->validation;
-    enum close_reason obstacle =
-        transfer->attempt.conn ? connection_end(conn, transfer) : CLOSE_ERROR;
-    transfer_destroy(transfer);
-    free(transfer);
+    struct call *call = h1->validation;
+    enum close_reason obstacle = call->attempt.conn ? attempt_end(call).close : CLOSE_ERROR;
+    call_finish(call);
+    free(call);
     h1->validation = NULL;
     return obstacle;
 }
 
-static enum parse_result read_response(struct transfer *transfer)
+static enum parse_result read_response(struct call *call)
 {
     struct head head;
     struct body_piece piece;
     for (unsigned reads = 0; reads < READS_PER_TURN; reads++) {
-        bool has_head = transfer->attempt.status != 0;
+        bool has_head = call->attempt.status != 0;
         enum parse_result result =
-            has_head ? h1_read_body(transfer, &piece) : h1_read_head(transfer, &head);
+            has_head ? h1_read_body(call, &piece) : h1_read_head(call, &head);
         if (result == PARSE_DONE && !has_head)
-            wire_log_response(transfer->attempt.conn->route, &head);
-        if (result != PARSE_DONE || transfer->attempt.response_read)
+            wire_log_response(call->attempt.conn->route, &head);
+        if (result != PARSE_DONE || call->attempt.receiving == RECEIVED_ALL)
             return result;
     }
-    task_yield(transfer->owner);
+    task_yield(call->plan.owner);
     return PARSE_MORE;
 }
 
 void validation_run(struct connection *conn)
 {
-    struct transfer *transfer = ((struct h1_session *)conn->session)->validation;
-    h1_send(transfer);
-    enum parse_result result = read_response(transfer);
-    mono_t deadline = transfer->attempt.began + route_settings(conn->route)->validate_timeout;
+    struct call *call = ((struct h1_session *)conn->session)->validation;
+    h1_send(call);
+    enum parse_result result = read_response(call);
+    mono_t deadline = call->attempt.began + route_settings(conn->route)->validate_timeout;
     if (result == PARSE_MORE && !task_due(&conn->task, deadline))
         return;
     enum close_reason obstacle = validation_end(conn);
@@ -65,5 +65,5 @@ void validation_run(struct connection *conn)
     else if (obstacle)
         pool_conn_replace(connection_pool(conn), &conn->pool, obstacle);
     else
-        pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool, true);
+        pool_conn_validated(connection_pool(conn), task_now(&conn->task), &conn->pool);
 }

@@ -16,12 +16,8 @@ void h2_retire(struct h2_session *h2, enum close_reason reason)
     struct connection *conn = h2->conn;
     if (conn->connector)
         conn->dead = true;
-    else if (conn->pool.leases == 0)
-        connection_dropped(conn, task_now(&conn->task) - conn->pool.idle_since, reason);
-    else if (h2->idled)
-        connection_dropped(conn, h2->idled, reason);
     else
-        connection_retire(conn, reason);
+        connection_note_close(conn, reason);
 }
 
 static struct h2_stream *stream_of(const struct h2_session *h2, int32_t id)
@@ -63,7 +59,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
     struct h2_stream *stream = receiver_of(context, id);
     if (stream) {
         h2_stream_take_data(stream, (struct slice){(const char *)data, len});
-        task_wake(stream->transfer->owner);
+        task_wake(stream->call->plan.owner);
     }
     return 0;
 }
@@ -72,9 +68,8 @@ static void on_message_frame(struct h2_session *h2, const nghttp2_frame_hd *fram
 {
     struct h2_stream *stream = receiver_of(h2, frame->stream_id);
     h2->has_served = true;
-    h2->idled = 0;
     h2->mid_response = !(frame->flags & NGHTTP2_FLAG_END_STREAM);
-    liveness_expect_more(&h2->liveness);
+    liveness_note_answer(&h2->liveness);
     if (stream)
         h2_stream_end_frame(stream, frame);
 }
@@ -86,44 +81,26 @@ static void on_settings(struct h2_session *h2)
     unsigned capacity = h2_capacity(h2);
     if (conn->connector || conn->pool.retiring)
         return;
-    if (capacity == 0) {
+    if (capacity == 0)
         h2_retire(h2, CLOSE_GOAWAY);
-        return;
-    }
-    pool_route_set_dial_capacity(connection_pool(conn), &conn->route->pool, capacity);
-    connection_set_capacity(conn, capacity);
-}
-
-/* Under `auto`, the route speaks HTTP/1.1 from now on. False if it may not. */
-static bool fall_back(struct connection *conn)
-{
-    struct route *route = conn->route;
-    if (route_settings(route)->http_version != HTTP_VERSION_AUTO)
-        return false;
-    if (route->requires_http1)
-        return true;
-    route->requires_http1 = true;
-    log_info(route->upstreams->io->log, "%s: the upstream requires HTTP/1.1, so that is now used",
-             route->name);
-    pool_route_set_dial_capacity(connection_pool(conn), &route->pool, 1);
-    return true;
+    else
+        connection_note_capacity(conn, capacity);
 }
 
 static void on_goaway(struct h2_session *h2, const nghttp2_goaway *goaway)
 {
     if (goaway->error_code == NGHTTP2_HTTP_1_1_REQUIRED)
-        fall_back(h2->conn);
+        connection_note_http1_required(h2->conn);
+    h2->peer_error = goaway->error_code;
     bool served = h2->has_served || goaway->last_stream_id > 0;
-    struct transfer *transfer;
-    TAILQ_FOREACH (transfer, &h2->conn->transfers, link) {
-        struct h2_stream *stream = transfer->attempt.stream;
-        if (stream->id > goaway->last_stream_id || !transfer->attempt.written)
+    struct call *call;
+    TAILQ_FOREACH (call, &h2->conn->calls, attempt.link) {
+        struct h2_stream *stream = call->attempt.stream;
+        if (stream->id > goaway->last_stream_id || !call->attempt.written_at)
             h2_stream_fail(stream, served && stream->id != 1 ? LOSS_GOING_AWAY : LOSS_REFUSED,
                            ERROR_CONNECTION_TERMINATED,
                            "the upstream refused the request by GOAWAY",
                            nghttp2_http2_strerror(goaway->error_code));
-        else
-            h2->idled = 0;
     }
     h2_retire(h2, CLOSE_GOAWAY);
 }
@@ -131,8 +108,8 @@ static void on_goaway(struct h2_session *h2, const nghttp2_goaway *goaway)
 static void on_reset(struct h2_stream *stream, uint32_t code)
 {
     if (code == NGHTTP2_HTTP_1_1_REQUIRED) {
-        struct connection *conn = stream->transfer->attempt.conn;
-        h2_stream_fail(stream, fall_back(conn) ? LOSS_REFUSED : LOSS_FINAL,
+        struct connection *conn = stream->call->attempt.conn;
+        h2_stream_fail(stream, connection_note_http1_required(conn) ? LOSS_REFUSED : LOSS_FINAL,
                        ERROR_HTTP_PROTOCOL_ERROR, "the upstream reset the stream",
                        "HTTP_1_1_REQUIRED (http_version)");
         if (conn->route->requires_http1)
@@ -187,11 +164,13 @@ static int on_sending(nghttp2_session *session, const nghttp2_frame *frame, void
     struct h2_stream *stream = stream_of(h2, frame->hd.stream_id);
     if (frame->hd.type == NGHTTP2_GOAWAY)
         h2->own_error = frame->goaway.error_code;
-    if (!stream || frame->hd.type != NGHTTP2_HEADERS || stream->transfer->attempt.written)
+    if (!stream || frame->hd.type != NGHTTP2_HEADERS || stream->call->attempt.written_at)
         return 0;
-    struct attempt *attempt = &stream->transfer->attempt;
-    attempt->written = true;
-    attempt->caught_up = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    struct attempt *attempt = &stream->call->attempt;
+    attempt->written_at = task_now(&h2->conn->task);
+    if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM)
+        attempt->sending = SENDING_CAUGHT_UP;
+    window_note_request(&stream->window);
     attempt->offset = attempt->conn->stream.written;
     liveness_expect_more(&h2->liveness);
     return 0;
@@ -214,8 +193,9 @@ nghttp2_session *h2_frames_new(struct h2_session *h2)
     nghttp2_option_set_no_http_messaging(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
     nghttp2_option_set_max_send_header_block_length(options, 2 * MIB);
-#if NGHTTP2_VERSION_NUM >= 0x013d00
-    nghttp2_option_set_max_continuations(options, MIB / (16 * KIB));
+#if HAVE_NGHTTP2_MAX_CONTINUATIONS
+    /* Its own limit is 8, but Tomcat writes a head in frames of 1 KiB. */
+    nghttp2_option_set_max_continuations(options, 4096);
 #endif
 #if NGHTTP2_VERSION_NUM >= 0x014300
     /* Data still on its way to a stream that we reset counts as a glitch. */

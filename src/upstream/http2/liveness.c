@@ -1,5 +1,8 @@
 #include "upstream/http2/liveness.h"
 
+/* Servers with gRPC's rule end a connection that sends more PINGs between two answers. */
+#define MOST_PINGS 2
+
 static mono_t now_of(const struct liveness *liveness)
 {
     return task_now(&liveness->conn->task);
@@ -12,15 +15,18 @@ static duration_t longest_silence(const struct liveness *liveness)
     return after > 0 ? after : SECOND;
 }
 
-void liveness_ping(struct liveness *liveness)
+bool liveness_ping(struct liveness *liveness)
 {
     struct connection *conn = liveness->conn;
-    if (liveness->pinged_at || liveness->unresponsive || conn->dead)
-        return;
+    if (liveness->pinged_at || liveness->unresponsive || conn->dead ||
+        liveness->pings == MOST_PINGS)
+        return liveness->pinged_at != 0;
+    liveness->pings++;
     pool_conn_validating(connection_pool(conn), &conn->pool);
     nghttp2_submit_ping(liveness->session, NGHTTP2_FLAG_NONE, NULL);
     liveness->pinged_at = now_of(liveness);
     task_wake(&conn->task);
+    return true;
 }
 
 bool liveness_admit(struct liveness *liveness)
@@ -39,10 +45,10 @@ static void give_up(struct liveness *liveness)
     if (conn->pool.leases > 0)
         connection_retire(conn, CLOSE_TIMEOUT);
     pool_conn_unresponsive(connection_pool(conn), &conn->pool);
-    struct transfer *transfer;
-    TAILQ_FOREACH (transfer, &conn->transfers, link) {
-        transfer->attempt.unresponsive = liveness->unresponsive;
-        task_wake(transfer->owner);
+    struct call *call;
+    TAILQ_FOREACH (call, &conn->calls, attempt.link) {
+        call->attempt.unresponsive = liveness->unresponsive;
+        task_wake(call->plan.owner);
     }
 }
 
@@ -56,7 +62,7 @@ void liveness_check(struct liveness *liveness)
     } else if (liveness->silent_since &&
                task_due(&conn->task, liveness->silent_since + longest_silence(liveness))) {
         liveness->silent_since = 0;
-        if (liveness->was_left || !TAILQ_EMPTY(&conn->transfers))
+        if (liveness->was_left || !TAILQ_EMPTY(&conn->calls))
             liveness_ping(liveness);
     }
 }
@@ -65,7 +71,7 @@ void liveness_note_pong(struct liveness *liveness)
 {
     struct connection *conn = liveness->conn;
     if (liveness->pinged_at)
-        pool_conn_validated(connection_pool(conn), now_of(liveness), &conn->pool, true);
+        pool_conn_validated(connection_pool(conn), now_of(liveness), &conn->pool);
     liveness->pinged_at = liveness->silent_since = 0;
 }
 
@@ -84,35 +90,42 @@ void liveness_note_input(struct liveness *liveness)
     liveness->must_arrive.exists = is_pending(liveness, liveness->must_arrive);
 }
 
+void liveness_note_answer(struct liveness *liveness)
+{
+    liveness->pings = 0;
+    liveness_expect_more(liveness);
+}
+
 void liveness_expect_more(struct liveness *liveness)
 {
     if (!liveness->silent_since)
         liveness->silent_since = now_of(liveness);
 }
 
-void liveness_note_end(struct liveness *liveness, const struct transfer *transfer)
+void liveness_note_end(struct liveness *liveness, const struct call *call)
 {
-    const struct attempt *attempt = &transfer->attempt;
-    if (attempt->response_read || !attempt->written || attempt->conn->dead)
+    const struct attempt *attempt = &call->attempt;
+    if (attempt->receiving == RECEIVED_ALL || !attempt->written_at || attempt->conn->dead)
         return;
     liveness->was_left = true;
-    struct unacknowledged request = {transfer->is_write && !attempt->heard, attempt->offset};
+    struct unacknowledged request = {call->is_write && attempt->receiving == RECEIVED_NOTHING,
+                                     attempt->offset};
     bool on_its_way = is_pending(liveness, request);
     if (on_its_way)
-        *(transfer->must_arrive ? &liveness->must_arrive : &liveness->withdrawn) = request;
-    if (attempt->spoiled == CLOSE_TIMEOUT || (on_its_way && !transfer->must_arrive))
+        *(call->must_arrive ? &liveness->must_arrive : &liveness->withdrawn) = request;
+    if (attempt->spoiled == CLOSE_TIMEOUT || (on_its_way && !call->must_arrive))
         liveness_ping(liveness);
 }
 
 bool liveness_needs_reset(const struct liveness *liveness)
 {
     const struct connection *conn = liveness->conn;
-    if (!liveness->withdrawn.exists || !(liveness->unresponsive || TAILQ_EMPTY(&conn->transfers)))
+    if (!liveness->withdrawn.exists || !(liveness->unresponsive || TAILQ_EMPTY(&conn->calls)))
         return false;
-    const struct transfer *transfer;
-    TAILQ_FOREACH (transfer, &conn->transfers, link) {
-        if (transfer->must_arrive && transfer->attempt.written &&
-            !connection_has_delivered(conn, transfer->attempt.offset))
+    const struct call *call;
+    TAILQ_FOREACH (call, &conn->calls, attempt.link) {
+        if (call->must_arrive && call->attempt.written_at &&
+            !connection_has_delivered(conn, call->attempt.offset))
             return false;
     }
     return is_pending(liveness, liveness->withdrawn) &&

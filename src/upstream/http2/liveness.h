@@ -1,12 +1,12 @@
 /*
  * Finds out, by PING, whether a silent HTTP/2 connection still leads anywhere. A slow answer gets
- * one PING and no more, as some servers end a connection that sends many.
+ * one PING and no more.
  */
 #pragma once
 
 #include <nghttp2/nghttp2.h>
 
-#include "upstream/connection.h"
+#include "upstream/call.h"
 
 /* A request that had not been acknowledged when its stream ended. */
 struct unacknowledged {
@@ -21,13 +21,14 @@ struct liveness {
     mono_t silent_since; /* while an answer may be owed, and no PING has shown life; or 0 */
     bool was_left;       /* by a request with no answer, since it was last heard */
     mono_t pinged_at;    /* 0 while no PING is out */
+    unsigned pings;      /* since the last part of a response */
     bool unresponsive;
     struct unacknowledged withdrawn;   /* a write that must not arrive */
     struct unacknowledged must_arrive; /* one that must */
 };
 
-/* The connection takes no new stream until the answer comes. */
-void liveness_ping(struct liveness *);
+/* The connection takes no new stream until the answer comes. False if no PING may be sent. */
+bool liveness_ping(struct liveness *);
 /* Whether it may be given another request now. If it has been silent too long, it gets a PING. */
 bool liveness_admit(struct liveness *);
 /* From the connection's task: sends a PING that is due, or gives up on one. */
@@ -35,10 +36,12 @@ void liveness_check(struct liveness *);
 
 void liveness_note_pong(struct liveness *);
 void liveness_note_input(struct liveness *);
-/* A request has gone out, or a part of a response has come. */
+/* A part of a response has come. */
+void liveness_note_answer(struct liveness *);
+/* A request has gone out. */
 void liveness_expect_more(struct liveness *);
-/* A transfer is leaving the connection. */
-void liveness_note_end(struct liveness *, const struct transfer *);
+/* A call is leaving the connection. */
+void liveness_note_end(struct liveness *, const struct call *);
 
 /* Whether to reset it, so that the kernel can't deliver a withdrawn write after an outage. */
 bool liveness_needs_reset(const struct liveness *);

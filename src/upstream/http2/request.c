@@ -1,6 +1,9 @@
 /* Gives a request to nghttp2, which makes frames of it. */
 #include "upstream/http2/stream.h"
 
+/* HPACK readers take no longer field, and end the whole connection over one. */
+#define LONGEST_FIELD (64 * KIB)
+
 /* nghttp2 copies both, and puts the name in lower case. */
 static nghttp2_nv pair(struct slice name, struct slice value)
 {
@@ -9,7 +12,7 @@ static nghttp2_nv pair(struct slice name, struct slice value)
 
 static bool submit_trailers(const struct h2_stream *stream)
 {
-    struct slice trailers = buf_slice(&stream->transfer->trailers);
+    struct slice trailers = buf_slice(&stream->call->trailers);
     nghttp2_nv *pairs = xcalloc(trailers.len / 4 + 1, sizeof(*pairs)); /* "a:\r\n" at least */
     size_t count = 0;
     for (struct field field; trailer_next(&trailers, &field);)
@@ -25,31 +28,40 @@ static ssize_t provide_body(nghttp2_session *session, int32_t id, uint8_t *into,
 {
     (void)source, (void)context;
     struct h2_stream *stream = nghttp2_session_get_stream_user_data(session, id);
-    if (!stream || stream->transfer->attempt.send_failed)
+    if (!stream || stream->call->attempt.sending == SENDING_FAILED)
         return NGHTTP2_ERR_DEFERRED; /* until its reset has been sent */
-    struct transfer *transfer = stream->transfer;
-    struct slice data = slice_first(transfer_unsent(transfer), room);
+    struct call *call = stream->call;
+    struct slice data = slice_first(call_unsent(call), room);
     memcpy(into, data.ptr, data.len);
-    transfer->attempt.sent += data.len;
-    transfer->attempt.caught_up = transfer_unsent(transfer).len == 0;
-    if (transfer->attempt.caught_up && transfer->request_ended) {
+    call->attempt.sent += data.len;
+    call->attempt.sending = call_unsent(call).len == 0 ? SENDING_CAUGHT_UP : SENDING_BEHIND;
+    if (call_request_sent(call)) {
         *flags |= NGHTTP2_DATA_FLAG_EOF;
-        if (buf_len(&transfer->trailers) > 0 && submit_trailers(stream))
+        if (buf_len(&call->trailers) > 0 && submit_trailers(stream))
             *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
     } else if (data.len == 0) {
         stream->deferred = true;
         return NGHTTP2_ERR_DEFERRED;
     }
-    transfer_note_progress(transfer);
-    task_wake(transfer->owner);
+    call_note_progress(call);
+    task_wake(call->plan.owner);
     return (ssize_t)data.len;
+}
+
+static bool is_too_long(const nghttp2_nv *pairs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (MAX(pairs[i].namelen, pairs[i].valuelen) > LONGEST_FIELD)
+            return true;
+    }
+    return false;
 }
 
 bool h2_stream_submit(struct h2_stream *stream)
 {
-    const struct transfer *transfer = stream->transfer;
-    const struct request *request = &transfer->request;
-    bool https = transfer->attempt.conn->route->destination.https;
+    const struct call *call = stream->call;
+    const struct request *request = &call->request;
+    bool https = call->attempt.conn->route->destination.https;
     nghttp2_nv pairs[MAX_FIELDS + 8];
     pairs[0] = pair(SLICE(":method"), request_method(request));
     pairs[1] = pair(SLICE(":scheme"), https ? SLICE("https") : SLICE("http"));
@@ -64,10 +76,16 @@ bool h2_stream_submit(struct h2_stream *stream)
     }
     if (request->takes_trailers)
         pairs[count++] = pair(SLICE("te"), SLICE("trailers"));
+    if (is_too_long(pairs, count)) {
+        h2_stream_fail(stream, LOSS_FINAL, ERROR_HTTP_REQUEST_ERROR, "the request was not sent",
+                       "a header is over HTTP/2's limit of 64 KiB (http_version)");
+        stream->failure.status = 431;
+        return true;
+    }
 
     const nghttp2_data_provider provider = {.read_callback = provide_body};
     bool has_body =
-        !transfer->request_ended || transfer->body_size > 0 || request->framing == FRAMING_CHUNKED;
+        !call->request_ended || call->body_size > 0 || request->framing == FRAMING_CHUNKED;
     int32_t id = nghttp2_submit_request(stream->session, NULL, pairs, count,
                                         has_body ? &provider : NULL, stream);
     stream->id = stream->window.stream_id = MAX(id, 0);

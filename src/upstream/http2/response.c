@@ -10,11 +10,13 @@
 void h2_stream_fail(struct h2_stream *stream, enum loss loss, enum error_type type,
                     const char *cause, const char *detail)
 {
-    stream->transfer->attempt.send_failed = !transfer_request_sent(stream->transfer);
-    task_wake(stream->transfer->owner);
+    struct attempt *attempt = &stream->call->attempt;
+    if (!call_request_sent(stream->call))
+        attempt->sending = SENDING_FAILED;
+    task_wake(stream->call->plan.owner);
     if (stream->phase == H2_ENDED || stream->failure.type)
         return;
-    stream->loss = stream->transfer->attempt.heard ? LOSS_FINAL : loss;
+    stream->loss = attempt->receiving == RECEIVED_NOTHING ? loss : LOSS_FINAL;
     failure_set(&stream->failure, type, "%s: %s", cause, detail);
 }
 
@@ -86,7 +88,7 @@ void h2_stream_take_field(struct h2_stream *stream, struct slice name, struct sl
         reject(stream, ERROR_HTTP_PROTOCOL_ERROR, fault);
     } else if (stream->phase == H2_AWAITING_HEAD) {
         capitalise(packed_field_add(&stream->heads, &field), name.len);
-        size_t limit = stream->transfer->attempt.conn->route->config->limits.max_header_size;
+        size_t limit = stream->call->attempt.conn->route->config->limits.max_header_size;
         if (buf_len(&stream->heads) > limit || stream->fields++ > MAX_FIELDS)
             reject(stream, ERROR_HTTP_RESPONSE_HEADER_SECTION_SIZE,
                    "the head is too large (limits.max_header_size)");
@@ -101,7 +103,7 @@ void h2_stream_take_field(struct h2_stream *stream, struct slice name, struct sl
 
 static bool is_bodiless(const struct h2_stream *stream)
 {
-    return stream->transfer->is_head || stream->status == 204 || stream->status == 304;
+    return stream->call->is_head || stream->status == 204 || stream->status == 304;
 }
 
 void h2_stream_take_data(struct h2_stream *stream, struct slice data)
@@ -113,7 +115,7 @@ void h2_stream_take_data(struct h2_stream *stream, struct slice data)
         return;
     }
     buf_append(&stream->data, data);
-    window_note_data(&stream->window, data.len, task_now(stream->transfer->owner));
+    window_note_data(&stream->window, data.len, task_now(stream->call->plan.owner));
 }
 
 static const char *end_frame(struct h2_stream *stream, bool has_fields, bool is_last)
@@ -121,9 +123,13 @@ static const char *end_frame(struct h2_stream *stream, bool has_fields, bool is_
     if (stream->phase == H2_AWAITING_HEAD) {
         if (!has_fields || !stream->status || (stream->status < 200 && is_last))
             return "it has no final head";
+        /* The app has had ours, and at a second 100 some apps would send the body again. */
+        if (stream->status == 100)
+            buf_truncate(&stream->heads, stream->whole_heads);
         stream->whole_heads = buf_len(&stream->heads);
         if (stream->status >= 200) {
             stream->phase = H2_IN_BODY;
+            window_note_head(&stream->window, is_last || is_bodiless(stream) ? 0 : stream->length);
         } else {
             stream->status = stream->fields = 0;
             stream->length = -1;
@@ -139,9 +145,9 @@ static const char *end_frame(struct h2_stream *stream, bool has_fields, bool is_
 
 void h2_stream_end_frame(struct h2_stream *stream, const nghttp2_frame_hd *frame)
 {
-    stream->transfer->attempt.heard = true;
-    transfer_note_progress(stream->transfer);
-    task_wake(stream->transfer->owner);
+    stream->call->attempt.receiving = MAX(stream->call->attempt.receiving, RECEIVING_HEAD);
+    call_note_progress(stream->call);
+    task_wake(stream->call->plan.owner);
     const char *fault =
         end_frame(stream, frame->type == NGHTTP2_HEADERS, frame->flags & NGHTTP2_FLAG_END_STREAM);
     if (fault)
@@ -158,9 +164,9 @@ static void take_back(struct h2_stream *stream)
         stream->whole_heads -= stream->lent;
     if (stream->lender == &stream->data) {
         /* The window may have been shut until now, so the upstream's silence starts here. */
-        transfer_note_progress(stream->transfer);
-        if (window_note_read(&stream->window, stream->lent, task_now(stream->transfer->owner)))
-            task_wake(&stream->transfer->attempt.conn->task);
+        call_note_progress(stream->call);
+        if (window_note_read(&stream->window, stream->lent, task_now(stream->call->plan.owner)))
+            task_wake(&stream->call->attempt.conn->task);
     }
     if (stream->lender)
         buf_consume(stream->lender, stream->lent);
@@ -171,8 +177,8 @@ static enum parse_result wait_or_fail(struct h2_stream *stream)
 {
     if (!stream->failure.type)
         return PARSE_MORE;
-    stream->transfer->failure = stream->failure;
-    stream->transfer->attempt.loss = stream->loss;
+    stream->call->failure = stream->failure;
+    stream->call->attempt.loss = stream->loss;
     return PARSE_FAILED;
 }
 
@@ -202,7 +208,7 @@ static void describe_body(const struct h2_stream *stream, struct head *head)
 {
     bool ended = stream->phase == H2_ENDED;
     bool trailers = head_has(head, FIELD_TRAILER) || buf_len(&stream->trailers) > 0 ||
-                    (stream->transfer->request.takes_trailers && !ended);
+                    (stream->call->request.takes_trailers && !ended);
     bool gains_length = ended && stream->received == 0 && head->field_count < MAX_FIELDS;
     head->length = (uint64_t)MAX(stream->length, 0);
     if (is_bodiless(stream)) {
@@ -216,10 +222,17 @@ static void describe_body(const struct h2_stream *stream, struct head *head)
             (struct field){SLICE("Content-Length"), SLICE("0"), .id = FIELD_CONTENT_LENGTH};
 }
 
-enum parse_result h2_read_head(struct transfer *transfer, struct head *head)
+enum parse_result h2_read_head(struct call *call, struct head *head)
 {
-    struct h2_stream *stream = transfer->attempt.stream;
+    struct h2_stream *stream = call->attempt.stream;
     take_back(stream);
+    /* Some servers, such as nginx, ignore Expect over HTTP/2, and the app would wait in vain. */
+    if (stream->whole_heads == 0 && call->awaits_continue && !stream->failure.type) {
+        memset(head, 0, offsetof(struct head, fields));
+        head->status = 100;
+        head->reason = slice_of(status_reason(head->status));
+        return PARSE_DONE;
+    }
     if (stream->whole_heads == 0)
         return wait_or_fail(stream);
     size_t size = unpack_head(stream, head);
@@ -230,18 +243,19 @@ enum parse_result h2_read_head(struct transfer *transfer, struct head *head)
         if (!is_sound)
             return wait_or_fail(stream);
         describe_body(stream, head);
-        transfer->attempt.status = head->status;
-        transfer->attempt.response_read =
-            head->framing != FRAMING_CHUNKED && (head->framing == FRAMING_NONE || !head->length);
+        call->attempt.status = head->status;
+        bool has_body =
+            head->framing == FRAMING_CHUNKED || (head->framing != FRAMING_NONE && head->length);
+        call->attempt.receiving = has_body ? RECEIVING_BODY : RECEIVED_ALL;
     }
     stream->lender = &stream->heads;
     stream->lent = size;
     return PARSE_DONE;
 }
 
-enum parse_result h2_read_body(struct transfer *transfer, struct body_piece *piece)
+enum parse_result h2_read_body(struct call *call, struct body_piece *piece)
 {
-    struct h2_stream *stream = transfer->attempt.stream;
+    struct h2_stream *stream = call->attempt.stream;
     take_back(stream);
     struct slice data = buf_slice(&stream->data);
     bool ended = stream->phase == H2_ENDED;
@@ -251,10 +265,10 @@ enum parse_result h2_read_body(struct transfer *transfer, struct body_piece *pie
     if (!ended && data.len == 0)
         return wait_or_fail(stream);
     size_t most = buf_allowance(&stream->data, MOST_PER_PIECE);
-    transfer->attempt.response_read = ended && data.len <= most;
+    call->attempt.receiving = (ended && data.len <= most) ? RECEIVED_ALL : RECEIVING_BODY;
     data = slice_first(data, most);
     *piece = (struct body_piece){.consumed = data.len, .data = data, .trailers = SLICE("")};
-    if (transfer->attempt.response_read)
+    if (call->attempt.receiving == RECEIVED_ALL)
         piece->trailers = buf_slice(&stream->trailers);
     stream->lender = &stream->data;
     stream->lent = data.len;

@@ -1,4 +1,6 @@
 /* Reads and writes an HTTP/2 connection, and opens and closes its streams. */
+#include <stdio.h>
+
 #include "net/tls_failure.h"
 #include "upstream/http2/state.h"
 
@@ -10,15 +12,20 @@ static void end_session(struct h2_session *h2, enum error_type type, const char 
 {
     struct connection *conn = h2->conn;
     conn->dead = true;
-    struct transfer *transfer;
-    TAILQ_FOREACH (transfer, &conn->transfers, link) {
-        struct h2_stream *stream = transfer->attempt.stream;
-        bool cut_short = transfer->attempt.heard && type == ERROR_CONNECTION_TERMINATED;
+    char what[80] = "the HTTP/2 connection ended";
+    if (h2->peer_error) {
+        (void)snprintf(what, sizeof(what), "the HTTP/2 connection ended after GOAWAY with %s",
+                       nghttp2_http2_strerror(h2->peer_error));
+    }
+    struct call *call;
+    TAILQ_FOREACH (call, &conn->calls, attempt.link) {
+        struct h2_stream *stream = call->attempt.stream;
+        bool cut_short =
+            call->attempt.receiving != RECEIVED_NOTHING && type == ERROR_CONNECTION_TERMINATED;
         bool at_fault = type == ERROR_HTTP_PROTOCOL_ERROR && stream->id == h2->receiving;
         enum loss loss = at_fault ? LOSS_FINAL : LOSS_CONNECTION_DIED;
-        h2_stream_fail(stream, transfer->attempt.written ? loss : LOSS_REFUSED,
-                       cut_short ? ERROR_HTTP_RESPONSE_INCOMPLETE : type,
-                       "the HTTP/2 connection ended", cause);
+        h2_stream_fail(stream, call->attempt.written_at ? loss : LOSS_REFUSED,
+                       cut_short ? ERROR_HTTP_RESPONSE_INCOMPLETE : type, what, cause);
     }
     h2_retire(h2, type == ERROR_CONNECTION_TERMINATED ? CLOSE_UPSTREAM_CLOSED : CLOSE_ERROR);
     /* Slow clients may hold their streams for a long while yet. */
@@ -95,7 +102,8 @@ static void write_frames(struct h2_session *h2)
 
 static void validate(struct connection *conn)
 {
-    liveness_ping(&((struct h2_session *)conn->session)->liveness);
+    if (!liveness_ping(&((struct h2_session *)conn->session)->liveness))
+        pool_conn_replace(connection_pool(conn), &conn->pool, CLOSE_VALIDATION_FAILED);
 }
 
 static void reset_if_needed(struct h2_session *h2)
@@ -134,46 +142,45 @@ static void run(struct connection *conn)
     reset_if_needed(h2);
 }
 
-static bool begin(struct transfer *transfer)
+static bool begin(struct call *call)
 {
-    struct connection *conn = transfer->attempt.conn;
+    struct connection *conn = call->attempt.conn;
     struct h2_session *h2 = conn->session;
     if (!nghttp2_session_check_request_allowed(h2->session) || conn->route->requires_http1) {
         connection_retire(conn, CLOSE_GOAWAY);
         return false;
     }
-    if (!liveness_admit(&h2->liveness) || transfer->needs_http1)
+    if (!liveness_admit(&h2->liveness))
         return false;
     struct h2_stream *stream = recycler_take(&h2->streams, sizeof(*stream));
     memset(stream, 0, offsetof(struct h2_stream, failure.cause));
-    stream->transfer = transfer;
+    stream->call = call;
     stream->session = h2->session;
     stream->heads = stream->data = stream->trailers = loop_buf(conn->task.loop);
     stream->length = -1;
     TAILQ_INSERT_TAIL(&h2->unsent, stream, unsent_link);
-    if (TAILQ_EMPTY(&conn->transfers))
-        h2->idled = task_now(&conn->task) - conn->pool.idle_since;
-    transfer->attempt.stream = stream;
+    call->attempt.stream = stream;
     task_wake(&conn->task);
     return true;
 }
 
-static void send_request(struct transfer *transfer)
+static void send_request(struct call *call)
 {
-    struct h2_stream *stream = transfer->attempt.stream;
+    struct h2_stream *stream = call->attempt.stream;
     if (stream->deferred && !stream->closed) {
         nghttp2_session_resume_data(stream->session, stream->id);
-        task_wake(&transfer->attempt.conn->task);
+        task_wake(&call->attempt.conn->task);
     }
     stream->deferred = false;
 }
 
 /* Whatever befalls one stream, the connection goes on. */
-static enum close_reason end(struct transfer *transfer)
+static struct lease_end end(struct call *call)
 {
-    struct connection *conn = transfer->attempt.conn;
+    const struct lease_end end = {.outcome = attempt_outcome(call)};
+    struct connection *conn = call->attempt.conn;
     struct h2_session *h2 = conn->session;
-    struct h2_stream *stream = transfer->attempt.stream;
+    struct h2_stream *stream = call->attempt.stream;
     if (stream->unsent_link.tqe_prev) {
         leave_unsent(h2, stream);
     } else if (stream->id && !stream->closed) {
@@ -181,14 +188,14 @@ static enum close_reason end(struct transfer *transfer)
         nghttp2_submit_rst_stream(h2->session, NGHTTP2_FLAG_NONE, stream->id, NGHTTP2_CANCEL);
         task_wake(&conn->task);
     }
-    liveness_note_end(&h2->liveness, transfer);
+    liveness_note_end(&h2->liveness, call);
     reset_if_needed(h2);
     window_close(&stream->window);
     buf_clear(&stream->heads);
     buf_clear(&stream->data);
     buf_clear(&stream->trailers);
     recycler_give(&h2->streams, stream, sizeof(*stream));
-    return CLOSE_NONE;
+    return end;
 }
 
 static void free_session(struct connection *conn)
@@ -198,7 +205,6 @@ static void free_session(struct connection *conn)
         nghttp2_submit_goaway(h2->session, NGHTTP2_FLAG_NONE, 0, NGHTTP2_NO_ERROR, NULL, 0);
         write_frames(h2);
     }
-    windows_destroy(&h2->windows);
     nghttp2_session_del(h2->session);
     buf_clear(&h2->output);
     recycler_clear(&h2->streams);
@@ -239,7 +245,7 @@ static unsigned start(struct connection *conn, struct failure *failure)
 }
 
 const struct transport http2_transport = {
-    .multiplexes = true,
+    .kind = KIND_HTTP2,
     .start = start,
     .begin = begin,
     .send = send_request,

@@ -12,12 +12,12 @@ struct h2_session {
     struct recycler streams;
     struct windows windows;
     struct liveness liveness;
-    uint32_t own_error; /* in the GOAWAY that nghttp2 has sent */
+    uint32_t own_error;  /* in the GOAWAY that nghttp2 has sent */
+    uint32_t peer_error; /* in the GOAWAY that has come */
     bool has_settings;
     bool has_served;   /* the peer has taken at least one request */
     bool mid_response; /* the last frame read left one unfinished */
     int32_t receiving; /* the stream of the last frame that began to arrive */
-    duration_t idled;  /* before the requests now on it; 0 once the peer has taken any */
 };
 
 /* A client session that reports to `h2`. */

@@ -1,7 +1,7 @@
-/* One HTTP/2 stream: a transfer's request as frames, and frames as its response. */
+/* One HTTP/2 stream: a call's request as frames, and frames as its response. */
 #pragma once
 
-#include "upstream/connection.h"
+#include "upstream/call.h"
 #include "upstream/http2/window.h"
 
 enum h2_phase {
@@ -11,7 +11,7 @@ enum h2_phase {
 };
 
 struct h2_stream {
-    struct transfer *transfer;
+    struct call *call;
     nghttp2_session *session;
     TAILQ_ENTRY(h2_stream) unsent_link; /* until it is submitted */
     int32_t id;                         /* 0 until then */
@@ -31,7 +31,7 @@ struct h2_stream {
     size_t lent;
 
     enum loss loss;
-    struct failure failure; /* the transfer's, once it has read all that came before */
+    struct failure failure; /* the call's, once it has read all that came before */
 };
 
 /* Hands the request to nghttp2. False if that won't take it. */
@@ -47,5 +47,5 @@ void h2_stream_take_data(struct h2_stream *, struct slice);
 void h2_stream_end_frame(struct h2_stream *, const nghttp2_frame_hd *);
 
 /* These are the transport's members of the same names. */
-enum parse_result h2_read_head(struct transfer *, struct head *);
-enum parse_result h2_read_body(struct transfer *, struct body_piece *);
+enum parse_result h2_read_head(struct call *, struct head *);
+enum parse_result h2_read_body(struct call *, struct body_piece *);

@@ -1,0 +1,45 @@
+#include "pool/safe_age.h"
+
+#include "base/memory.h"
+
+/* A margin below one second, which is the shortest idle timeout that common servers can be set to.
+ */
+#define ASSUMED_SAFE_AGE (750 * MILLISECOND)
+
+void safe_age_note(struct safe_age *safe, mono_t now, enum idle_fate fate, duration_t age,
+                   bool used)
+{
+    if (fate >= IDLE_CLOSED && age >= SHORTEST_IDLE_TIMEOUT) {
+        safe->last_close = safe->survived_any = age;
+        safe->last_close_at = now;
+        safe->survived_used = MIN(safe->survived_used, age);
+    }
+    if (fate == IDLE_LOST) {
+        /* It may have been forgotten at any earlier age. */
+        safe->needs_answers = true;
+        age = safe->survived_used = safe->survived_any = 0;
+    } else if (fate == IDLE_OPEN) {
+        /* Only the time since the last close counts, or an older connection would outweigh it. */
+        age = safe->needs_answers ? 0 : MIN(age, now - safe->last_close_at);
+    }
+    safe->survived_any = MAX(safe->survived_any, age);
+    safe->survived_used = MAX(safe->survived_used, used ? age : 0);
+}
+
+duration_t safe_age_limit(const struct safe_age *safe, bool used, duration_t hinted,
+                          duration_t round_trip)
+{
+    duration_t assumed = hinted == NEVER ? ASSUMED_SAFE_AGE : hinted;
+    if (safe->needs_answers)
+        assumed = MIN(assumed, ASSUMED_SAFE_AGE);
+    if (safe->last_close)
+        assumed = MIN(assumed, age_before_timeout(safe->last_close, round_trip));
+    duration_t survived = used ? safe->survived_used : safe->survived_any;
+    return MAX(assumed, age_before_timeout(survived, round_trip));
+}
+
+duration_t age_before_timeout(duration_t timeout, duration_t round_trip)
+{
+    duration_t margin = MAX(MIN(timeout / 4, SECOND), 2 * round_trip);
+    return timeout == NEVER ? NEVER : MAX(timeout - margin, timeout / 4);
+}

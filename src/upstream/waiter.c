@@ -1,0 +1,15 @@
+#include "upstream/waiter.h"
+
+void waiter_answered(struct waiter *waiter, const struct route *route)
+{
+    enum rejection rejection = waiter->lease.rejection;
+    if (rejection == REJECT_DIAL_FAILED)
+        *waiter->failure = route->dial_failure;
+    else if (rejection)
+        failure_set(waiter->failure, ERROR_CONNECTION_LIMIT_REACHED, "%s, %s)",
+                    rejection == REJECT_QUEUE_FULL
+                        ? "no connection is free, and the queue is full (max_pending"
+                        : "no connection came free in time (lease_timeout",
+                    pool_route_limit_reached(&route->upstreams->pool, &route->pool));
+    task_wake(waiter->owner);
+}
