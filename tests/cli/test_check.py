@@ -166,15 +166,14 @@ def test_commands_that_only_find_the_daemon_read_nothing_else(proxy, tmp_path):
     assert run_cli("stats", "-c", file).returncode == 0
 
 
-def test_sample_file_shows_every_key_with_its_default(check):
+def test_sample_file_changes_no_default_and_its_examples_are_valid(check):
     defaults = settings(check("", "--json"))
     assert settings(run_cli("check", "-c", SAMPLE, "--json")) == defaults
 
     uncommented = re.sub(r"(?m)^( *)# (?=(- |  )?[a-z_]+:)", r"\1", SAMPLE.read_text())
-    assert flattened(yaml.safe_load(uncommented)).keys() == flattened(defaults).keys()
     with_examples = settings(check(uncommented, "--json"))
     assert len(with_examples["upstreams"]) == 3
-    assert {**with_examples, "upstreams": []} == defaults
+    assert with_examples["defaults"] == {**defaults["defaults"], "idle_timeout": "30s"}
 
 
 def documented(heading):

@@ -35,7 +35,10 @@ def leaves(section, path=()):
 
 
 def test_every_default_in_the_file_manual_is_the_programs(settings):
-    stated = dict(re.findall(r'(?m)^\.TP\n\.BR (\S+) ": (.*)"$', source("keepwarm.yaml.5")))
+    page = subprocess.check_output([ROOT / "man/from_markdown.py", ROOT / "docs/configuration.md"],
+                                   text=True).replace(r"\-", "-")
+    stated = dict(re.findall(r"(?m)^\.TP\n\\&\\fB(\S+)\\fR: \\fB(.*)\\fR$", page))
+    stated["upstreams"] = "[]"  # it has a section, and no entry
     built_in, written = settings({}), {}
     for path, value in leaves(built_in):
         name = ".".join(path).removeprefix("defaults.")
@@ -45,7 +48,7 @@ def test_every_default_in_the_file_manual_is_the_programs(settings):
         section = written
         for key in path[:-1]:
             section = section.setdefault(key, {})
-        section[path[-1]] = yaml.load(stated.pop(name).replace(r"\(dq", '"'), yaml.BaseLoader)
+        section[path[-1]] = yaml.load(stated.pop(name), yaml.BaseLoader)
     assert stated == {}, "these are not settings"
     assert settings(written) == built_in
 

@@ -20,15 +20,19 @@ printf '%s\\n' "${COMPREPLY[@]}"
 """
 
 
-def manual(name):
-    result = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n",
-                             ROOT / "man" / name], capture_output=True, text=True, check=True)
+def manual(source):
+    result = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n"],
+                            input=source, capture_output=True, text=True, check=True)
     assert result.stderr == ""
     return result.stdout
 
 
+def made_from(markdown):
+    return manual(subprocess.check_output([ROOT / "man/from_markdown.py", markdown], text=True))
+
+
 def test_every_command_and_option_is_in_the_manual():
-    page = manual("keepwarm.1")
+    page = manual((ROOT / "man/keepwarm.1").read_text())
     for command in re.findall(r"^  (\w+)  ", run_cli("--help").stdout, re.MULTILINE):
         assert re.search(rf"^ +{command}\b", page, re.MULTILINE), command
         for option in re.findall(r"^ +(?:-., )?(--\S+)", run_cli(command, "-h").stdout, re.M):
@@ -43,10 +47,23 @@ def test_every_setting_is_in_the_manual():
             else:
                 yield prefix + key
 
-    page = manual("keepwarm.yaml.5")
+    page = made_from(ROOT / "docs/configuration.md")
     every = set(keys(json.loads(run_cli("check", "--json", "-c", "/dev/null").stdout)))
     assert len(every) > 40
     assert {key for key in every if not re.search(rf"(^ {{7}}|, ){key}\b", page, re.M)} == set()
+
+
+def test_file_manual_has_every_word_of_its_source_and_no_markup():
+    source = ROOT / "docs/configuration.md"
+    page = made_from(source)
+    text = re.sub(r"\]\(.*?\)|```\w*|\| Meaning \|", "", source.read_text())
+    assert set(re.findall(r"\w+", text.lower())) <= set(re.findall(r"\w+", page.lower()))
+    assert re.findall(r"`|\]\(|\*\*|\|", page) == []
+
+
+def test_text_that_means_something_to_roff_stays_text(tmp_path):
+    (tmp_path / "page.md").write_text("# T\n\n.so `a\\fb` it's\n\n```\n'x\n\n.y -z\n```\n")
+    assert ".so a\\fb it's 'x .y -z" in " ".join(made_from(tmp_path / "page.md").split())
 
 
 @pytest.mark.parametrize("typed, offered", [
