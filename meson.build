@@ -66,7 +66,7 @@ if systemd.found()
 endif
 install_data('completion/keepwarm.bash', rename: 'keepwarm',
              install_dir: get_option('datadir') / 'bash-completion/completions')
-install_data('conf/alerts.yml', 'conf/keepwarm.yaml', 'conf/sidecar.yaml',
+install_data('conf/alerts.yml', 'conf/grafana.json', 'conf/keepwarm.yaml', 'conf/sidecar.yaml',
              install_dir: get_option('datadir') / 'doc/keepwarm/examples')
 # install_data() would overwrite a file that the operator has edited.
 meson.add_install_script('sh', '-c', '[ -e "$DESTDIR$2" ] || install -Dvm 644 "$1" "$DESTDIR$2"',

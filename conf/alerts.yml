@@ -98,6 +98,16 @@ groups:
         annotations:
           summary: "{{ $labels.route }} answers over 5% of requests with a 5xx status"
 
+      - alert: KeepwarmRateLimited
+        expr: |
+          rate(keepwarm_rate_limited_total[5m])
+          > 0.05 * sum without (class) (rate(keepwarm_responses_total[5m]))
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.route }} answers over 5% of requests with status 429"
+
       # increase() misses what a route counted before its first scrape. The second line finds that.
       - alert: KeepwarmWritesDropped
         expr: |
@@ -140,3 +150,10 @@ groups:
           severity: warning
         annotations:
           summary: "The CA of keepwarm on {{ $labels.instance }} has less than 30 days left"
+
+      - alert: KeepwarmClientCertExpiring
+        expr: keepwarm_client_cert_expiry_timestamp_seconds - time() < 30 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "The client certificate of rule {{ $labels.rule }} has less than 30 days left"

@@ -61,6 +61,7 @@ static const struct family counts[] = {
     {"abandoned_total", "Writes dropped because their app gave up.", IN_ROW(counters.abandoned)},
     {"rejected_certificates_total", "Times that an app refused an interception certificate.",
      IN_ROW(counters.rejected_certificates)},
+    {"rate_limited_total", "Responses with status 429.", IN_ROW(counters.rate_limited)},
     {"tunnels_total", "CONNECTs and upgrades.", IN_ROW(counters.tunnels)},
     {"connections_opened_total", "Upstream connections opened.", IN_ROW(counters.opened)},
     {"connections_reused_total", "Requests served by a connection not opened for them.",
@@ -313,6 +314,14 @@ static void write_learned_timeouts(struct buf *out, struct table table)
     }
 }
 
+static void write_saved_time(struct buf *out, struct table table)
+{
+    const char *name = "saved_seconds_total";
+    declare(out, "counter", name, "Handshake time that apps did not wait for.");
+    for (const struct row *row = table.rows; row < table.rows + table.count; row++)
+        sample_seconds(out, name, row, (duration_t)row->counters.saved_time);
+}
+
 static void write_routes(struct buf *out, struct table table)
 {
     for (size_t i = 0; i < COUNT_OF(gauges); i++)
@@ -322,6 +331,7 @@ static void write_routes(struct buf *out, struct table table)
     for (size_t i = 0; i < COUNT_OF(backend_gauges); i++)
         write_backends(out, table, &backend_gauges[i]);
     write_responses(out, table);
+    write_saved_time(out, table);
     write_closes(out, table);
     write_errors(out, table);
     write_learned_timeouts(out, table);

@@ -38,6 +38,7 @@ static void put_counters(struct buf *out, const struct counters *counters)
     put_number(out, "requests", counters->requests);
     put_number(out, "opened", counters->opened);
     put_number(out, "reused", counters->reused);
+    put_seconds(out, "saved_seconds", (duration_t)counters->saved_time);
     put_number(out, "retries", counters->retries);
     put_number(out, "stale", counters->stale);
     put_number(out, "tunnels", counters->tunnels);
@@ -65,6 +66,13 @@ static void put_backend(const struct backend_view *backend, void *out)
     put_number(out, "leased", backend->leased);
     put_number(out, "available", backend->available);
     put_bool(out, "ejected", backend->ejected);
+    put_string(out, "name", backend->name[0] ? backend->name : NULL);
+    struct buf failure = {0};
+    if (backend->last_failure)
+        log_append_escaped(&failure, slice_of(backend->last_failure));
+    buf_append(&failure, (struct slice){"", 1});
+    put_string(out, "last_failure", backend->last_failure ? buf_slice(&failure).ptr : NULL);
+    buf_clear(&failure);
     put_close(out, '}');
 }
 

@@ -53,9 +53,9 @@ function holders(reply, key) {
 }
 
 function backends(row) {
-  return (row.backends ?? []).map(({address, leased, available, ejected}) => ({
-    name: address,
-    note: ejected ? "ejected" : "",
+  return row.backends.map(({address, name, leased, available, ejected, last_failure: cause}) => ({
+    name: name && name !== address ? `${name} at ${address}` : address,
+    note: ejected ? `ejected: ${cause}` : cause ? `last failure: ${cause}` : "",
     tone: ejected ? "critical" : "",
     value: `${count(leased)} leased · ${count(available)} available`,
   }));
@@ -69,7 +69,7 @@ function figures(row) {
     ["did not wait for a handshake", count(row.reused)],
     ["handshakes saved", count(handshakesSaved(row))],
     ["mean handshake", duration(handshake)],
-    ["time saved", duration(row.reused * handshake)],
+    ["time saved", duration(row.saved_seconds)],
     row.retries > 0 && ["replayed", count(row.retries)],
     row.abandoned > 0 && ["writes dropped", count(row.abandoned)],
     row.rejected_certificates > 0 && ["certificates rejected", count(row.rejected_certificates)],

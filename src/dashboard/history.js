@@ -14,7 +14,7 @@ const byKey = (total, rows) => new Map([[TOTAL, total], ...rows.map(row => [keyO
 
 // Of a step, or of the recent figures.
 export const callsOf = step => step.requests + step.tunnels;
-export const failuresOf = step => step.errors + step["5xx"];
+export const failuresOf = step => step.errors + step["5xx"] + step["429"];
 export const failingShare = step => failuresOf(step) / Math.max(callsOf(step), failuresOf(step), 1);
 
 // Of a row of /stats. A connection that was opened ahead of need saves a wait, and no handshake.

@@ -13,7 +13,7 @@ import {SLOW_CALL_SECONDS} from "./summary.js";
 // Rates change at every poll. Rows that followed them would never stand still.
 const REORDER_SECONDS = 10;
 const FIRST_ROWS = 15;
-const QUIET = {requests: 0, tunnels: 0, errors: 0, "5xx": 0, wait_seconds: null,
+const QUIET = {requests: 0, tunnels: 0, errors: 0, "5xx": 0, "429": 0, wait_seconds: null,
                response_seconds: null, findings: []};
 const TROUBLE = {critical: 6, slow: 5, failing: 4, warning: 3, unconfirmed: 2};
 

@@ -129,7 +129,8 @@ function showTotals({stats, history, axis}) {
     requests: `${count(callsOf(total))} since the start`,
     failing: percent(failuresOf(recent), Math.max(callsOf(recent), failuresOf(recent))),
     failures: `${duration(axis.span)}: ${counted(inSpan("errors"), "error")}, ` +
-              `${count(inSpan("5xx"))} with 5xx`,
+              `${count(inSpan("5xx"))} with 5xx` +
+              (inSpan("429") > 0 ? `, ${count(inSpan("429"))} with 429` : ""),
     response: duration(recent.response_seconds),
     wait: waitNote(recent),
     reuse: percent(total.reused, callsOf(total)),

@@ -21,6 +21,7 @@ void recorder_add(struct recorder *recorder, const struct tally *news, struct po
     values[SERIES_ERRORS] += news->errors;
     for (size_t i = 0; i < STATUS_CLASSES; i++)
         values[SERIES_2XX + i] += news->responses[i];
+    values[SERIES_429] += news->rate_limited;
     values[SERIES_WAIT] += news->wait_time;
     values[SERIES_RESPONSE] += news->attempt_time;
     open->waits += news->waits;

@@ -7,19 +7,13 @@
 _Static_assert(MAX_PACKED_STEP <= UINT8_MAX, "the length must fit in a byte");
 
 const char *const series_names[SERIES_COUNT] = {
-    [SERIES_REQUESTS] = "requests",
-    [SERIES_TUNNELS] = "tunnels",
-    [SERIES_REUSED] = "reused",
-    [SERIES_OPENED] = "opened",
-    [SERIES_ERRORS] = "errors",
-    [SERIES_2XX] = "2xx",
-    [SERIES_3XX] = "3xx",
-    [SERIES_4XX] = "4xx",
-    [SERIES_5XX] = "5xx",
-    [SERIES_WAIT] = "wait_seconds",
-    [SERIES_RESPONSE] = "response_seconds",
-    [SERIES_LEASED] = "leased",
-    [SERIES_AVAILABLE] = "available",
+    [SERIES_REQUESTS] = "requests", [SERIES_TUNNELS] = "tunnels",
+    [SERIES_REUSED] = "reused",     [SERIES_OPENED] = "opened",
+    [SERIES_ERRORS] = "errors",     [SERIES_2XX] = "2xx",
+    [SERIES_3XX] = "3xx",           [SERIES_4XX] = "4xx",
+    [SERIES_5XX] = "5xx",           [SERIES_429] = "429",
+    [SERIES_WAIT] = "wait_seconds", [SERIES_RESPONSE] = "response_seconds",
+    [SERIES_LEASED] = "leased",     [SERIES_AVAILABLE] = "available",
     [SERIES_PENDING] = "pending",
 };
 

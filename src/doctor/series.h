@@ -20,6 +20,7 @@ enum series_name {
     SERIES_3XX,
     SERIES_4XX,
     SERIES_5XX,
+    SERIES_429,
     SERIES_WAIT, /* the first of the mean times: microseconds plus 1, or 0 for none */
     SERIES_RESPONSE,
     SERIES_LEASED, /* the first of the gauges, which keep their value through a quiet step */

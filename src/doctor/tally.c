@@ -26,6 +26,7 @@ struct tally tally_of_counters(const struct counters *counters)
         .answers = counters->tunnels - counters->opaque_tunnels,
         .rejected = counters->errors[ERROR_CONNECTION_LIMIT_REACHED],
         .failed_dials = counters->failed_dials,
+        .rate_limited = counters->rate_limited,
         .abandoned = counters->abandoned,
         .rejected_certificates = counters->rejected_certificates,
         .tunnel_connect_time = counters->tunnel_connect_time,

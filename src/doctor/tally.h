@@ -15,6 +15,7 @@ struct tally {
     uint64_t tunnel_connect_time;
     uint64_t answers; /* final responses, and 101s */
     uint64_t responses[STATUS_CLASSES];
+    uint64_t rate_limited;
     uint64_t errors;
     uint64_t failures;            /* the errors that the upstream, or the way to it, caused */
     uint64_t failed[ERROR_TYPES]; /* those, by type */

@@ -58,8 +58,6 @@ static int append_json(const char *bytes, size_t len, void *out)
 void access_end(struct access_entry *entry, struct client *client, const struct route *route,
                 const struct call_record *call)
 {
-    if (call && client->state == CLIENT_IN_EXCHANGE)
-        apps_count_request(&client_proxy(client)->apps, &client->peer, route, 0);
     if (buf_len(&entry->request) == 0)
         return;
     const struct io *io = client_proxy(client)->io;

@@ -147,6 +147,7 @@ void exchange_start(struct client *client, const struct head *head, const struct
     const struct call_plan plan = {.route = route,
                                    .owner = &client->task,
                                    .client = &client->address,
+                                   .would_dial = !client->served,
                                    .public_only = target->public_only,
                                    .pin = &client->pin};
     call_start(&exchange->call, &plan, head, &changes);
@@ -162,6 +163,8 @@ static void release(struct exchange *exchange)
     call_finish(&exchange->call);
     exchange->access.bytes_out = exchange->downloaded;
     access_end(&exchange->access, exchange->client, exchange->route, &exchange->call.record);
+    apps_count_request(&proxy->apps, &exchange->client->peer, exchange->route,
+                       exchange->call.record.saved);
     if (exchange->pipe)
         pipe_give(&proxy->io->pipes, exchange->pipe);
     route_release(exchange->route);

@@ -18,9 +18,10 @@ struct backend {
     struct backend_name *name;
     union address address; /* with its port */
     struct tls_sessions sessions;
-    unsigned failures; /* in a row */
-    bool ejected;      /* and has not answered since */
-    bool lacks_family; /* it is IPv6, and this host has no route to it */
+    unsigned failures;           /* in a row */
+    struct failure last_failure; /* its cause is empty until there is one */
+    bool ejected;                /* and has not answered since */
+    bool lacks_family;           /* it is IPv6, and this host has no route to it */
     mono_t left_out_until;
     mono_t replacing_since; /* see backend_allow_replacement() */
     uint64_t rank;          /* in the latest order */

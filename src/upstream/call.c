@@ -76,7 +76,9 @@ static struct lease_end end_attempt(struct call *call)
     if (end.close)
         connection_retire(conn, end.close);
     if (is_backends_fault(call, end.outcome)) {
-        route_note_backend_failure(plan->route, conn->backend, &call->failure);
+        static const struct failure unanswered = {.cause = "an app gave up waiting for its answer"};
+        route_note_backend_failure(plan->route, conn->backend,
+                                   call->failure.type ? &call->failure : &unanswered);
     } else if (!end.close && call->logs_in && !conn->drained) {
         pin_login(plan->pin, &call->waiter.lease, plan->owner, plan->client);
     } else if (!end.close && end.keeps) {
@@ -212,13 +214,15 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
 static void change_connection(struct call *call, const struct connection *conn, bool reused)
 {
     bool died_new = !reused && conn->dead;
+    struct failure failure;
+    failure_set(&failure, ERROR_CONNECTION_TERMINATED,
+                "the upstream closed the connection, or spoke, before any request");
     if (died_new) {
         call->record.address = conn->backend->address;
-        route_note_backend_failure(conn->route, conn->backend, NULL);
+        route_note_backend_failure(conn->route, conn->backend, &failure);
     }
     if (!reused && ++call->replay.refusals > MAX_REFUSALS) {
-        failure_set(&call->failure, ERROR_CONNECTION_TERMINATED,
-                    "the upstream closed the connection, or spoke, before any request");
+        call->failure = failure;
         return;
     }
     release(call);
@@ -400,6 +404,9 @@ static void note_head(struct call *call, const struct head *head)
     call->record.first_byte = now_of(call) - attempt->began;
     call->record.sent = true;
     route->counters.reused += attempt->reused;
+    if (attempt->reused && call->plan.would_dial && !call->record.retried)
+        call->record.saved = MAX(route->handshake_time - call->record.waited, 0);
+    route->counters.saved_time += (uint64_t)call->record.saved;
     route_note_response(route, head->status, call->record.first_byte);
     connection_note_status(attempt->conn, head->status);
 }

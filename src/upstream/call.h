@@ -20,8 +20,9 @@ struct call_plan {
     struct task *owner;
     const union address *client;     /* NULL for keepwarm's own requests */
     const struct address_pair *pair; /* that the app chose, or NULL; must outlast the call */
-    bool public_only;                /* may not reach loopback or link-local addresses */
-    struct pin **pin;                /* the client's; a call may use, make or end one */
+    bool would_dial;  /* going direct, the app would have opened a connection for it */
+    bool public_only; /* may not reach loopback or link-local addresses */
+    struct pin **pin; /* the client's; a call may use, make or end one */
 };
 
 /* For the access log. */
@@ -30,6 +31,7 @@ struct call_record {
     bool sent;             /* some of the request went out; final after call_finish() */
     union address address; /* of the last connection that it held; AF_UNSPEC if none */
     duration_t waited;     /* for a connection, apart from opening it */
+    duration_t saved;      /* the handshake that it did not wait for, less `waited` */
     struct open_times opening;
     duration_t first_byte; /* from holding a connection to the final head; -1 if none came */
 };

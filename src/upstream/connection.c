@@ -22,7 +22,9 @@ void connection_note_status(struct connection *conn, unsigned status)
             route_note_backend_success(conn->route, backend);
         return;
     }
-    route_note_backend_failure(conn->route, backend, NULL);
+    struct failure failure;
+    failure_set(&failure, ERROR_NONE, "it answered with status %u", status);
+    route_note_backend_failure(conn->route, backend, &failure);
     if (++conn->bad_statuses < BAD_STATUSES_BEFORE_REPLACING || conn->pool.retiring ||
         route_settings(conn->route)->eject_after == UNLIMITED)
         return;

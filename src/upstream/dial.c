@@ -18,6 +18,16 @@ static void fail_dial(struct connection *conn)
     pool_conn_failed(connection_pool(conn), task_now(&conn->task), &conn->pool);
 }
 
+/* A slow one moves the estimate little: a lost packet would otherwise count for every reuse. */
+static void note_handshake(struct route *route, struct open_times times, const SSL *ssl)
+{
+    /* An app has no session to resume, and before TLS 1.3 that costs it one more round trip. */
+    bool shortened = ssl && SSL_session_reused(ssl) && SSL_version(ssl) < TLS1_3_VERSION;
+    duration_t time = times.connecting + (shortened ? 2 : 1) * times.tls;
+    duration_t known = route->handshake_time;
+    route->handshake_time = known > 0 ? MIN(time, known + known / 4 + 1) : time;
+}
+
 static void establish(struct connection *conn, unsigned capacity)
 {
     struct route *route = conn->route;
@@ -26,6 +36,7 @@ static void establish(struct connection *conn, unsigned capacity)
     route->counters.opened++;
     route->counters.tls_resumed += ssl && SSL_session_reused(ssl);
     histogram_record(&route->counters.connect, now - conn->connector->began);
+    note_handshake(route, connector_times(conn->connector), ssl);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
     conn->dial_retransmitted = tcp_has_retransmitted(conn->stream.fd);
     if (conn->pool.kinds == KIND_HTTP2)

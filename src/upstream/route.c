@@ -219,6 +219,7 @@ void route_note_response(struct route *route, unsigned status, duration_t elapse
 {
     if (status >= 200)
         route->counters.responses[MIN(status / 100, 5) - 2]++;
+    route->counters.rate_limited += status == 429;
     if (status >= 500)
         route->last_5xx = status;
     histogram_record(&route->counters.response, elapsed);
@@ -235,8 +236,9 @@ void route_note_backend_failure(struct route *route, struct backend *backend,
 {
     struct upstreams *upstreams = route->upstreams;
     unsigned eject_after = route_settings(route)->eject_after;
+    backend->last_failure = *failure;
     /* Nothing listens there, so more tries would show nothing new. */
-    if (failure && failure->type == ERROR_CONNECTION_REFUSED && eject_after != UNLIMITED)
+    if (failure->type == ERROR_CONNECTION_REFUSED && eject_after != UNLIMITED)
         eject_after = 1;
     if (!backend_note_failure(backend, upstreams->io->loop->now, eject_after))
         return;

@@ -32,6 +32,8 @@ struct counters {
     uint64_t hosts_replaced; /* requests whose Host named another host than their URL */
     uint64_t tunnel_connect_time; /* microseconds that the opaque tunnels took to connect */
     uint64_t ejections;
+    uint64_t rate_limited;              /* responses with status 429 */
+    uint64_t saved_time;                /* microseconds of handshakes that apps did not wait for */
     uint64_t responses[STATUS_CLASSES]; /* the upstream's final statuses, from 2xx to 5xx */
     uint64_t closed[CLOSE_REASONS];
     uint64_t errors[ERROR_TYPES];
@@ -73,6 +75,7 @@ struct route {
     unsigned holders; /* calls, tunnels and connections */
     mono_t last_used;
     duration_t tcp_round_trip;
+    duration_t handshake_time;   /* of TCP and TLS, as an app would meet it; 0 before the first */
     duration_t fastest_response; /* stands in for the round trip where a relay hides it */
     TAILQ_ENTRY(route) unused_link;
     char *key;

@@ -68,6 +68,10 @@ void route_each_backend(const struct route *route, backend_visitor *visit, void 
             endpoint_format(&backend->name->target, "", view.address);
         else
             address_format(&backend->address, view.address);
+        if (route->rule->connect_to_count > 0)
+            endpoint_format(&backend->name->target, "", view.name);
+        if (backend->last_failure.cause[0])
+            view.last_failure = backend->last_failure.cause;
         const struct backend_use *use;
         LIST_FOREACH (use, &backend->connections, link) {
             view.available += pool_conn_is_idle(use->conn);

@@ -42,6 +42,8 @@ unsigned route_streams(const struct route *);
 /* One backend, as an operator sees it. */
 struct backend_view {
     char address[ENDPOINT_TEXT_SIZE]; /* IP:PORT; or HOST:PORT, for one that a parent leads to */
+    char name[ENDPOINT_TEXT_SIZE];    /* its entry in `connect_to`; empty if there is none */
+    const char *last_failure;         /* or NULL. It may quote the upstream */
     unsigned leased, available;
     bool ejected;
     unsigned failures;  /* in a row */

@@ -290,3 +290,32 @@ tests:
           - exp_labels: {instance: web1, severity: warning}
             exp_annotations:
               summary: keepwarm on web1 is at 95% of max_buffered
+
+  - name: many 429s, and a client certificate near its end
+    interval: 1m
+    input_series:
+      - series: 'keepwarm_rate_limited_total{route="https://api:443"}'
+        values: 0+10x30
+      - series: 'keepwarm_responses_total{route="https://api:443", class="4xx"}'
+        values: 0+20x30
+      - series: 'keepwarm_rate_limited_total{route="https://fine:443"}'
+        values: 0+1x30
+      - series: 'keepwarm_responses_total{route="https://fine:443", class="2xx"}'
+        values: 0+99x30
+      - series: 'keepwarm_client_cert_expiry_timestamp_seconds{rule="bank"}'
+        values: 86400x30
+      - series: 'keepwarm_client_cert_expiry_timestamp_seconds{rule="fine"}'
+        values: 8640000x30
+    alert_rule_test:
+      - alertname: KeepwarmRateLimited
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {route: "https://api:443", severity: critical}
+            exp_annotations:
+              summary: https://api:443 answers over 5% of requests with status 429
+      - alertname: KeepwarmClientCertExpiring
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {rule: bank, severity: warning}
+            exp_annotations:
+              summary: The client certificate of rule bank has less than 30 days left

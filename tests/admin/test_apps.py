@@ -1,11 +1,12 @@
-"""Who calls which upstream, and what that has saved. scripts/bench checks the time's accuracy."""
+"""Who calls which upstream, and what that has saved."""
 
 import json
 
 import pytest
 
-from support import Client, respond, wait_until
+from support import Client, both_protocols, respond, wait_until
 from support.interception import LocalCa
+from support.metrics import Metrics
 from support.units import in_unit
 from support.users import NOBODY, WWW_DATA, as_user, needs_root
 
@@ -18,6 +19,31 @@ def apps(proxy):
 
 def calls(proxy):
     return {(app["user"], app["route"]): app["requests"] + app["tunnels"] for app in apps(proxy)}
+
+
+@both_protocols
+def test_each_call_that_did_not_wait_saves_one_handshake(tls_origin, ca, keepwarm):
+    proxy = keepwarm({"defaults": {"tls": {"ca_file": ca.file}}})
+    proxy.get(tls_origin)
+    assert proxy.total()["saved_seconds"] == 0
+    proxy.get(tls_origin)
+    one = proxy.total()["saved_seconds"]
+    assert 0 < one <= proxy.total()["connect"]["seconds"]
+    for _ in range(3):
+        proxy.get(tls_origin)
+    saved = proxy.route(tls_origin)["saved_seconds"]
+    assert one < saved <= 4 * proxy.total()["connect"]["seconds"]
+    assert Metrics(proxy).value("saved_seconds_total", route=tls_origin.route) == saved
+    [app] = apps(proxy)
+    assert (app["route"], app["requests"], app["saved_seconds"], app["not_pooled"]) == (
+        tls_origin.route, 5, saved, None)
+
+
+def test_an_app_that_keeps_its_own_connection_would_not_have_waited(origin, proxy):
+    client = proxy.connect()
+    for _ in range(5):
+        client.get(origin)
+    assert (proxy.total()["reused"], proxy.total()["saved_seconds"]) == (4, 0)
 
 
 def test_a_host_that_is_pooled_at_last_loses_its_reason(tls_origin, ca, keepwarm, tmp_path):
@@ -40,11 +66,14 @@ def test_a_host_that_is_pooled_at_last_loses_its_reason(tls_origin, ca, keepwarm
     assert "0 of 1 calls were pooled" in report and f"\n    sudo keepwarm add {host}\n" in report
 
     proxy.reload({"ca": local.section, "upstreams": [{**rule, "intercept": True}]})
-    for _ in range(3):
+    call(local.client_context())
+    assert proxy.total()["saved_seconds"] == 0, "the first call waited for the handshake"
+    for _ in range(2):
         call(local.client_context())
     rows = {app["user"] is not None: app for app in apps(proxy)}
     assert {known: (app["requests"], app["tunnels"], app["not_pooled"])
             for known, app in rows.items()} == {False: (0, 1, None), True: (3, 0, None)}
+    assert rows[True]["saved_seconds"] > 0
     assert len(json.loads(proxy.cli("apps", "--json").stdout)["apps"]) == 2
 
 

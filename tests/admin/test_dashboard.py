@@ -224,6 +224,7 @@ def check_savings(browser, origin):
     """Of 6 requests and 6 tunnels, 5 requests were on the connection that the first one opened."""
     shows(browser, "#totals [data-field=reuse]", "41.6%")
     shows(browser, "#totals [data-field=handshakes]", "5 waits, 5 handshakes")
+    assert re.fullmatch(r"[\d.]+ m?s", *browser.texts("#totals [data-field=saved]"))
     shows(browser, "#apps [data-field=pooled]", "0%", "100%")
     shows(browser, "#apps pre", f"sudo keepwarm add {origin.authority}")
 
@@ -273,7 +274,17 @@ def check_waits_and_handshakes_differ(browser, proxy, origin):
     shows(browser, ".figures [data-field=available]", "1")
 
 
-def test_what_the_page_tells(two_hosts, origin, keepwarm, browser, tmp_path):
+def check_ejected_backend(browser, keepwarm, origin, dns, port):
+    dns.set("sick.test", "127.0.0.1")
+    proxy = keepwarm({"upstreams": [
+        {"match": "api.test", "connect_to": [f"sick.test:{port}", origin.authority]}]})
+    assert proxy.get("http://api.test/").status == 200
+    browser.open(f"http://{proxy.admin_address}/#route=http://api.test")
+    mentions(browser, ".backends .critical", f"sick.test:{port} at 127.0.0.1:{port} ejected: ")
+    mentions(browser, ".backends .critical", "refused")
+
+
+def test_what_the_page_tells(two_hosts, origin, keepwarm, browser, tmp_path, dns, free_port):
     clock = Clock(tmp_path)
     with two_hosts.on_other_host():
         far = socket.create_server((two_hosts.OTHER, 0))
@@ -296,6 +307,7 @@ def test_what_the_page_tells(two_hosts, origin, keepwarm, browser, tmp_path):
 
     check_waits_and_handshakes_differ(browser, keepwarm({"upstreams": [
         {"match": origin.authority, "min_idle": 1, "max_requests": 1}]}), origin)
+    check_ejected_backend(browser, keepwarm, origin, dns, free_port())
     assert browser.complaints == []
 
 

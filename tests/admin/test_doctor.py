@@ -7,6 +7,7 @@ import datetime
 import json
 import os
 import pwd
+import re
 import shlex
 import ssl
 import time
@@ -265,6 +266,15 @@ def test_upstream_5xx(origin, proxy):
     assert dict(zip(titles.split(), row.split()))["5XX"] == "4"
 
 
+def test_rate_limited(origin, proxy):
+    origin.script(*[respond(429), respond(429), respond(404), respond()] * 3)
+    repeat(proxy, origin, 12)
+    assert re.match(r"6 of the upstream's last 1\d ",
+                    only_finding(proxy, "rate_limited", origin)["evidence"])
+    assert Metrics(proxy).value("rate_limited_total") == 6
+    assert sum(proxy.admin_json("/history")["total"]["429"]) == 6
+
+
 def test_no_advice_raises_a_limit_against_a_hang(make_origin, keepwarm, tmp_path):
     clock = Clock(tmp_path)
     hung, impatient, starved = make_origin(), make_origin(), make_origin()
@@ -411,17 +421,20 @@ def test_advice_names_the_drop_in_that_has_the_rule(origin, keepwarm, tmp_path):
     assert f"# a new rule, above the one at line 2 in {drop_in}\n" in advice
 
 
-def test_backend_ejected(make_origin, keepwarm):
+def test_backend_ejected(make_origin, dns, keepwarm):
     well, sick = make_origin(), make_origin()
     well.default = respond(headers={"Connection": "close"})
     sick.default = respond(503, headers={"Connection": "close"})
-    proxy = keepwarm({"upstreams": [
-        {"match": "api.test", "connect_to": [well.authority, sick.authority]}]})
+    dns.set("sick.test", "127.0.0.1")
+    names = [well.authority, f"sick.test:{sick.port}"]
+    proxy = keepwarm({"upstreams": [{"match": "api.test", "connect_to": names}]})
     repeat(proxy, "http://api.test/", 20)
     [finding] = [each for each in findings(proxy) if each["code"] == "backend_ejected"]
-    assert finding["evidence"].startswith(f"{sick.authority} failed 5 times in a row")
+    assert finding["evidence"].startswith(f"{sick.authority} ({names[1]}) failed 5 times in a row")
+    assert "status 503" in finding["evidence"]
     assert proxy.route("http://api.test:80")["backends"] == [
-        {"address": origin.authority, "leased": 0, "available": 0, "ejected": origin is sick}
-        for origin in (well, sick)]
+        {"address": origin.authority, "leased": 0, "available": 0, "ejected": origin is sick,
+         "name": name, "last_failure": "it answered with status 503" if origin is sick else None}
+        for origin, name in zip((well, sick), names)]
     assert {labels["address"]: n for labels, n in Metrics(proxy).series("backend_ejected")} == {
         well.authority: 0, sick.authority: 1}

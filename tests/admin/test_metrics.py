@@ -1,12 +1,15 @@
 """/metrics and the alert rules, checked with Prometheus's own tools."""
 
+import contextlib
 import json
 import re
 import subprocess
+from string import Template
+from urllib.parse import urlencode
 
 import yaml
 
-from support import ROOT, Client, wait_until
+from support import ROOT, Client, respond, wait_until
 from support.metrics import Metrics
 from support.ports import accepts
 
@@ -112,13 +115,19 @@ def test_max_clients_is_the_limit_in_force(keepwarm):
     assert 0 < Metrics(keepwarm(prefix=["prlimit", "--nofile=300"])).value("max_clients") < 300
 
 
-def test_prometheus_scrapes_it(origin, keepwarm, free_port, tmp_path, cleanup):
-    proxy = keepwarm({"upstreams": [{"match": origin.authority, "name": HOSTILE_NAME}]})
+def test_prometheus_scrapes_it_and_answers_each_query_of_the_grafana_dashboard(
+        make_origin, ca, keepwarm, free_port, tmp_path, cleanup):
+    origin, troubled = make_origin(), make_origin()
+    troubled.default = respond(429, headers={"Connection": "close"})
+    cert, key = ca.issue()
+    proxy = keepwarm({"log": {"level": "error"}, "upstreams": [
+        {"match": origin.authority, "name": HOSTILE_NAME},
+        {"match": "bank.test", "tls": {"cert_file": cert, "key_file": key}}]})
     for _ in range(3):
         proxy.get(origin)
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({
         "rule_files": [str(ROOT / "conf/alerts.yml")],
-        "scrape_configs": [{"job_name": "keepwarm", "scrape_interval": "1s",
+        "scrape_configs": [{"job_name": "keepwarm", "scrape_interval": "500ms",
                             "static_configs": [{"targets": [proxy.admin_address]}]}]}))
     port = free_port()
     server = cleanup.enter_context(subprocess.Popen(
@@ -126,14 +135,35 @@ def test_prometheus_scrapes_it(origin, keepwarm, free_port, tmp_path, cleanup):
          f"--storage.tsdb.path={tmp_path}/data", f"--web.listen-address=127.0.0.1:{port}"]))
     cleanup.callback(server.kill)
 
-    def reused():
+    def query(text):
         with Client(port) as client:
-            reply = client.get("/api/v1/query?query=keepwarm_connections_reused_total",
+            reply = client.get(f"/api/v1/query?{urlencode({'query': text})}",
                                headers={"Host": "localhost"})
+        assert reply.status in (200, 503), f"{text}: {reply.text}"
         return reply.status == 200 and json.loads(reply.text)["data"]["result"]
 
-    [series] = wait_until(lambda: accepts(port) and reused(), timeout=60)
+    [series] = wait_until(lambda: accepts(port) and query("keepwarm_connections_reused_total"),
+                          timeout=60)
     assert (series["metric"]["rule"], series["value"][1]) == (HOSTILE_NAME, "2")
+
+    dashboard = json.loads((ROOT / "conf/grafana.json").read_text())
+    variables = {"instance": ".*", "route": ".*", "__rate_interval": "1m", "__range": "1h"}
+    waiting = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    waiting += [re.sub(r"label_values\((.*), (\w+)\)", r'count by (\2) (\1) unless on (\2) vector(0)',
+                       each["query"])
+                for each in dashboard["templating"]["list"] if each["type"] == "query"]
+    assert len(waiting) > 20
+
+    def all_give_a_number():
+        for target in origin, troubled, "http://unknown.test/":
+            proxy.get(target)
+        waiting[:] = [text for text in waiting if not any(
+            each["value"][1] != "NaN" for each in query(Template(text).substitute(variables)))]
+        return not waiting
+
+    with contextlib.suppress(AssertionError):
+        wait_until(all_give_a_number)
+    assert all_give_a_number(), waiting
 
 
 def test_alert_rules_fire_when_they_should():

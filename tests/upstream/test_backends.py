@@ -46,7 +46,8 @@ def test_entries_of_connect_to_share_the_load(pair, balancing):
     clients = [proxy.start_request("GET", URL) for _ in range(6)]
     gate.wait_for(6)
     assert proxy.route(ROUTE)["backends"] == [
-        {"address": each.authority, "leased": 3, "available": 0, "ejected": False} for each in pair]
+        {"address": each.authority, "leased": 3, "available": 0, "ejected": False,
+         "name": each.authority, "last_failure": None} for each in pair]
     gate.open()
     assert {client.response().status for client in clients} == {200}
 

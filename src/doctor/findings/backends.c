@@ -14,10 +14,16 @@ static void count_backend(const struct backend_view *backend, void *context)
 {
     struct census *census = context;
     census->all++;
-    if (backend->ejected && census->ejected++ < MAX_NAMED && census->names)
-        buf_printf(census->names, "%s failed %u time%s in a row, and was left out for %s. ",
-                   backend->address, backend->failures, backend->failures == 1 ? "" : "s",
-                   brief(backend->penalty).text);
+    if (!backend->ejected || census->ejected++ >= MAX_NAMED || !census->names)
+        return;
+    buf_printf(census->names, "%s", backend->address);
+    if (backend->name[0] && strcmp(backend->name, backend->address) != 0)
+        buf_printf(census->names, " (%s)", backend->name);
+    buf_printf(census->names,
+               " failed %u time%s in a row, and was left out for %s: ", backend->failures,
+               backend->failures == 1 ? "" : "s", brief(backend->penalty).text);
+    log_append_escaped(census->names, slice_of(backend->last_failure ? backend->last_failure : ""));
+    buf_printf(census->names, ". ");
 }
 
 static struct census take_census(const struct route *route, struct buf *names)

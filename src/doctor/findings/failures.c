@@ -189,6 +189,37 @@ const struct finding_kind upstream_5xx = {
     .advise = advise_5xx,
 };
 
+/* rate_limited */
+
+static struct signs observe_limited(const struct facts *facts)
+{
+    return (struct signs){facts->news->rate_limited, facts->news->answers};
+}
+
+static void describe_limited(struct buf *out, const struct record *record)
+{
+    buf_printf(out, "%ju of the upstream's last %ju responses had status 429 (Too Many Requests).",
+               (uintmax_t)record->counted.rate_limited, (uintmax_t)record->counted.answers);
+}
+
+static void advise_limited(struct buf *out, const struct facts *facts)
+{
+    buf_printf(out, "The upstream limits these calls, and keepwarm passed its answers on. Have the "
+                    "app call less often, or ask for a higher quota; `keepwarm apps` shows who "
+                    "calls. To see the limit and Retry-After, log the heads:");
+    advise_settings(out, facts->route, "wire_log: true");
+}
+
+const struct finding_kind rate_limited = {
+    .code = "rate_limited",
+    .title = "The upstream answers with 429",
+    .critical = true,
+    .threshold = {MIN_FAILURES, .percent = 10},
+    .observe = observe_limited,
+    .describe = describe_limited,
+    .advise = advise_limited,
+};
+
 /* writes_dropped */
 
 static struct signs observe_dropped(const struct facts *facts)

@@ -7,6 +7,7 @@ const struct finding_kind *const finding_kinds[FINDING_CODES] = {
     [FINDING_CERTIFICATE_REJECTED] = &certificate_rejected,
     [FINDING_TOTAL_SATURATED] = &total_saturated,
     [FINDING_ROUTE_SATURATED] = &route_saturated,
+    [FINDING_RATE_LIMITED] = &rate_limited,
     [FINDING_BACKEND_EJECTED] = &backend_ejected,
     [FINDING_HOST_REPLACED] = &host_replaced,
     [FINDING_LONG_LEASES] = &long_leases,

@@ -15,6 +15,7 @@ enum finding_code {
     FINDING_CERTIFICATE_REJECTED,
     FINDING_TOTAL_SATURATED,
     FINDING_ROUTE_SATURATED,
+    FINDING_RATE_LIMITED,
     FINDING_BACKEND_EJECTED,
     FINDING_HOST_REPLACED,
     FINDING_LONG_LEASES,
@@ -70,7 +71,7 @@ static inline struct signs signs_of_state(bool present)
 /* backends.c */
 extern const struct finding_kind backend_ejected;
 /* failures.c */
-extern const struct finding_kind upstream_failing, upstream_5xx, writes_dropped;
+extern const struct finding_kind upstream_failing, upstream_5xx, rate_limited, writes_dropped;
 /* saturation.c */
 extern const struct finding_kind total_saturated, route_saturated, long_leases;
 /* requests.c */
