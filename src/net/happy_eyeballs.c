@@ -7,8 +7,6 @@
 
 #include "net/tcp.h"
 
-#define ATTEMPT_DELAY (250 * MILLISECOND)
-
 /* In place of an errno, for an attempt that was still waiting at the deadline. */
 #define OUT_OF_TIME (-1)
 
@@ -19,6 +17,11 @@ void eyeballs_start(struct eyeballs *eyeballs, const struct address_list *order,
     address_set_port(&eyeballs->source, 0);
     for (size_t i = 0; i < MAX_ATTEMPTS; i++)
         eyeballs->attempts[i].fd = -1;
+}
+
+void eyeballs_add(struct eyeballs *eyeballs, const union address *address)
+{
+    eyeballs->order.addresses[eyeballs->order.count++] = *address;
 }
 
 void eyeballs_stop(struct eyeballs *eyeballs)

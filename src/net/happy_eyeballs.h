@@ -5,6 +5,7 @@
 #include "net/stream.h"
 
 #define MAX_ATTEMPTS 4
+#define ATTEMPT_DELAY (250 * MILLISECOND)
 
 enum dial_result {
     DIAL_WAITING,
@@ -28,6 +29,8 @@ struct eyeballs {
 /* Each address has its port. Those of the family of `source` are dialled from that IP address. */
 void eyeballs_start(struct eyeballs *, const struct address_list *, const union address *source,
                     struct task *owner);
+/* One more address to race, after the others. */
+void eyeballs_add(struct eyeballs *, const union address *);
 /* Call it whenever the owner is woken. When done, `into` is open to address number `winner`. */
 enum dial_result eyeballs_step(struct eyeballs *, mono_t deadline, struct stream *into);
 /* Whether the attempt at address number `index` has failed, or lost to a later one; and why. */

@@ -111,10 +111,7 @@ void exchange_start(struct client *client, const struct head *head, const struct
 {
     assert(client->state == CLIENT_READING);
     struct proxy *proxy = client_proxy(client);
-    struct route *route = target->is_foreign
-                              ? route_acquire_at(proxy->upstreams, target->rule, target->https,
-                                                 &target->asked, target->address)
-                              : target_acquire_route(target, client);
+    struct route *route = target_acquire_route(target, client);
     struct exchange *exchange = recycler_take(&proxy->spare_exchanges, sizeof(*exchange));
     *exchange = (struct exchange){
         .client = client,
@@ -147,6 +144,7 @@ void exchange_start(struct client *client, const struct head *head, const struct
     const struct call_plan plan = {.route = route,
                                    .owner = &client->task,
                                    .client = &client->address,
+                                   .pair = target->pair,
                                    .would_dial = !client->served,
                                    .public_only = target->public_only,
                                    .pin = &client->pin};

@@ -41,7 +41,7 @@ bool request_serve(struct client *client, struct head *head)
         reply_refuse(client, head, NULL, &failure);
         return true;
     }
-    if (!captured_locate(client, &target, true))
+    if (!captured_locate(client, &target))
         return false;
     if (has_outlived_its_rule(client, target.rule))
         head->keep_alive = false;

@@ -18,7 +18,7 @@
 static bool dial(struct client *client, struct target *target)
 {
     struct failure failure;
-    if (!captured_locate(client, target, false))
+    if (!captured_locate(client, target))
         return false;
     /* The guards again, since a reload may have come in between. */
     if (guard_tunnel(client, target, &failure))

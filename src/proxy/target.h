@@ -10,14 +10,14 @@ struct target {
     bool https;
     struct endpoint asked;
     struct slice path;
-    struct slice host;            /* for the upstream; empty for the route's own name */
-    struct slice authority;       /* as the app wrote it */
-    struct slice host_field;      /* the app's own Host, or empty */
-    bool host_differs;            /* that names another host than the URL does */
-    bool asked_for_tls;           /* by its URL, or by speaking TLS to us */
-    bool public_only;             /* see struct call_plan */
-    const union address *address; /* that a captured app chose, unless the rule overrides it */
-    bool is_foreign;              /* that is known not to be one of the name's own */
+    struct slice host;               /* for the upstream; empty for the route's own name */
+    struct slice authority;          /* as the app wrote it */
+    struct slice host_field;         /* the app's own Host, or empty */
+    bool host_differs;               /* that names another host than the URL does */
+    bool asked_for_tls;              /* by its URL, or by speaking TLS to us */
+    bool public_only;                /* see struct call_plan */
+    const struct address_pair *pair; /* that a captured app chose, unless the rule overrides it */
+    bool is_foreign; /* only the name's own addresses are open to it, and that is not one */
 };
 
 /* Returns false, so that a refusal is one statement. */

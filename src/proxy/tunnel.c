@@ -115,8 +115,8 @@ struct tunnel *tunnel_start(struct client *client, const struct target *target,
 {
     struct tunnel *tunnel = tunnel_new(client, target_acquire_route(target, client));
     struct open_plan plan = {.public_only = target->public_only};
-    if (target->address)
-        plan.pair.to = *target->address;
+    if (target->pair)
+        plan.pair = *target->pair;
     tunnel->connector = connector_new(tunnel->route, plan, &tunnel->upstream, &client->task);
     tunnel->owes_answer = answers_connect;
     access_begin(&tunnel->access, client, NULL, target);

@@ -1,18 +1,9 @@
 #include "upstream/backend.h"
 
-#include <arpa/inet.h>
 #include <stdlib.h>
 
-static void set_host(struct endpoint *endpoint, const union address *address)
-{
-    const void *ip = address->any.sa_family == AF_INET ? (const void *)&address->v4.sin_addr
-                                                       : &address->v6.sin6_addr;
-    inet_ntop(address->any.sa_family, ip, endpoint->host, sizeof(endpoint->host));
-    endpoint->absolute = false;
-}
-
 struct backends *backends_new(struct resolver *resolver, const struct rule *rule,
-                              const struct destination *destination, const union address *only)
+                              const struct destination *destination)
 {
     const struct parent_proxy *parent = rule->settings.parent;
     size_t count = MAX(rule->connect_to_count, 1);
@@ -23,8 +14,6 @@ struct backends *backends_new(struct resolver *resolver, const struct rule *rule
     for (struct backend_name *name = set->names; name < set->names + count; name++) {
         name->set = set;
         name->target = rule_target(rule, (size_t)(name - set->names), destination);
-        if (only)
-            set_host(&name->target, only);
         name->first_hop = parent ? parent->endpoint : name->target;
         TAILQ_INIT(&name->backends);
         host_watch_endpoint(&name->dns, resolver, &name->first_hop, NULL);
@@ -165,6 +154,25 @@ void backends_order_one(struct backends *set, const union address *address,
     forget_backends(set->names, false);
     *order = (struct backend_order){{find_or_add(set->names, address)}, 1};
     hold(order->backends[0]);
+    count_dial(order, +1);
+}
+
+void backends_order_others(struct backends *set, const union address *address,
+                           struct backend_order *order)
+{
+    static const sa_family_t families[] = {AF_INET, AF_INET6};
+    struct address_list others;
+    host_dial_order(set->names->dns.host, &others);
+    count_dial(order, -1);
+    for (size_t n = 0; n < COUNT_OF(families); n++) {
+        for (size_t i = 0; i < others.count && order->count < MAX_HOST_ADDRESSES; i++) {
+            const union address *other = &others.addresses[i];
+            if (other->any.sa_family != families[n] || address_same_ip(other, address))
+                continue;
+            order->backends[order->count] = find_or_add(set->names, other);
+            hold(order->backends[order->count++]);
+        }
+    }
     count_dial(order, +1);
 }
 

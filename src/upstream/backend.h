@@ -61,9 +61,7 @@ struct backend_order {
     for (struct backend * (each) = backends_next(set, NULL); (each); \
          (each) = backends_next(set, each))
 
-/* With `only`, that IP address takes the place of the destination's name. */
-struct backends *backends_new(struct resolver *, const struct rule *, const struct destination *,
-                              const union address *only);
+struct backends *backends_new(struct resolver *, const struct rule *, const struct destination *);
 /* NULL is ignored. */
 void backends_unref(struct backends *);
 
@@ -78,6 +76,8 @@ void backends_order(struct backends *, mono_t now, const union address *avoid,
                     struct backend_order *);
 /* The same for one IP address, which need not be among those of the name. */
 void backends_order_one(struct backends *, const union address *, struct backend_order *);
+/* Appends the rest of the addresses of that one's name, with those of IPv4 first. */
+void backends_order_others(struct backends *, const union address *, struct backend_order *);
 /* Takes out a backend that has been tried. */
 void backend_order_remove(struct backend_order *, struct backend *);
 

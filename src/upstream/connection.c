@@ -34,6 +34,18 @@ void connection_note_status(struct connection *conn, unsigned status)
         connection_retire(conn, CLOSE_EJECTED);
 }
 
+/*
+ * A connection to another address than its app chose ends with its first calls, so that later ones
+ * go where they were sent. IPv4 in place of IPv6 is most likely the same server, and stays a while.
+ */
+static void retire_stand_in(struct connection *conn)
+{
+    const union address *chosen = &conn->pool.pair.to, *real = &conn->backend->address;
+    if (!address_same_ip(chosen, real) && (chosen->any.sa_family == real->any.sa_family ||
+                                           task_due(&conn->task, conn->pool.born + BACKEND_PAUSE)))
+        connection_retire(conn, CLOSE_EJECTED);
+}
+
 void connection_run(struct task *task)
 {
     struct connection *conn = CONTAINER_OF(task, struct connection, task);
@@ -42,7 +54,9 @@ void connection_run(struct task *task)
     conn->transport->run(conn);
     if (conn->dead && conn->pin)
         task_wake(conn->pin->owner);
-    if (!conn->pool.is_chosen && host_has_dropped(conn->dns.host, &conn->backend->address))
+    if (conn->pool.is_chosen)
+        retire_stand_in(conn);
+    else if (host_has_dropped(conn->dns.host, &conn->backend->address))
         connection_retire(conn, CLOSE_DNS_CHANGED);
 }
 

@@ -12,7 +12,11 @@ struct connector *connector_new(struct route *route, struct open_plan plan, stru
     connector->route = route;
     connector->stream = stream;
     connector->owner = owner;
+    /* A reload may have brought these while the call waited. */
+    if (route->rule->connect_to || route->backends->has_parent)
+        plan.pair = (struct address_pair){0};
     connector->plan = plan;
+    connector->may_fall_back = plan.pair.to.any.sa_family != AF_UNSPEC;
     connector->began = task_now(owner);
     connector->deadline = connector->began + route_settings(route)->connect_timeout - plan.spent;
     connector->backends = route->backends;
@@ -20,7 +24,7 @@ struct connector *connector_new(struct route *route, struct open_plan plan, stru
     connector->tls = plan.pooled && route->destination.https;
     connector->ends_at_parent = connector->backends->has_parent && plan.pooled && !connector->tls &&
                                 plan.alpn != ALPN_HTTP2 && !route->rule->connect_to;
-    if (!plan.pair.to.any.sa_family)
+    if (!connector->may_fall_back)
         lookup_start(&connector->lookup, connector->backends, plan.public_only, owner);
     return connector;
 }
@@ -30,6 +34,7 @@ void connector_free(struct connector *connector)
     if (!connector)
         return;
     lookup_stop(&connector->lookup);
+    host_watch_stop(&connector->fallbacks);
     eyeballs_stop(&connector->eyeballs);
     parent_request_clear(&connector->parent);
     while (connector->order.count > 0)
@@ -104,6 +109,50 @@ void connector_reject(struct connector *connector, const struct failure *failure
     task_wake(connector->owner);
 }
 
+/* Falling back from the address that an app chose */
+
+/* Adds the name's other addresses to the order, if the chosen one is its own. True while DNS may
+ * yet say so. */
+static bool await_fallbacks(struct connector *connector)
+{
+    struct backends *set = connector->backends;
+    struct host_watch *watch = &connector->fallbacks;
+    if (!watch->host)
+        host_watch_endpoint(watch, set->resolver, &set->names->first_hop, connector->owner);
+    if (host_lookup(watch, &(struct failure){0}) == LOOKUP_WAITING)
+        return host_may_answer_soon(watch);
+    if (!host_has_dropped(watch->host, &connector->plan.pair.to)) {
+        backends_order_others(set, &connector->plan.pair.to, &connector->order);
+        connector->may_fall_back = false;
+    }
+    return false;
+}
+
+/* Apps race IPv4 against a silent IPv6 address. Any other silent address gets half of the time. */
+static void prepare_fallbacks(struct connector *connector)
+{
+    if (!task_due(connector->owner, connector->began + ATTEMPT_DELAY) ||
+        await_fallbacks(connector) || connector->may_fall_back)
+        return;
+    const struct backend_order *order = &connector->order;
+    size_t racing = 1;
+    while (connector->plan.pair.to.any.sa_family == AF_INET6 && racing < order->count &&
+           order->backends[racing]->address.any.sa_family == AF_INET)
+        eyeballs_add(&connector->eyeballs, &order->backends[racing++]->address);
+    allow_time(connector, racing);
+}
+
+/* An app that has connected tries no other address, whatever happens next. */
+static void drop_fallbacks(struct connector *connector)
+{
+    connector->may_fall_back = false;
+    const struct backend_order order = connector->order;
+    for (size_t i = 0; i < order.count; i++) {
+        if (order.backends[i] != connector->backend)
+            backend_order_remove(&connector->order, order.backends[i]);
+    }
+}
+
 /* The steps. Each returns the phase that follows. */
 
 static enum open_phase await_descriptor(struct connector *connector)
@@ -117,13 +166,22 @@ static enum open_phase await_descriptor(struct connector *connector)
     return connector->phase;
 }
 
-static enum open_phase resolve(struct connector *connector)
+/* It comes here at the start, and again if the chosen address fails before DNS has answered. */
+static enum open_phase order_chosen(struct connector *connector)
 {
-    if (connector->plan.pair.to.any.sa_family) {
+    if (!connector->resolved) {
         connector->resolved = task_now(connector->owner);
         backends_order_one(connector->backends, &connector->plan.pair.to, &connector->order);
-        return dial_next(connector);
+    } else if (!task_due(connector->owner, connector->deadline) && await_fallbacks(connector)) {
+        return OPEN_RESOLVING;
     }
+    return dial_next(connector);
+}
+
+static enum open_phase resolve(struct connector *connector)
+{
+    if (connector->may_fall_back)
+        return order_chosen(connector);
     struct failure failure;
     enum lookup_result result = lookup_step(&connector->lookup, connector->deadline, &failure);
     if (result == LOOKUP_WAITING)
@@ -207,6 +265,8 @@ static enum open_phase on_connected(struct connector *connector)
 static enum open_phase dial(struct connector *connector)
 {
     struct eyeballs *eyeballs = &connector->eyeballs;
+    if (connector->may_fall_back)
+        prepare_fallbacks(connector);
     enum dial_result result = eyeballs_step(eyeballs, connector->step_deadline, connector->stream);
     if (result == DIAL_WAITING)
         return OPEN_DIALING;
@@ -223,8 +283,10 @@ static enum open_phase dial(struct connector *connector)
     }
     eyeballs_stop(eyeballs);
     if (result == DIAL_FAILED)
-        return dial_next(connector);
+        return connector->may_fall_back ? order_chosen(connector) : dial_next(connector);
     connector->backend = tried.backends[eyeballs->winner];
+    if (connector->plan.pair.to.any.sa_family)
+        drop_fallbacks(connector);
     return on_connected(connector);
 }
 

@@ -1,6 +1,9 @@
 /*
  * Opens a stream to one of a route's backends: resolves, dials, passes through a parent proxy, and
  * starts TLS. After a failure at any step it goes on to the next backend, within connect_timeout.
+ *
+ * An address that an app chose is dialled first, with no lookup. Only if it can't be reached, and
+ * is one of the name's own, do the name's others follow, as they would have for the app.
  */
 #pragma once
 
@@ -46,7 +49,9 @@ struct connector {
     struct failure failure;
 
     struct lookup lookup;
-    struct backend_order order; /* those that have not failed yet */
+    bool may_fall_back; /* from the chosen address, but the others are not yet in `order` */
+    struct host_watch fallbacks; /* from when they are wanted */
+    struct backend_order order;  /* those that have not failed yet */
     struct eyeballs eyeballs;
     struct parent_request parent;
 };

@@ -10,12 +10,12 @@ struct route_key {
     const struct rule *rule;
     uint16_t port;
     bool https, absolute;
-    char host[MAX_HOST_LEN + 1 + ADDRESS_TEXT_SIZE]; /* then the chosen address, if any */
+    char host[MAX_HOST_LEN + 1];
 };
 
 /* Returns how much of the key counts. */
 static size_t make_key(struct route_key *key, const struct rule *rule,
-                       const struct destination *destination, const union address *chosen)
+                       const struct destination *destination)
 {
     size_t len = strlen(destination->endpoint.host);
     key->rule = rule;
@@ -23,16 +23,14 @@ static size_t make_key(struct route_key *key, const struct rule *rule,
     key->https = destination->https;
     key->absolute = destination->endpoint.absolute;
     memcpy(key->host, destination->endpoint.host, len + 1);
-    if (chosen->any.sa_family)
-        len += 1 + strlen(address_format(chosen, key->host + len + 1));
     return offsetof(struct route_key, host) + len;
 }
 
 static struct route *route_find(const struct upstreams *upstreams, const struct rule *rule,
-                                const struct destination *destination, const union address *chosen)
+                                const struct destination *destination)
 {
     struct route_key key;
-    size_t len = make_key(&key, rule, destination, chosen);
+    size_t len = make_key(&key, rule, destination);
     struct route *route;
     /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `len` bytes are set */
     HASH_FIND(hh, upstreams->routes, &key, len, route);
@@ -41,13 +39,13 @@ static struct route *route_find(const struct upstreams *upstreams, const struct 
 
 bool route_exists_under(const struct route *route, const struct rule *rule)
 {
-    return route_find(route->upstreams, rule, &route->destination, &route->chosen) != NULL;
+    return route_find(route->upstreams, rule, &route->destination) != NULL;
 }
 
 void route_insert(struct route *route, const struct rule *rule)
 {
     struct route_key key;
-    size_t len = make_key(&key, rule, &route->destination, &route->chosen);
+    size_t len = make_key(&key, rule, &route->destination);
     route->key = memcpy(xrealloc(route->key, len), &key, len);
     HASH_ADD_KEYPTR(hh, route->upstreams->routes, route->key, len, route);
     if (rule == route->rule)
@@ -74,8 +72,7 @@ bool route_may_use_http2(const struct route *route)
 void route_reset_backends(struct route *route)
 {
     struct backends *previous = route->backends;
-    route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination,
-                                   route->chosen.any.sa_family ? &route->chosen : NULL);
+    route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination);
     backends_unref(previous);
     route->requires_http1 = route->sends_stray_bodies = false;
     pool_route_forget_upstream(&route->pool);
@@ -95,16 +92,13 @@ void route_keep_warm(struct route *route, bool warm)
 }
 
 static struct route *route_new(struct upstreams *upstreams, const struct rule *rule,
-                               const struct destination *destination, const union address *chosen)
+                               const struct destination *destination)
 {
     struct route *route = xcalloc(1, sizeof(*route));
     route->id = ++upstreams->last_route_id;
     const char *name = endpoint_format(&destination->endpoint, scheme_prefix(destination->https),
                                        (char[ENDPOINT_TEXT_SIZE]){0});
-    char at[ADDRESS_TEXT_SIZE];
-    route->name = chosen->any.sa_family ? xasprintf("%s at %s", name, address_format(chosen, at))
-                                        : xstrdup(name);
-    route->chosen = *chosen;
+    route->name = xstrdup(name);
     route->destination = *destination;
     route->upstreams = upstreams;
     route->fastest_response = NEVER;
@@ -143,25 +137,15 @@ static void route_free(struct route *route)
 struct route *route_acquire(struct upstreams *upstreams, const struct rule *rule, bool https,
                             const struct endpoint *asked)
 {
-    static const union address any;
-    return route_acquire_at(upstreams, rule, https, asked, &any);
-}
-
-struct route *route_acquire_at(struct upstreams *upstreams, const struct rule *rule, bool https,
-                               const struct endpoint *asked, const union address *chosen)
-{
     struct destination destination;
     rule_destination(rule, https, asked, &destination);
     /* A trailing dot makes another route only where it could lead to other addresses. */
     if (destination.endpoint.absolute && !rule->settings.parent)
         destination.endpoint.absolute =
             resolver_would_search(upstreams->resolver, destination.endpoint.host);
-    union address ip = *chosen;
-    if (ip.any.sa_family)
-        address_set_port(&ip, 0);
-    struct route *route = route_find(upstreams, rule, &destination, &ip);
+    struct route *route = route_find(upstreams, rule, &destination);
     if (!route)
-        route = route_new(upstreams, rule, &destination, &ip);
+        route = route_new(upstreams, rule, &destination);
     route->abandoned = false;
     route->asked_https = https;
     route->asked_port = asked->port;
@@ -228,7 +212,7 @@ void route_note_response(struct route *route, unsigned status, duration_t elapse
     pool_route_set_round_trip(
         &route->pool,
         MAX(route->tcp_round_trip, MIN(route->fastest_response, LONGEST_ASSUMED_ROUND_TRIP)));
-    route_keep_warm(route, !route->abandoned && !route->chosen.any.sa_family);
+    route_keep_warm(route, !route->abandoned);
 }
 
 void route_note_backend_failure(struct route *route, struct backend *backend,

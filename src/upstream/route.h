@@ -61,7 +61,6 @@ struct route {
     struct config *config;
     struct rule *lost_rule; /* stands in for a rule that a reload removed */
     struct backends *backends;
-    union address chosen;    /* the only address that it dials; AF_UNSPEC for those of its name */
     bool requires_http1;     /* the upstream has said so, over HTTP/2 */
     bool sends_stray_bodies; /* after replies that may have none */
     mono_t strays_since;     /* it sent bytes that nobody asked for, so nothing is shared; or 0 */
@@ -110,9 +109,6 @@ static inline const struct route_settings *route_settings(const struct route *ro
 /* The route for what an app asked for, made on first use. It is held until route_release(). */
 struct route *route_acquire(struct upstreams *, const struct rule *, bool https,
                             const struct endpoint *asked);
-/* The same, but with a pool of its own that dials only this IP address, which an app chose. */
-struct route *route_acquire_at(struct upstreams *, const struct rule *, bool https,
-                               const struct endpoint *asked, const union address *chosen);
 void route_hold(struct route *);
 void route_release(struct route *);
 

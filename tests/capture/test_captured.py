@@ -52,9 +52,9 @@ def test_plain_http_is_pooled_with_its_host_untouched(capturing, far_origin, dia
     assert (origin.opened, proxy.route(PLAIN)["reused"]) == (1, 2)
 
 
-def test_captured_and_proxied_requests_share_a_pool(capturing, far_origin, dial):
+def test_captured_request_takes_a_proxied_ones_connection(capturing, far_origin, dial):
     origin, proxy = far_origin(), capturing()
-    assert get(dial()).status == proxy.get(f"http://{HOST}/").status == 200
+    assert proxy.get(f"http://{HOST}/").status == get(dial()).status == 200
     assert origin.opened == 1
 
 
@@ -144,26 +144,12 @@ def test_app_reaches_the_address_that_it_chose(capturing, far_origin, dial, dns,
     assert len(plain.requests) == 2
 
 
-def requests_begun(proxy):
-    for _ in range(2):  # so that whole turns of its loop have passed
-        proxy.admin("/healthz")
-    return proxy.total()["requests"]
-
-
-def test_dead_name_server_holds_up_only_the_first_request(capturing, far_origin, dial, dns):
+def test_request_needs_no_lookup(capturing, far_origin, dial, dns):
     far_origin()
-    proxy, dns.silent = capturing(), True
+    capturing(defaults={"connect_timeout": "5m"})
+    dns.silent = True
     assert get(dial(), "slow.example.test").text == "ok"
-    client = dial().send_request("GET", "/", {"Host": "slow.example.test"})
-    assert requests_begun(proxy) == 2 and client.response().text == "ok"
-
-
-def test_reset_is_judged_when_it_comes_and_not_after_the_lookup(capturing, far_origin, dial, dns):
-    """A write that is judged late is dropped, even if its app never meant to wait."""
-    far_origin()
-    proxy, dns.silent = capturing(), True
-    dial().send_request("POST", "/", {"Host": "slow.example.test"}, b"100").reset()
-    assert requests_begun(proxy) == 1
+    assert get(dial(host=SECOND), "slow.example.test").error == "connection_refused"
 
 
 def test_host_cannot_lead_to_this_host(capturing, far_origin, make_origin, dial):

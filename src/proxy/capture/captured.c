@@ -2,8 +2,6 @@
 
 #include <linux/netfilter_ipv4.h>
 
-#include "net/tcp.h"
-
 /* False for a client that dialled the capture port itself. */
 static bool find_destination(const struct client *client, union address *destination)
 {
@@ -23,7 +21,8 @@ void captured_start(struct client *client)
     if (!find_destination(client, &original))
         return;
     struct captured *captured = client->captured = xmalloc(sizeof(*captured));
-    *captured = (struct captured){.original = original, .endpoint.port = address_port(&original)};
+    *captured = (struct captured){.pair = {original, client->address},
+                                  .endpoint.port = address_port(&original)};
     address_set_port(&original, 0);
     address_format(&original, captured->endpoint.host);
     client->authority = xmalloc(sizeof(*client->authority));
@@ -102,11 +101,7 @@ static bool must_be_own(const struct client *client, const struct target *target
            (rule->settings.deny || rule_limits_users(rule));
 }
 
-/*
- * A share in the name's pool is worth a short wait. The app's reset ends the wait, because the
- * kernel does not record when a reset came, and only that time tells whether a write is wanted.
- */
-static bool awaits_lookup(struct client *client, const struct target *target)
+static bool await_lookup(struct client *client, const struct target *target)
 {
     struct host_watch *lookup = &client->captured->lookup;
     if (!lookup->host) {
@@ -118,21 +113,20 @@ static bool awaits_lookup(struct client *client, const struct target *target)
     if (host_lookup(lookup, &(struct failure){0}) != LOOKUP_WAITING)
         return false;
     stream_watch(&client->stream);
-    return must_be_own(client, target) ||
-           (host_may_answer_soon(lookup) && !peer_is_gone(client->stream.fd));
+    return true;
 }
 
-bool captured_locate(struct client *client, struct target *target, bool pooled)
+bool captured_locate(struct client *client, struct target *target)
 {
     struct captured *captured = client->captured;
     if (!captured)
         return true;
     if (!target->rule->connect_to && !target->rule->settings.parent)
-        target->address = &captured->original;
-    if (target->address && (pooled || must_be_own(client, target))) {
-        if (awaits_lookup(client, target))
+        target->pair = &captured->pair;
+    if (target->pair && must_be_own(client, target)) {
+        if (await_lookup(client, target))
             return false;
-        target->is_foreign = host_has_dropped(captured->lookup.host, &captured->original);
+        target->is_foreign = host_has_dropped(captured->lookup.host, &captured->pair.to);
     }
     host_watch_stop(&captured->lookup);
     return true;

@@ -1,11 +1,11 @@
-/* What is particular to a connection that was captured: the address that the app chose. */
+/* What is particular to a connection that was captured: the addresses that the app chose. */
 #pragma once
 
 #include "proxy/target.h"
 
 struct captured {
-    union address original;
-    struct endpoint endpoint; /* the same, as rules see it */
+    struct address_pair pair;
+    struct endpoint endpoint; /* `pair.to`, as rules see it */
     struct host_watch lookup; /* while the name's own addresses are awaited */
     uint64_t opening;         /* stands for its first bytes, if they go to a relay; or else 0 */
     bool is_malformed;        /* its first request is, so it is to be a tunnel */
@@ -27,7 +27,7 @@ bool captured_check_scheme(const struct client *, const struct target *, struct 
  */
 bool captured_pass_malformed(struct client *, struct failure *);
 
-/* Sets the target's `address` and `is_foreign`. False to wait for DNS; then call it again. */
-bool captured_locate(struct client *, struct target *, bool pooled);
+/* Sets the target's `pair` and `is_foreign`. False to wait for DNS; then call it again. */
+bool captured_locate(struct client *, struct target *);
 /* The rule for the app's address, if its guards apply beside those of the name. Or else NULL. */
 const struct rule *captured_address_rule(const struct client *, const struct target *);
