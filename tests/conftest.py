@@ -18,6 +18,7 @@ Import what is not a fixture from `support`, whose modules describe themselves.
 """
 
 import contextlib
+import os
 
 import pytest
 
@@ -25,6 +26,7 @@ pytest.register_assert_rewrite("support")
 
 from support.certs import Authority  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
+from support.distant_hosts import DistantHosts  # noqa: E402
 from support.dns import DnsStub  # noqa: E402
 from support.network import TwoHosts  # noqa: E402
 from support.nginx import Nginx  # noqa: E402
@@ -165,4 +167,13 @@ def two_hosts():
     except PermissionError:
         pytest.skip("making network namespaces needs root")
     with contextlib.closing(hosts):
+        yield hosts
+
+
+@pytest.fixture
+def distant_hosts():
+    """The same, with a second link on which a round trip takes 100 ms; see DistantHosts."""
+    if os.geteuid() != 0 or not os.path.exists("/dev/net/tun"):
+        pytest.skip("a link with real delay needs root and /dev/net/tun")
+    with contextlib.closing(DistantHosts(delay=0.05)) as hosts:
         yield hosts

@@ -2,20 +2,10 @@
 
 import concurrent.futures
 import contextlib
-import os
 import time
 
 import pytest
 from support import both_protocols, respond
-from support.distant_hosts import DistantHosts
-
-
-@pytest.fixture
-def distant_hosts():
-    if os.geteuid() != 0 or not os.path.exists("/dev/net/tun"):
-        pytest.skip("a link with real delay needs root and /dev/net/tun")
-    with contextlib.closing(DistantHosts(delay=0.05)) as hosts:
-        yield hosts
 
 
 def post_after(proxy, target, *pauses):

@@ -12,7 +12,7 @@ import pytest
 from support import Gate, both_protocols, format_request, hang_up, respond, stays, wait_until
 from support.daemon import environment
 from support.interception import LocalCa
-from support.loss import packets_lost
+from support.loss import packets_lost, still_sending_to
 
 HOST = "pay.example.test"
 GIVING_UP = 0.25  # seconds that an app waits; far more than one that fires and forgets
@@ -371,13 +371,6 @@ def test_bytes_that_wait_for_a_tunnel_are_dropped_too(two_hosts, origin, keepwar
     line = json.loads(wait_until(log.read_text))
     assert (line["status"], line["sent"], origin.requests) == (499, False, [])
     assert proxy.total()["abandoned"] == 1
-
-
-def still_sending_to(port):
-    """Whether any socket here, closed or not, has bytes for this port that it may yet send."""
-    with open("/proc/thread-self/net/tcp") as table:
-        rows = [line.split() for line in table][1:]
-    return any(int(row[2][-4:], 16) == port and int(row[4][:8], 16) for row in rows)
 
 
 @both_protocols

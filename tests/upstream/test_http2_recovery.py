@@ -4,8 +4,10 @@ import time
 
 import pytest
 from h2.errors import ErrorCodes
+from hyperframe.frame import ContinuationFrame, HeadersFrame
 
-from support import Gate, echo, respond, stall, wait_until
+from support import Gate, echo, hang_up, respond, sequence, stall, wait_until
+from support.clock import Clock
 from support.flow import MIB
 
 QUICK = {"validate_after_inactivity": "300ms", "validate_timeout": "1s"}
@@ -63,6 +65,43 @@ def test_app_that_gives_up_and_tries_again_at_once_avoids_the_dark_connection(or
     client.reset()
     proxy.wait_for(streams=0)
     assert proxy.post(origin).status == 200
+
+
+def test_at_most_two_pings_go_out_between_answers(origin, keepwarm, tmp_path):
+    clock, gate = Clock(tmp_path), Gate()
+    origin.default = gate.then(respond())
+    proxy = keepwarm({"defaults": {"max_per_route": 1, "validate_timeout": "1h"}}, env=clock.env)
+    clients = []
+    for count in range(1, 6):
+        clients.append(proxy.start_request("POST", origin, body=b"slow"))
+        gate.wait_for(count)
+        clock.skip(3)
+        proxy.stats()
+    assert origin.connections[0].http2.pings == 2
+    gate.open()
+    assert {client.response().status for client in clients} == {200}
+
+
+def test_an_error_names_the_code_of_a_goaway(origin, proxy):
+    origin.script(sequence(
+        lambda exchange: exchange.read_body(),
+        lambda exchange: exchange.session.goaway(code=ErrorCodes.ENHANCE_YOUR_CALM), hang_up()))
+    assert "ENHANCE_YOUR_CALM" in proxy.post(origin).text
+
+
+def test_a_head_in_many_small_frames_is_served(origin, proxy):
+    def as_tomcat_does(exchange):
+        block = exchange.session.h2.encoder.encode(
+            [(":status", "200"), ("set-cookie", "x" * 12_000)], huffman=False)
+        frames = [(ContinuationFrame if start else HeadersFrame)(
+            exchange.stream_id, data=block[start:start + 1024])
+            for start in range(0, len(block), 1024)]
+        frames[0].flags.add("END_STREAM")
+        frames[-1].flags.add("END_HEADERS")
+        exchange.session.send_raw(b"".join(frame.serialize() for frame in frames))
+
+    origin.script(as_tomcat_does)
+    assert len(proxy.get(origin).header("Set-Cookie")) == 12_000
 
 
 def require_http1(exchange):
