@@ -83,10 +83,10 @@ def test_connect_timeout_covers_the_lookup_and_the_dial_together(black_hole, dns
     clock = Clock(tmp_path)
     proxy = keepwarm({"defaults": {"connect_timeout": "1m"}}, env=clock.env)
     dns.set("slow.example.test", "127.0.0.1")
-    dns.delay = 0.5
+    dns.delay = 1.1
     client = proxy.start_request("GET", f"http://slow.example.test:{black_hole.port}/")
     proxy.wait_for(leased=1)
-    clock.skip(59.6)
+    clock.skip(59)
     proxy.stats()
     assert proxy.total()["errors"]["connection_timeout"] == 1
     assert client.response().status == 504
