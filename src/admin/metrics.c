@@ -307,7 +307,7 @@ static void write_errors(struct buf *out, struct table table)
 static void write_learned_timeouts(struct buf *out, struct table table)
 {
     const char *name = "learned_idle_timeout_seconds";
-    declare(out, "gauge", name, "The idle time after which the upstream hangs up, once known.");
+    declare(out, "gauge", name, "The idle time after which the upstream last hung up.");
     for (const struct row *row = table.rows; row < table.rows + table.count; row++) {
         if (row->learned_idle_timeout < NEVER)
             sample_seconds(out, name, row, row->learned_idle_timeout);

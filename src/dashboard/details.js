@@ -75,7 +75,7 @@ function figures(row) {
     row.rejected_certificates > 0 && ["certificates rejected", count(row.rejected_certificates)],
     row.streams > 0 && ["open streams", count(row.streams)],
     row.tunnels > 0 && ["tunnels", `${count(row.tunnels)}, ${count(row.tunnels_open)} open`],
-    learned !== null && ["hangs up after", duration(learned)],
+    learned !== null && ["last hung up after", duration(learned)],
   ].filter(Boolean).map(([name, value]) => ({name, value}));
 }
 

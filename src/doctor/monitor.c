@@ -82,6 +82,8 @@ void monitor_match_routes(struct monitor *monitor)
 /* Whatever counts anything on a route holds it. */
 static bool is_in_use(const struct route *route, mono_t last_look)
 {
+    if (route->strays_since)
+        return true; /* which it may know from an earlier process, before any call */
     /* `last_used` is the time of its turn of the loop, which a look in that turn comes after. */
     return route->holders > 0 || route->last_used >= last_look - LOOK_INTERVAL;
 }

@@ -32,6 +32,7 @@ struct tally tally_of_counters(const struct counters *counters)
         .tunnel_connect_time = counters->tunnel_connect_time,
         .hosts_replaced = counters->hosts_replaced,
         .irregular = counters->irregular,
+        .kept = counters->kept,
         .ejections = counters->ejections,
         .leases = counters->leases,
         .lease_time = counters->lease_time,

@@ -23,7 +23,7 @@ struct tally {
     uint64_t rejected;            /* by a full queue or lease_timeout */
     uint64_t failed_dials, ejections;
     uint64_t abandoned, rejected_certificates;
-    uint64_t hosts_replaced, irregular;
+    uint64_t hosts_replaced, irregular, kept;
     uint64_t queued_at_route_max, queued_at_total_max;
     uint64_t leases, lease_time;
     uint64_t waits, wait_time;

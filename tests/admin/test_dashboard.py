@@ -184,6 +184,17 @@ def check_500_routes(browser, proxy):
     assert browser.texts(".opener")[0] == "http://quiet99.served.test:80"
 
 
+def check_far_rows_wait(browser):
+    """Only the rows near the screen are drawn at a poll."""
+    for _ in range(3):
+        activate(browser, "#more-routes")
+    row = "document.querySelector('.route:nth-child(300)')"
+    leased = f"{row}.querySelector('[data-field=leased]').textContent"
+    assert browser.evaluate(leased) == ""
+    browser.evaluate(f"{row}.scrollIntoView()")
+    wait_until(lambda: browser.evaluate(leased) == "0")
+
+
 def check_unconfirmed(browser, clock):
     clock.skip(61)
     mentions(browser, "#verdict.unconfirmed", "30 findings unconfirmed")
@@ -284,6 +295,22 @@ def check_ejected_backend(browser, keepwarm, origin, dns, port):
     mentions(browser, ".backends .critical", "refused")
 
 
+def check_hung_route_leads(browser, keepwarm, origin, clock):
+    proxy = keepwarm({"upstreams": [{"match": "*", "connect_to": origin.authority}]}, env=clock.env)
+    for _ in range(5):
+        proxy.get("http://busy.test/")
+    gate = Gate()
+    origin.script(gate.then(respond()))
+    call = in_background(proxy.get, "http://hung.test/")
+    gate.wait_for()
+    clock.skip(3)
+    browser.open(f"http://{proxy.admin_address}/")
+    shows(browser, ".opener", "http://hung.test:80", "http://busy.test:80")
+    mentions(browser, "#verdict", "1 call unanswered")
+    gate.open()
+    assert call.result().status == 200
+
+
 def test_what_the_page_tells(two_hosts, origin, keepwarm, browser, tmp_path, dns, free_port):
     clock = Clock(tmp_path)
     with two_hosts.on_other_host():
@@ -308,6 +335,7 @@ def test_what_the_page_tells(two_hosts, origin, keepwarm, browser, tmp_path, dns
     check_waits_and_handshakes_differ(browser, keepwarm({"upstreams": [
         {"match": origin.authority, "min_idle": 1, "max_requests": 1}]}), origin)
     check_ejected_backend(browser, keepwarm, origin, dns, free_port())
+    check_hung_route_leads(browser, keepwarm, origin, clock)
     assert browser.complaints == []
 
 
@@ -334,6 +362,7 @@ def test_dashboard(two_hosts, origin, keepwarm, browser, tmp_path):
     check_pause(browser, proxy, origin)
     check_restart(browser, proxy, origin, config, clock)
     check_500_routes(browser, proxy)
+    check_far_rows_wait(browser)
     check_unconfirmed(browser, clock)
 
     assert browser.complaints == []

@@ -15,8 +15,8 @@ import time
 import pytest
 import yaml
 
-from support import (Gate, both_protocols, hang_up, in_background, respond, run_cli, sequence,
-                     stall, wait_until)
+from support import (Gate, both_protocols, hang_up, in_background, raw, respond, run_cli,
+                     sequence, stall, wait_until)
 from support.clock import Clock
 from support.interception import LocalCa
 from support.metrics import Metrics
@@ -169,6 +169,40 @@ def test_stale_connections(origin, proxy):
     assert "2 requests were replayed, and 1 failed" in finding["evidence"]
     apply(proxy, finding)
     assert is_cured(proxy)
+
+
+def test_one_write_that_crosses_a_close_is_a_finding_with_both_cures(origin, proxy):
+    repeat(proxy, origin, 1)
+    origin.script(hang_up())
+    assert proxy.post(origin).status == 502
+    finding = only_finding(proxy, "stale_connections", origin)
+    assert "http_version" in finding["advice"]
+    assert finding["fix"]["upstreams"][0].keys() == {"match", "max_requests", "min_idle"}
+
+
+def test_stray_response(origin, keepwarm, tmp_path):
+    clock = Clock(tmp_path)
+    proxy = keepwarm(env=clock.env)
+    origin.script(raw(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok" * 2))
+    repeat(proxy, origin)
+    findings(proxy)
+    clock.skip(600)
+    finding = only_finding(proxy, "stray_response", origin)
+    assert finding["state"] == "active"
+
+    assert proxy.admin(finding["advice"].split("`")[1].split()[1], "POST").status == 200
+    findings(proxy)
+    clock.skip(11)
+    assert findings(proxy) == []
+
+
+def test_no_reuse_does_not_blame_a_header_for_refused_bodies(origin, proxy):
+    origin.default = respond(422)
+    for _ in range(6):
+        proxy.post(origin)
+        proxy.wait_for(leased=0, available=0)
+    evidence = only_finding(proxy, "no_reuse", origin)["evidence"]
+    assert "body it may not have read" in evidence and "Connection: close" not in evidence
 
 
 def test_long_leases_name_the_client(origin, keepwarm):

@@ -29,12 +29,13 @@ def findings_after(proxy, clock):
 
 
 def test_dials_that_get_no_answer(black_hole, proxy, findings_after):
-    for _ in range(3):
-        proxy.start_request("GET", f"http://127.0.0.1:{black_hole.port}/")
+    clients = [proxy.start_request("GET", f"http://127.0.0.1:{black_hole.port}/") for _ in range(3)]
     proxy.wait_for(leased=2, pending=1)
     found = findings_after(3)
     assert "hung" in found["upstream_failing"]["evidence"]
     assert found["route_saturated"]["advice"].endswith("connect_to: HOST:PORT")
+    for client in clients:
+        client.give_up()
 
 
 @both_protocols

@@ -220,6 +220,42 @@ const struct finding_kind rate_limited = {
     .advise = advise_limited,
 };
 
+/* stray_response */
+
+static struct signs observe_stray(const struct facts *facts)
+{
+    return signs_of_state(facts->route->strays_since != 0);
+}
+
+static void describe_stray(struct buf *out, const struct record *record)
+{
+    buf_printf(out,
+               "The upstream sent bytes that nobody asked for, which a shared connection would "
+               "give to the next caller. So each client got a connection of its own, for %ju "
+               "response%s.",
+               COUNTED(record->counted.kept));
+}
+
+static void advise_stray(struct buf *out, const struct facts *facts)
+{
+    buf_printf(out,
+               "The upstream may answer twice, or send more than its Content-Length. Repair it, "
+               "and then share its connections again with `POST /drain?route=%s`. A change to its "
+               "rule does that too, so make this one only to find the calls that cause it:",
+               facts->route->name);
+    advise_settings(out, facts->route, "wire_log: true");
+}
+
+const struct finding_kind stray_response = {
+    .code = "stray_response",
+    .title = "The upstream sends stray bytes",
+    .critical = true,
+    .threshold = {.count = 1},
+    .observe = observe_stray,
+    .describe = describe_stray,
+    .advise = advise_stray,
+};
+
 /* writes_dropped */
 
 static struct signs observe_dropped(const struct facts *facts)

@@ -3,6 +3,7 @@
 const struct finding_kind *const finding_kinds[FINDING_CODES] = {
     [FINDING_UPSTREAM_FAILING] = &upstream_failing,
     [FINDING_UPSTREAM_5XX] = &upstream_5xx,
+    [FINDING_STRAY_RESPONSE] = &stray_response,
     [FINDING_WRITES_DROPPED] = &writes_dropped,
     [FINDING_CERTIFICATE_REJECTED] = &certificate_rejected,
     [FINDING_TOTAL_SATURATED] = &total_saturated,

@@ -11,6 +11,7 @@
 enum finding_code {
     FINDING_UPSTREAM_FAILING,
     FINDING_UPSTREAM_5XX,
+    FINDING_STRAY_RESPONSE,
     FINDING_WRITES_DROPPED,
     FINDING_CERTIFICATE_REJECTED,
     FINDING_TOTAL_SATURATED,
@@ -71,7 +72,8 @@ static inline struct signs signs_of_state(bool present)
 /* backends.c */
 extern const struct finding_kind backend_ejected;
 /* failures.c */
-extern const struct finding_kind upstream_failing, upstream_5xx, rate_limited, writes_dropped;
+extern const struct finding_kind upstream_failing, upstream_5xx, rate_limited, stray_response,
+    writes_dropped;
 /* saturation.c */
 extern const struct finding_kind total_saturated, route_saturated, long_leases;
 /* requests.c */

@@ -9,6 +9,7 @@ void record_sign(struct record *record, const struct symptoms *symptoms)
     record->max_total = route->upstreams->config->limits.max_total;
     record->last_5xx = route->last_5xx;
     record->learned_idle_timeout = symptoms->pool.learned_idle_timeout;
+    record->path_forgets = route->pool.safe_age.needs_answers;
     record->usual_close = symptoms->usual_close;
     record->crowding = symptoms->crowding;
     if (symptoms->news.failures > 0 && blames_upstream(route->last_failure.type))

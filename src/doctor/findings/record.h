@@ -16,6 +16,7 @@ struct record {
     struct failure failure; /* the upstream's latest; its type is ERROR_NONE if there was none */
     unsigned last_5xx;
     duration_t learned_idle_timeout;
+    bool path_forgets; /* something on the way has dropped an idle connection in silence */
     enum close_reason usual_close;
     enum crowding crowding;
 

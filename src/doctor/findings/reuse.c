@@ -6,30 +6,48 @@
 
 /* stale_connections */
 
+static uint64_t lost_to_stale(const struct tally *tally)
+{
+    return minus(tally->stale, tally->retries);
+}
+
+/* A request that could not be replayed counts twice, and so is a finding by itself. */
 static struct signs observe_stale(const struct facts *facts)
 {
-    return (struct signs){facts->news->stale, facts->news->answers};
+    return (struct signs){facts->news->stale + lost_to_stale(facts->news), facts->news->answers};
 }
 
 static void describe_stale(struct buf *out, const struct record *record)
 {
-    const struct tally *since = &record->counted;
-    uint64_t replayed = MIN(since->retries, since->stale);
+    const struct tally *counted = &record->counted;
+    uint64_t lost = lost_to_stale(counted);
     buf_printf(out,
-               "%ju reused connections were closed or reset just as a request went out: %ju "
-               "requests were replayed, and %ju failed.",
-               (uintmax_t)since->stale, (uintmax_t)replayed, (uintmax_t)(since->stale - replayed));
-    duration_t learned = record->learned_idle_timeout;
-    if (learned < NEVER)
-        buf_printf(out, " The upstream hangs up after %s idle.", brief(learned).text);
+               "%ju reused connection%s turned out dead as a request went out: %ju requests were "
+               "replayed, and %ju failed.",
+               COUNTED(counted->stale), (uintmax_t)(counted->stale - lost), (uintmax_t)lost);
+    if (record->path_forgets)
+        buf_printf(out, " Something on the way had forgotten an idle connection.");
+    else if (record->learned_idle_timeout < NEVER)
+        buf_printf(out, " The upstream last hung up after %s idle.",
+                   brief(record->learned_idle_timeout).text);
 }
 
 static void advise_stale(struct buf *out, const struct facts *facts)
 {
+    const struct record *record = facts->record;
     const struct route_settings *settings = route_settings(facts->route);
-    duration_t learned = facts->record->learned_idle_timeout;
+    /* Such a request takes only an idle age that is known to be safe, so age is not the cause. */
+    if (lost_to_stale(&record->counted) > 0 && record->limits.learn_idle_timeout &&
+        !record->path_forgets) {
+        buf_printf(out, "A write probably crossed a reload of the upstream, and HTTP/1.1 can't "
+                        "tell whether it ran. HTTP/2 can, so set `http_version: auto` if the "
+                        "upstream offers it. Or give each request a connection opened in advance:");
+        advise_settings(out, facts->route, "max_requests: 1\nmin_idle: 4");
+        return;
+    }
+    duration_t learned = record->learned_idle_timeout;
     duration_t idle =
-        learned < NEVER ? learned * 3 / 4 : MIN(facts->record->limits.idle_timeout / 2, 4 * SECOND);
+        learned < NEVER ? learned * 3 / 4 : MIN(record->limits.idle_timeout / 2, 4 * SECOND);
     buf_printf(out,
                "Retire connections before the upstream does, and test those that have been idle. "
                "`keepwarm probe %s` measures its timeout.",
@@ -52,7 +70,7 @@ const struct finding_kind stale_connections = {
 
 #define SEE_THE_HEADS "wire_log: true"
 
-static const struct {
+static const struct close_words {
     const char *who;
     const char *prose;
     const char *setting;
@@ -70,10 +88,10 @@ static const struct {
                                "Raise the upstream's keep-alive timeout and request limit. Failing "
                                "that, have the next connection opened ahead of need:",
                                "min_idle: 1"},
-    [CLOSE_LEARNED_IDLE] = {"just before the upstream's idle timeout",
-                            "Raise the upstream's keep-alive timeout. Failing that, have the next "
-                            "connection opened ahead of need:",
-                            "min_idle: 1"},
+    [CLOSE_LEARNED_IDLE] = {"by keepwarm, as something on the way forgets idle connections",
+                            "Keep idle connections alive, or else lower idle_timeout or set "
+                            "validate_request:",
+                            "tcp_keepalive: 10s"},
     [CLOSE_UPSTREAM_CLOSED] = {"by the upstream, without warning",
                                "Turn on keep-alive at the upstream, or raise its timeout. Failing "
                                "that, have the next connection opened ahead of need:",
@@ -101,6 +119,19 @@ static const struct {
                      SEE_THE_HEADS},
 };
 
+/* These close as CLOSE_CONNECTION_CLOSE too, though the upstream would have kept them open. */
+static const struct close_words after_refused_body = {
+    "by keepwarm, as the upstream had refused a request whose body it may not have read",
+    "Find out why these requests get no 2xx status. Failing that, have the next connection opened "
+    "ahead of need:",
+    "min_idle: 1"};
+
+static const struct close_words *closer_of(enum close_reason reason, const struct tally *counted)
+{
+    bool mostly_kept = counted->kept > 0 && 2 * counted->kept >= counted->closed[reason];
+    return reason == CLOSE_CONNECTION_CLOSE && mostly_kept ? &after_refused_body : &closers[reason];
+}
+
 static bool is_by_a_setting(enum close_reason reason)
 {
     return reason == CLOSE_TTL || reason == CLOSE_IDLE || reason == CLOSE_MAX_REQUESTS ||
@@ -111,6 +142,7 @@ static bool is_by_a_setting(enum close_reason reason)
 static uint64_t reopened(const struct facts *facts)
 {
     bool explained = facts->found[FINDING_UPSTREAM_FAILING] || facts->found[FINDING_UPSTREAM_5XX] ||
+                     facts->found[FINDING_STRAY_RESPONSE] || facts->found[FINDING_RATE_LIMITED] ||
                      facts->found[FINDING_STALE_CONNECTIONS];
     return explained || !closers[facts->symptoms->usual_close].who ? 0 : facts->symptoms->reopened;
 }
@@ -150,8 +182,8 @@ static void describe_poor_reuse(struct buf *out, const struct record *record)
                "The last %ju requests opened %ju connections and reused %ju. %ju were closed %s "
                "[%s].",
                (uintmax_t)since->answers, (uintmax_t)minus(since->answers, since->reused),
-               (uintmax_t)since->reused, (uintmax_t)since->closed[reason], closers[reason].who,
-               close_reason_name(reason));
+               (uintmax_t)since->reused, (uintmax_t)since->closed[reason],
+               closer_of(reason, since)->who, close_reason_name(reason));
     if (reason == CLOSE_EVICTED && record->crowding == CROWDED_BY_TOTAL)
         buf_printf(out, " The pool had reached max_total (%u).", record->max_total);
     if (reason == CLOSE_EVICTED && record->crowding == CROWDED_BY_ROUTE)
@@ -204,8 +236,8 @@ static void advise_poor_reuse(struct buf *out, const struct facts *facts)
         value = brief(MAX(4 * limits->ttl, 10 * MINUTE));
     if (reason == CLOSE_IDLE)
         value = brief(MAX(4 * limits->idle_timeout, 5 * MINUTE));
-    buf_printf(out, "%s", closers[reason].prose);
-    advise_settings(out, route, "%s%s", closers[reason].setting, value.text);
+    buf_printf(out, "%s", closer_of(reason, counted)->prose);
+    advise_settings(out, route, "%s%s", closer_of(reason, counted)->setting, value.text);
 }
 
 const struct finding_kind no_reuse = {
