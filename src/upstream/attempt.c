@@ -31,6 +31,8 @@ struct lease_end attempt_end(struct call *call)
     assert(conn);
     TAILQ_REMOVE(&conn->calls, call, attempt.link);
     struct lease_end end = conn->transport->end(call);
+    if (end.outcome == OUTCOME_LOST && !conn->route->pool.safe_age.needs_answers)
+        state_changed(conn->route->upstreams->io->state);
     call->attempt.conn = NULL;
     return end;
 }

@@ -90,6 +90,8 @@ void connection_free(struct connection *conn)
 unsigned route_drain(struct route *route)
 {
     unsigned affected = 0;
+    if (route->strays_since)
+        state_changed(route->upstreams->io->state);
     route->strays_since = 0;
     for (struct pool_conn *next, *each = TAILQ_FIRST(&route->pool.conns); each; each = next) {
         next = TAILQ_NEXT(each, route_link);
@@ -125,6 +127,8 @@ void connection_note_stray(struct connection *conn, bool is_body)
 {
     struct route *route = conn->route;
     connection_retire(conn, CLOSE_ERROR);
+    if (is_body ? !route->sends_stray_bodies : !route->strays_since)
+        state_changed(route->upstreams->io->state);
     route->sends_stray_bodies = route->sends_stray_bodies || is_body;
     if (is_body || route->strays_since)
         return;

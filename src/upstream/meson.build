@@ -21,6 +21,7 @@ sources += files(
   'reconfigure.c',
   'replay.c',
   'route.c',
+  'saved_routes.c',
   'upstreams.c',
   'view.c',
   'waiter.c',

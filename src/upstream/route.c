@@ -2,7 +2,6 @@
 
 #include <assert.h>
 
-#define MAX_UNUSED_ROUTES 2048
 /* A slower first byte is the upstream's own work, and not the way there. */
 #define LONGEST_ASSUMED_ROUND_TRIP (500 * MILLISECOND)
 

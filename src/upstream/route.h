@@ -6,9 +6,11 @@
 #include "base/histogram.h"
 #include "net/io.h"
 #include "pool/pool.h"
+#include "state/section.h"
 #include "upstream/backend.h"
 
 #define STATUS_CLASSES 4
+#define MAX_UNUSED_ROUTES 2048
 /* A route is remembered, and kept warm, for long enough that an hourly job finds it again. */
 #define UNUSED_LIFETIME (2 * HOUR)
 
@@ -94,6 +96,7 @@ struct upstreams {
     TAILQ_HEAD(, route) unused;
     unsigned unused_count;
     uint64_t last_route_id;
+    struct state_section saved;
     bool draining;
 };
 

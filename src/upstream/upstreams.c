@@ -1,6 +1,7 @@
 #include "upstream/upstreams.h"
 
 #include "upstream/dial.h"
+#include "upstream/saved_routes.h"
 #include "upstream/waiter.h"
 
 static void carry_out(const struct pool_action *action)
@@ -51,6 +52,7 @@ struct upstreams *upstreams_new(struct io *io, struct config *config, struct pro
     TAILQ_INIT(&upstreams->unused);
     task_init(&upstreams->task, io->loop, run_pool);
     pool_init(&upstreams->pool, config->limits.max_total, (unsigned)clock_now(), wake_pool);
+    saved_routes_init(upstreams);
     upstreams_configure(upstreams, config);
     return upstreams;
 }

@@ -9,7 +9,7 @@ import signal
 
 import pytest
 
-from support import Gate, in_background, respond, stays, wait_until
+from support import Gate, in_background, raw, respond, stays, wait_until
 from support.clock import Clock
 from support.upgrades import adopt_orphans, upgrade  # noqa: F401
 
@@ -222,3 +222,32 @@ def test_a_replaced_process_never_writes(keepwarm, config, file, outage, origin)
     gate.open()
     assert (call.result().status, old.wait()) == (200, 0)
     assert saved(file) == {before, after}
+
+
+def is_shared(proxy, origin):
+    assert [proxy.get(origin).status for _ in range(2)] == [200, 200]
+    return origin.requests[-1].connection is origin.requests[-2].connection
+
+
+def answer_twice(proxy, origin, file):
+    origin.script(raw("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok" * 2))
+    proxy.get(origin)
+    wait_until(lambda: file.exists() and "strays_since" in file.read_text())
+
+
+@pytest.mark.parametrize("change, forgotten", [({}, False), ({"ttl": "1h"}, True)])
+def test_stray_responses_are_remembered_until_their_rule_changes(keepwarm, config, file, origin,
+                                                                 change, forgotten):
+    proxy = keepwarm({**config, "upstreams": [{"match": origin.authority}]})
+    answer_twice(proxy, origin, file)
+    proxy.stop(signal.SIGKILL)
+    proxy.start({**config, "via": True, "upstreams": [
+        {"match": "other.example.test"}, {"match": origin.authority, **change}]})
+    assert is_shared(proxy, origin) == forgotten
+
+
+def test_a_drain_forgets_stray_responses_for_good(keepwarm, config, file, origin):
+    proxy = keepwarm(config)
+    answer_twice(proxy, origin, file)
+    proxy.admin("/drain", "POST")
+    wait_until(lambda: "strays_since" not in file.read_text())
