@@ -236,6 +236,9 @@ static void write_exceptions(struct buf *out, const struct capture_settings *set
     if (daemon_user != NO_ACCOUNT)
         buf_printf(out, RULE("choose") "meta skuid %u return\n", daemon_user);
     buf_printf(out, RULE("choose") "fib daddr type local return\n");
+    /* The daemon could not dial from these. */
+    buf_printf(out, RULE("choose") "fib saddr type != local return\n");
+    buf_printf(out, RULE("choose") "ip6 saddr fe80::/10 return\n");
     buf_printf(out, RULE("choose") "ip daddr { 0.0.0.0/8, 127.0.0.0/8, 169.254.0.0/16 } return\n");
     buf_printf(out, RULE("choose") "ip6 daddr { ::1, fe80::/10 } return\n");
     for (size_t i = 0; i < settings->except_count; i++) {

@@ -73,10 +73,8 @@ async function fetchJson(path) {
 
 async function fetchDetails() {
   const names = state.opened.filter(name => state.stats.routes.some(row => row.route === name));
-  // A route that dials one chosen address has a name that is no URL.
-  const query = name => name.includes(" ") ? "" : `?route=${encodeURIComponent(name)}`;
   state.holders = new Map(await Promise.all(names.map(async name =>
-    [name, await fetchJson(`connections${query(name)}`)])));
+    [name, await fetchJson(`connections?route=${encodeURIComponent(name)}`)])));
   if (names.length > 0 && Date.now() - state.configAt > CONFIG_LIFETIME_MS)
     Object.assign(state, {config: await fetchJson("config"), configAt: Date.now()});
 }

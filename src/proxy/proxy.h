@@ -33,7 +33,7 @@ unsigned proxy_max_clients(const struct proxy *);
  * `rule` is the rule whose own port this is, or NULL for a general listener; it is not kept.
  */
 struct proxy_listener *proxy_listen(struct proxy *, int fd, const struct rule *rule);
-/* The same for the connections that `keepwarm capture` redirects. */
+/* The same for the connections that `keepwarm capture` sends. */
 struct proxy_listener *proxy_listen_for_capture(struct proxy *, int fd);
 /* After a reload that keeps the socket. */
 void proxy_listener_set_rule(struct proxy_listener *, const struct rule *rule);
@@ -41,7 +41,7 @@ void proxy_listener_set_rule(struct proxy_listener *, const struct rule *rule);
  * Stops accepting, and closes the socket; its clients finish the request that they have begun.
  * With `serve_backlog` it first accepts those already queued, whom the close would reset. Pass
  * false for a socket that the service manager keeps open for the next process.
- * Otherwise a capture listener closes a moment later, once the redirect has ended.
+ * Otherwise a capture listener closes a moment later, once capture has ended.
  */
 void proxy_listener_close(struct proxy_listener *, bool serve_backlog);
 

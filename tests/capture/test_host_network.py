@@ -140,6 +140,20 @@ def test_socket_that_is_bound_to_a_device_goes_direct(capturing, far_origin, dia
     assert get(client).text == "ok" and proxy.total()["requests"] == 0
 
 
+def test_connection_from_another_hosts_address_is_left_alone(capturing, dial_with):
+    def pose(sock):
+        sock.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, 1)
+        sock.bind(("198.51.100.77", 0))
+        sock.setblocking(False)
+
+    nft("table ip seen { chain out { type filter hook postrouting priority 0; "
+        "oif this tcp dport 80 counter; }; }")
+    capturing()
+    with pytest.raises(BlockingIOError):
+        dial_with(pose)
+    assert "packets 0" not in nft("list", "table", "ip", "seen")
+
+
 def test_connection_that_the_host_redirects_goes_where_it_says(capturing, far_origin, dial):
     origin = far_origin(host=SECOND)
     nft(f"table ip host {{ chain out {{ type nat hook output priority -100; "
