@@ -6,23 +6,24 @@ project('keepwarm', 'c',
                           'b_pie=true', 'b_lto=true'])
 
 cc = meson.get_compiler('c')
-systemd = dependency('libsystemd', required: get_option('systemd'))
-# From Debian 12's versions to those that scripts/test-new-libraries has passed with.
+systemd = get_option('systemd').allowed()
 nftables = dependency('libnftables', required: get_option('capture'))
+# From the versions of scripts/test-systems to those of scripts/test-new-libraries.
 libraries = [
   dependency('libevent_core', version: '>= 2.1.12'),
   dependency('openssl', version: ['>= 3.0', '< 5']),
-  dependency('libcares', version: ['>= 1.18', '< 2']),
+  dependency('libcares', version: ['>= 1.17', '< 2']),
   dependency('yaml-0.1'),
-  dependency('jansson', version: '>= 2.14'),
-  dependency('libnghttp2', version: ['>= 1.52', '< 2']),
+  dependency('jansson', version: '>= 2.13'),
+  dependency('libnghttp2', version: ['>= 1.43', '< 2']),
   dependency('threads'),
   cc.find_library('m'),
-  systemd,
+  cc.find_library('dl'),
   # Its headers alone: `keepwarm capture` loads it, so that the daemon never does.
   nftables.partial_dependency(compile_args: true, includes: true),
 ]
 cc.has_header('uthash.h', required: true)
+cc.has_header('sys/queue.h', required: true)
 # Distributions add this to older versions, together with the limit that it lifts.
 has_max_continuations = cc.has_function('nghttp2_option_set_max_continuations',
                                         dependencies: libraries)
@@ -33,7 +34,7 @@ add_project_arguments(
   '-DKEEPWARM_VERSION="@0@"'.format(meson.project_version()),
   '-DKEEPWARM_SYSTEM_CONFIG="@0@"'.format(system_config),
   '-DHAVE_NGHTTP2_MAX_CONTINUATIONS=@0@'.format(has_max_continuations.to_int()),
-  '-DHAVE_SYSTEMD=@0@'.format(systemd.found().to_int()),
+  '-DHAVE_SYSTEMD=@0@'.format(systemd.to_int()),
   '-DHAVE_NFTABLES=@0@'.format(nftables.found().to_int()),
   cc.get_supported_arguments('-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wvla',
                              '-Wmissing-prototypes', '-fstack-protector-strong',
@@ -61,7 +62,7 @@ relocate = [
   '@INPUT@',
 ]
 subdir('man')
-if systemd.found()
+if systemd
   subdir('systemd')
 endif
 install_data('completion/keepwarm.bash', rename: 'keepwarm',

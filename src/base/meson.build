@@ -11,6 +11,7 @@ sources += files(
   'loop.c',
   'memory.c',
   'problem.c',
+  'process.c',
   'thread.c',
   'timer.c',
   'tunnel_reason.c',

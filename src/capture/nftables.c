@@ -42,9 +42,9 @@ struct nftables *nftables_open(struct problem *problem)
     if (!has_net_admin())
         fail(problem, "capture needs CAP_NET_ADMIN; start keepwarm-capture.service, or use sudo");
     else if (!has_netfilter())
-        fail(problem, "capture needs a kernel with nftables (CONFIG_NF_TABLES)");
+        fail(problem, "capture needs Linux 5.12 with nftables (CONFIG_NF_TABLES)");
     else if (library = dlopen(LIBRARY, RTLD_NOW), !library)
-        fail(problem, "capture needs libnftables: %s", dlerror());
+        fail(problem, "capture needs Linux 5.12 and libnftables: %s", dlerror());
     if (!library)
         return NULL;
     struct nftables *nftables = xmalloc(sizeof(*nftables));

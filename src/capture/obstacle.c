@@ -1,13 +1,10 @@
 #include "capture/obstacle.h"
 
 #include <endian.h>
-#include <netinet/in.h> /* before the kernel's headers, which clash with it */
-
-#include <linux/netfilter.h>
-#include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <unistd.h>
 
+#include "base/platform.h"
 #include "capture/ruleset.h"
 #include "net/netlink.h"
 

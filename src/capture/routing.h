@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include <linux/fib_rules.h>
 #include <stdint.h>
 #include <sys/socket.h>
 
+#include "base/platform.h"
 #include "base/problem.h"
 
 /* One bit, which WireGuard, Tailscale, kube-proxy and Istio leave alone. */

@@ -61,7 +61,7 @@ static void notify(struct capture *capture)
         return;
     memcpy(capture->notified, capture->monitor.status, sizeof(capture->notified));
     char *message = xasprintf("READY=1\nSTATUS=%s", capture->notified);
-    sd_notify(false, message);
+    systemd_notify(message);
     free(message);
 }
 

@@ -2,12 +2,12 @@
 #include <errno.h>
 #include <paths.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "cli/admin_client.h"
 #include "cli/app_env/app_env.h"
 #include "cli/app_env/workspace.h"
@@ -106,10 +106,15 @@ static int wait_and_relay(pid_t child, const sigset_t *awaited)
     return status;
 }
 
-/* As with env(1) and nohup(1), a script with no #! line goes to the shell. */
-static int spawn(pid_t *child, char **command, const posix_spawnattr_t *attributes)
+/* As with env(1) and nohup(1), a script with no #! line goes to the shell. musl won't do it. */
+static int spawn(pid_t *child, char **command, const sigset_t *blocked)
 {
-    int error = posix_spawnp(child, command[0], NULL, attributes, command, environ);
+    struct process process = {.program = command[0],
+                              .search_path = true,
+                              .argv = command,
+                              .environment = environ,
+                              .blocked = blocked};
+    int error = process_start(child, &process);
     if (error != ENOEXEC)
         return error;
     char *shell[] = {"sh", "-c", "exec \"$0\" \"$@\""};
@@ -119,7 +124,9 @@ static int spawn(pid_t *child, char **command, const posix_spawnattr_t *attribut
     char **both = xcalloc(COUNT_OF(shell) + words + 1, sizeof(*both));
     memcpy(both, shell, sizeof(shell));
     memcpy(both + COUNT_OF(shell), command, words * sizeof(*both));
-    error = posix_spawn(child, _PATH_BSHELL, NULL, attributes, both, environ);
+    process.program = _PATH_BSHELL;
+    process.argv = both;
+    error = process_start(child, &process);
     free(both);
     return error;
 }
@@ -138,13 +145,8 @@ static int run(char **command, int *status)
     (void)signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &awaited, &original);
 
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &original);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
     pid_t child;
-    int error = spawn(&child, command, &attributes);
-    posix_spawnattr_destroy(&attributes);
+    int error = spawn(&child, command, &original);
     if (!error)
         *status = wait_and_relay(child, &awaited);
     return error;

@@ -1,11 +1,17 @@
 #include "cli/options.h"
 
+#include <ares.h>
 #include <assert.h>
+#include <event2/event.h>
 #include <getopt.h>
+#include <jansson.h>
+#include <nghttp2/nghttp2.h>
+#include <openssl/crypto.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <yaml.h>
 
 #define MAX_OPTIONS 16
 #define HELP_COLUMN 26
@@ -65,6 +71,12 @@ static void print_help(const struct usage *usage, const struct table *table)
 void print_version(void)
 {
     puts("keepwarm " KEEPWARM_VERSION);
+    printf("OpenSSL %s\n", OpenSSL_version(OPENSSL_VERSION_STRING));
+    printf("c-ares %s\n", ares_version(NULL));
+    printf("nghttp2 %s\n", nghttp2_version(0)->version_str);
+    printf("libevent %s\n", event_get_version());
+    printf("libyaml %s\n", yaml_get_version_string());
+    printf("jansson %s\n", jansson_version_str());
 }
 
 int usage_error(const struct usage *usage, const char *format, ...)

@@ -7,10 +7,9 @@
 #include <sys/xattr.h>
 
 #include <linux/limits.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
 
 #include "base/memory.h"
+#include "base/platform.h"
 
 #define MODE_ENTRIES 3
 

@@ -10,6 +10,7 @@
 #include "daemon/account_lookup.h"
 #include "daemon/descriptors.h"
 #include "daemon/generations.h"
+#include "daemon/kernel.h"
 #include "daemon/listeners.h"
 #include "daemon/notifier.h"
 #include "daemon/signals.h"
@@ -406,6 +407,7 @@ static bool start(struct daemon *daemon, struct config *config, struct problem *
         return false;
     state_start(daemon->io.state, daemon->launch->handover.state);
     generations_inherit(&daemon->generations, &daemon->launch->handover);
+    kernel_report_gaps(&daemon->log, config);
     log_info(&daemon->log, "keepwarm " KEEPWARM_VERSION " is ready, with %s", source_name(config));
     notifier_start(&daemon->notifier, daemon->upstreams, daemon->proxy);
     return true;

@@ -139,8 +139,8 @@ static bool read_record(struct handover *handover, json_t *record)
 bool handover_receive(struct handover *handover, struct problem *problem)
 {
     *handover = (struct handover){.channel = -1, .state = -1};
-    for (int i = 0, passed = sd_listen_fds(true); i < passed; i++)
-        handover_add(handover, SD_LISTEN_FDS_START + i, SOCKET_SYSTEMD);
+    for (int i = 0, passed = systemd_take_sockets(); i < passed; i++)
+        handover_add(handover, SYSTEMD_FIRST_SOCKET + i, SOCKET_SYSTEMD);
     const char *text = getenv(HANDOVER_VARIABLE);
     if (!text)
         return true;

@@ -1,28 +1,17 @@
-/* libsystemd; in a build without it, what it answers where no service manager runs. */
+/*
+ * The service manager, through libsystemd. The library is loaded only if a manager has started this
+ * process, so a host without it needs none. Without it, these answer as if no manager ran.
+ */
 #pragma once
 
-#if HAVE_SYSTEMD
-#include <systemd/sd-daemon.h>
-#else
+#include <stdbool.h>
 #include <stdint.h>
 
-#define SD_LISTEN_FDS_START 3
+#define SYSTEMD_FIRST_SOCKET 3
 
-static inline int sd_listen_fds(int unset_environment)
-{
-    (void)unset_environment;
-    return 0;
-}
-
-static inline int sd_notify(int unset_environment, const char *state)
-{
-    (void)unset_environment, (void)state;
-    return 0;
-}
-
-static inline int sd_watchdog_enabled(int unset_environment, const uint64_t *period)
-{
-    (void)unset_environment, (void)period;
-    return 0;
-}
-#endif
+/* How many sockets were passed. Call it once, before any thread starts. */
+int systemd_take_sockets(void);
+/* Whether systemd_notify() reaches a manager. */
+bool systemd_is_listening(void);
+void systemd_notify(const char *state);
+bool systemd_watchdog_period(uint64_t *microseconds);

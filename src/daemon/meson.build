@@ -6,6 +6,8 @@ sources += files(
   'generations.c',
   'handover.c',
   'inherited.c',
+  'kernel.c',
+  'libsystemd.c',
   'listeners.c',
   'notifier.c',
   'signals.c',

@@ -43,7 +43,7 @@ static void notify(struct notifier *notifier, const char *state)
     char *message = xasprintf("%sSTATUS=%s\n", state, notifier->status);
     /* Each message takes a descriptor. With none left, the watchdog would kill a busy daemon. */
     close(notifier->spare_fd);
-    sd_notify(false, message);
+    systemd_notify(message);
     notifier->spare_fd = open_spare();
     free(message);
 }
@@ -58,10 +58,10 @@ static void report(struct task *task)
 void notifier_start(struct notifier *notifier, const struct upstreams *upstreams,
                     const struct proxy *proxy)
 {
-    if (!getenv("NOTIFY_SOCKET"))
+    if (!systemd_is_listening())
         return;
     uint64_t watchdog_period = NEVER;
-    bool watchdog = sd_watchdog_enabled(false, &watchdog_period) > 0;
+    bool watchdog = systemd_watchdog_period(&watchdog_period);
     *notifier = (struct notifier){
         .upstreams = upstreams,
         .proxy = proxy,

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/wait.h>
@@ -11,6 +10,8 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/process.h"
+#include "daemon/libsystemd.h"
 
 #define START_TIMEOUT (20 * SECOND)
 #define POLL_INTERVAL (10 * MILLISECOND)
@@ -51,7 +52,7 @@ static bool is_service_without_notify(void)
     const char *started = getenv("SYSTEMD_EXEC_PID");
     uint64_t pid;
     return started && slice_to_number(slice_of(started), &pid) && pid == (uint64_t)getpid() &&
-           !(HAVE_SYSTEMD && getenv("NOTIFY_SOCKET"));
+           !systemd_is_listening();
 }
 
 bool successor_check_possible(struct problem *problem)
@@ -62,7 +63,7 @@ bool successor_check_possible(struct problem *problem)
                              "the container; replace the container instead");
     if (is_service_without_notify())
         return fail(problem, "systemd would stop the service when this process exits; an upgrade "
-                             "needs Type=notify, and a build with libsystemd");
+                             "needs Type=notify, and libsystemd");
     return true;
 }
 
@@ -88,32 +89,30 @@ static const char *program_path(void)
     return (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* A dup2 onto itself keeps the descriptor open, in the child alone. */
-static void keep_open(posix_spawn_file_actions_t *actions, int fd)
-{
-    posix_spawn_file_actions_adddup2(actions, fd, fd);
-}
-
-/* Unlike fork(), posix_spawn() is safe beside threads and copies no memory. Returns an errno. */
+/* Returns an errno. */
 static int spawn(pid_t *pid, char *const *argv, const struct handover *handover, int stderr_fd)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
+    int *kept = xcalloc(handover->count + handover->older_count + 2, sizeof(*kept));
+    size_t count = 0;
     for (size_t i = 0; i < handover->count; i++)
-        keep_open(&actions, handover->sockets[i].fd);
+        kept[count++] = handover->sockets[i].fd;
     for (size_t i = 0; i < handover->older_count; i++)
-        keep_open(&actions, handover->older[i]);
-    keep_open(&actions, handover->channel);
-    keep_open(&actions, stderr_fd);
-    posix_spawn_file_actions_adddup2(&actions, handover->channel, STDERR_FILENO);
+        kept[count++] = handover->older[i];
+    kept[count++] = handover->channel;
+    kept[count++] = stderr_fd;
 
     char *variable = handover_describe(handover, stderr_fd);
     char **environment = environment_with(variable);
     /* It inherits the blocked signals, so one that is passed on to it waits until it serves. */
-    int error = posix_spawn(pid, program_path(), &actions, NULL, argv, environment);
+    int error = process_start(pid, &(struct process){.program = program_path(),
+                                                     .argv = argv,
+                                                     .environment = environment,
+                                                     .stderr_fd = handover->channel,
+                                                     .kept = kept,
+                                                     .kept_count = count});
     free(environment);
     free(variable);
-    posix_spawn_file_actions_destroy(&actions);
+    free(kept);
     return error;
 }
 

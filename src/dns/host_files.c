@@ -9,6 +9,8 @@
 #include <unistd.h>
 #include <uthash.h>
 
+#include "base/platform.h"
+
 #define NSSWITCH_CONF "/etc/nsswitch.conf"
 #define SPACES " \t\r\n"
 

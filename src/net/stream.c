@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/platform.h"
 #include "net/stream_socket.h"
 
 /* Longer than a connection of a busy route stays idle. */

@@ -5,6 +5,7 @@
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stddef.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -57,6 +58,16 @@ static struct tcp_info info_of(int fd)
     struct tcp_info info = {0};
     getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
     return info;
+}
+
+bool tcp_info_is_whole(void)
+{
+    struct tcp_info info;
+    socklen_t size = sizeof(info);
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool told = getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0;
+    close(fd);
+    return told && size > offsetof(struct tcp_info, tcpi_total_retrans);
 }
 
 duration_t tcp_round_trip(int fd)

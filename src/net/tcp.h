@@ -13,6 +13,9 @@ void tcp_keep_alive(int fd, duration_t idle);
  */
 void tcp_bound_retransmission(int fd, duration_t keep_alive_idle);
 
+/* Whether TCP_INFO has every field that is read here. Linux 3.10's has; use none that is newer. */
+bool tcp_info_is_whole(void);
+
 /* The kernel's smoothed measure, or 0. */
 duration_t tcp_round_trip(int fd);
 /* Whether the kernel has had to send anything again, since the socket's first packet. */

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <linux/magic.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +11,7 @@
 
 #include "base/blocking_call.h"
 #include "base/log.h"
+#include "base/platform.h"
 
 #define MOST_NAMES 256
 #define NAME_LIFETIME MINUTE

@@ -4,14 +4,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/platform.h"
 #include "peer/socket_table.h"
 
 #define TIME_WAIT_SECONDS 60
 
 /* Linux 6.13 has these, and older headers do not. */
-#ifndef SO_PEERPIDFD
-#define SO_PEERPIDFD 77
-#endif
 struct process_info {
     uint64_t mask, cgroup, rest[6];
 };

@@ -1,9 +1,9 @@
 #include "peer/socket_table.h"
 
-#include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
-#include <netinet/tcp.h>
+#include <unistd.h>
 
+#include "base/platform.h"
 #include "net/netlink.h"
 
 #define LOOPBACK_INTERFACE 1
@@ -52,6 +52,28 @@ static void read_entry(const struct nlmsghdr *header, void *into)
 int socket_table_open(void)
 {
     return netlink_open(NETLINK_SOCK_DIAG);
+}
+
+static void note_support(const struct nlmsghdr *header, void *support)
+{
+    struct socket_entry entry;
+    read_entry(header, &entry);
+    *(enum socket_table_support *)support =
+        entry.cgroup ? SOCKET_TABLE_WHOLE : SOCKET_TABLE_WITHOUT_CGROUPS;
+}
+
+/* By a list, since a kernel without the module answers a look-up as if the socket had gone. */
+enum socket_table_support socket_table_support(void)
+{
+    struct inet_diag_req_v2 query = {
+        .sdiag_family = AF_INET, .sdiag_protocol = IPPROTO_TCP, .idiag_states = 1 << TCP_LISTEN};
+    struct netlink_request request;
+    netlink_begin(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &query, sizeof(query));
+    enum socket_table_support support = SOCKET_TABLE_WHOLE;
+    int table = socket_table_open();
+    bool listed = netlink_ask(table, &request, note_support, &support);
+    close(table);
+    return listed ? support : SOCKET_TABLE_MISSING;
 }
 
 /* Looks as an arriving packet would: with no such connection, a listener on the port answers. */

@@ -17,6 +17,13 @@ struct socket_entry {
     uint64_t cgroup;      /* 0 if the kernel does not say */
 };
 
+enum socket_table_support {
+    SOCKET_TABLE_MISSING,
+    SOCKET_TABLE_WITHOUT_CGROUPS, /* seen only while something listens on IPv4 */
+    SOCKET_TABLE_WHOLE,
+};
+enum socket_table_support socket_table_support(void);
+
 /* The descriptor that the rest take, for the caller to close. With -1 they find nothing. */
 int socket_table_open(void);
 

@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "tls/client.h"
 #include "tls/file.h"
+#include "tls/system_roots.h"
 
 /* The roots that one ca_file holds, or the system's. */
 struct trust {
@@ -67,7 +68,7 @@ static bool identify_roots(struct tls_identity *identity, const char *ca_file,
     /* So that a reload sees update-ca-certificates. The bundle need not exist. */
     const char *bundle = getenv(X509_get_default_cert_file_env());
     if (!ca_file)
-        tls_file_digest(digest, "system", bundle ? bundle : X509_get_default_cert_file(), problem);
+        tls_file_digest(digest, "system", bundle ? bundle : system_roots_bundle(), problem);
     bool readable = !ca_file || tls_file_digest(digest, "ca_file", ca_file, problem);
     digest_end(digest, identity);
     return readable;
@@ -95,7 +96,7 @@ static bool identify(struct tls_identity *identity, const struct tls_settings *s
 static X509_STORE *load_store(const char *ca_file, struct problem *problem)
 {
     X509_STORE *store = must_exist(X509_STORE_new());
-    if (ca_file ? X509_STORE_load_file(store, ca_file) : X509_STORE_set_default_paths(store))
+    if (ca_file ? X509_STORE_load_file(store, ca_file) : system_roots_load(store))
         return store;
     X509_STORE_free(store);
     if (!ca_file) {

@@ -3,4 +3,5 @@ sources += files(
   'context.c',
   'file.c',
   'hello.c',
+  'system_roots.c',
 )

@@ -26,7 +26,8 @@ def fails_to_start(tmp_path, free_port):
 
 
 def test_help_and_version():
-    assert re.fullmatch(r"keepwarm \d+\.\d+\.\d+\n", run_cli("--version").stdout)
+    assert re.findall(r"^(\S+) \d+\.\d+\S*$", run_cli("--version").stdout, re.MULTILINE) == [
+        "keepwarm", "OpenSSL", "c-ares", "nghttp2", "libevent", "libyaml", "jansson"]
     commands = re.findall(r"^  (\w+)  ", run_cli("--help").stdout, re.MULTILINE)
     assert {"check", "stats", "reload", "doctor", "probe", "exec", "env", "ca"} <= set(commands)
     for command in commands:
