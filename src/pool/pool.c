@@ -123,6 +123,11 @@ void pool_request(struct pool *pool, mono_t now, struct lease *lease, struct poo
         match_waiter(pool, lease);
 }
 
+void pool_keep_to_dial(struct lease *lease)
+{
+    lease->needs.fresh = true;
+}
+
 static void note_answer(struct pool *pool, const struct pool_conn *conn)
 {
     struct pool_route *route = conn->route;

@@ -208,6 +208,8 @@ void pool_route_set_round_trip(struct pool_route *, duration_t round_trip);
  */
 void pool_request(struct pool *, mono_t now, struct lease *, struct pool_route *, struct needs,
                   mono_t since, struct pool_conn *kept);
+/* From now on the waiter takes only the dial that it waits for, or else one of its own. */
+void pool_keep_to_dial(struct lease *);
 /* With a zeroed end, this also cancels a wait. */
 void pool_release(struct pool *, mono_t now, struct lease *, struct lease_end);
 

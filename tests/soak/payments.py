@@ -11,7 +11,7 @@ import typing
 
 from support import in_background, respond, wait_until
 from support.client import Client
-from support.loss import packets_lost
+from support.loss import flows_forgotten, packets_lost
 from support.origin import Origin
 
 from .plan import Route
@@ -41,12 +41,12 @@ class Disruption(typing.NamedTuple):
     kind: str
     began: float
     ended: float
+    flows: typing.Optional[list]  # the connections that it struck, if not all
 
-    def held_back(self, attempt):
+    def held_back(self, attempt, connection):
         """Whether no byte of the attempt can have reached its origin before its app left."""
-        # An HTTP/2 connection is not reset while other requests wait on it.
-        exempt = self.kind == "packet loss" and attempt.route.protocol == "2"
-        return not exempt and self.began < attempt.sent and attempt.left < self.ended
+        struck = self.flows is None or connection in self.flows
+        return struck and self.began < attempt.sent and attempt.left < self.ended
 
 
 class Payments:
@@ -69,9 +69,19 @@ class Payments:
     def lose_packets(self):
         with packets_lost(*(origin.port for origin in self._origins.values())):
             self._disrupt("packet loss")
-            time.sleep(NOTICE)
-            for _ in range(2):  # so a whole turn of its loop has passed
-                self._daemon.admin("/healthz")
+            self._let_daemon_notice()
+
+    def forget_flows(self):
+        flows = [each for origin in self._origins.values() for each in list(origin.connections)
+                 if not each.closed]
+        with flows_forgotten(*flows):
+            self._disrupt("forgotten flows", flows)
+            self._let_daemon_notice()
+
+    def _let_daemon_notice(self):
+        time.sleep(NOTICE)
+        for _ in range(2):  # so a whole turn of its loop has passed
+            self._daemon.admin("/healthz")
 
     def close(self):
         self._stop.set()
@@ -86,20 +96,21 @@ class Payments:
             for origin in self._origins.values():
                 origin.close()
 
-    def _disrupt(self, kind):
+    def _disrupt(self, kind, flows=None):
         self._close_half_closed()
         began = time.monotonic()
         time.sleep(DISRUPTION)
-        self._disruptions.append(Disruption(kind, began, time.monotonic()))
+        self._disruptions.append(Disruption(kind, began, time.monotonic(), flows))
 
     def _judge(self):
         self.violations += [f"the fire-and-forget write {name} was lost"
                             for name in self._forgotten if name not in self._arrivals]
         for attempt in self._given_up:
-            cause = next((each.kind for each in self._disruptions if each.held_back(attempt)), None)
+            arrived, connection = self._arrivals.get(attempt.name, (None, None))
+            cause = next((each.kind for each in self._disruptions
+                          if each.held_back(attempt, connection)), None)
             outcome = f"gave up during {cause}" if cause else "gave up"
             self.outcomes[attempt.route.name, outcome] += 1
-            arrived = self._arrivals.get(attempt.name)
             if arrived and (cause or arrived > attempt.left + LONGEST_LAG):
                 self.violations.append(
                     f"the write {attempt.name} was first sent after its app gave up, by "
@@ -110,7 +121,7 @@ class Payments:
             name = exchange.request.target.lstrip("/")
             if name in self._arrivals:
                 self.violations.append(f"the write {name} reached the origin twice")
-            self._arrivals[name] = time.monotonic()
+            self._arrivals[name] = time.monotonic(), exchange.connection
             return respond()
 
         origin = Origin(tls=server_context if route.tls else None, protocol=route.protocol)

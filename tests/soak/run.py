@@ -15,11 +15,11 @@ import time
 from support import in_background, run_cli, wait_until
 from support.certs import Authority
 from support.daemon import Daemon
+from support.distant_hosts import DistantHosts
 from support.dns import DnsStub
-from support.network import TwoHosts
 from support.ports import Ports
 
-from . import payments
+from . import out_of_step, payments
 from .clients import ChaosClient
 from .ledger import Ledger
 from .origins import ChaosOrigin
@@ -47,8 +47,9 @@ class Soak:
 
     def run(self):
         with contextlib.ExitStack() as cleanup:
-            with contextlib.suppress(PermissionError):
-                cleanup.enter_context(contextlib.closing(TwoHosts()))
+            hosts = None
+            if os.geteuid() == 0 and os.path.exists("/dev/net/tun"):
+                hosts = cleanup.enter_context(contextlib.closing(DistantHosts(delay=0.1)))
                 self.loses_packets = True
             dns = cleanup.enter_context(contextlib.closing(DnsStub()))
             ports = cleanup.enter_context(contextlib.closing(Ports()))
@@ -57,7 +58,7 @@ class Soak:
             ca = Authority(self.folder / "origins")
             daemon = Daemon(self.folder / "keepwarm", ports.reserve, dns)
             try:
-                self._exercise(daemon.start(self._config(ca)), ca)
+                self._exercise(daemon.start(self._config(ca)), ca, dns, hosts)
             except (AssertionError, OSError) as error:
                 self.violations.append(f"the daemon: {error!r}")
             finally:
@@ -71,14 +72,14 @@ class Soak:
         rules = [{"match": f"*.{route.name}.example.test", "name": route.name,
                   "http_version": route.protocol, "scheme": "https" if route.tls else "keep",
                   **(HOSTILE_TIMEOUTS if route.hostile else {}), **route.settings}
-                 for route in ROUTES + payments.ROUTES]
+                 for route in ROUTES + payments.ROUTES + out_of_step.ROUTES]
         return {"limits": {"max_total": 96, "client_head_timeout": "5s",
                            "client_stall_timeout": "5s"},
                 "log": {"access": os.devnull},
                 "ca": {"cert_file": folder / "ca.pem", "key_file": folder / "ca.key"},
                 "defaults": {"tls": {"ca_file": ca.file}}, "upstreams": rules}
 
-    def _exercise(self, daemon, ca):
+    def _exercise(self, daemon, ca, dns, hosts):
         self.sanitized = "libasan" in pathlib.Path(f"/proc/{daemon.process.pid}/maps").read_text()
         wait_until(lambda: daemon.sockets() == OWN_SOCKETS)  # it has let go of the health check
         descriptors = daemon.descriptors()
@@ -91,9 +92,11 @@ class Soak:
                                        core, daemon.port, *files)
                       for index, core in enumerate(cores)]
             apps = payments.Payments(self.seed, daemon, _server_context(files[0]), _trust(files[1]))
-            with contextlib.closing(apps):
+            others = out_of_step.OutOfStep(self.seed, daemon, dns, hosts)
+            with contextlib.closing(apps), contextlib.closing(others):
                 self._operate(daemon, shares, apps)
             for outcomes, violations in [(apps.outcomes, apps.violations),
+                                         (others.outcomes, others.violations),
                                          *(share.result() for share in shares)]:
                 self.outcomes += outcomes
                 self.violations += violations
@@ -106,7 +109,8 @@ class Soak:
         """Does what an operator or a bad day may do at any time, until the load ends."""
         chores = itertools.cycle([("/metrics", "GET"), ("/reload", "POST"), ("/connections", "GET"),
                                   ("/drain", "POST"), ("/doctor", "GET")])
-        disruptions = {1: apps.pause_daemon, 2: self.loses_packets and apps.lose_packets}
+        disruptions = {1: apps.pause_daemon, 2: self.loses_packets and apps.lose_packets,
+                       3: self.loses_packets and apps.forget_flows}
         report_at = time.monotonic() + 30
         for turn in itertools.count():
             if turn > max(disruptions) and all(share.done() for share in shares):

@@ -15,7 +15,7 @@ def packets_lost(*ports):
 
 def flows_forgotten(*connections):
     """The same for what is sent on these connections of an origin, while new ones get through."""
-    return _dropping("sport", [connection.sock.getpeername()[1] for connection in connections])
+    return _dropping("sport", [0, *(connection.peer_port for connection in connections)])
 
 
 @contextlib.contextmanager

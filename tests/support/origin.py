@@ -1,6 +1,7 @@
 """A scripted origin server that counts its connections and records what it receives."""
 
 import collections
+import contextlib
 import re
 import socket
 import struct
@@ -120,6 +121,9 @@ class Connection(Wire):
         super().__init__(sock)
         self.requests = []
         self.closed = False
+        self.peer_port = 0
+        with contextlib.suppress(OSError):
+            self.peer_port = sock.getpeername()[1]
         self.http2 = None
         self.server_name = self.resumed = self.client_certificate = self.tls_version = None
 

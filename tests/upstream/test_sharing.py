@@ -43,6 +43,16 @@ def test_an_answer_that_comes_before_its_request_is_never_delivered(distant_host
     assert not is_shared(proxy, origin)
 
 
+def test_of_two_answers_that_are_read_together_neither_is_delivered(distant_hosts, make_origin,
+                                                                    keepwarm):
+    with distant_hosts.on_other_host():
+        origin = make_origin(host=distant_hosts.FAR)
+    proxy = keepwarm({"defaults": {"max_per_route": 1}})
+    origin.script(respond(), raw(SECRET + OK))
+    clients = [proxy.start_request("GET", origin) for _ in range(2)]
+    assert [client.response().text for client in clients] == ["ok", "ok"]
+
+
 @pytest.mark.parametrize("stray", [SECRET, "junk", "HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n"])
 def test_stray_bytes_give_each_client_its_own_connection(origin, proxy, stray):
     speak_unasked(proxy, origin, stray)

@@ -120,6 +120,28 @@ static bool came_before_request(struct call *call)
     return false;
 }
 
+/*
+ * If we look late, a stray answer and the real one are both here, and the request is acknowledged.
+ * Either may be the real one, when the request followed so closely on the last response.
+ */
+static bool is_one_of_two(const struct call *call, const struct head *head, struct slice bytes)
+{
+    const struct h1_session *h1 = h1_of(call);
+    if (h1->responses == 0 || head->status < 200 ||
+        call->attempt.conn_idled >= h1->least_round_trip)
+        return false;
+    struct slice body = slice_from(bytes, head->text.len);
+    if (!memmem(body.ptr, body.len, "HTTP/1.", strlen("HTTP/1.")))
+        return false;
+    struct body reader;
+    struct body_piece piece = {.consumed = 1};
+    body_start_response(&reader, head);
+    while (!body_is_done(&reader) && piece.consumed > 0 && !body_read(&reader, body, &piece))
+        body = slice_from(body, piece.consumed);
+    return body_is_done(&reader) && slice_starts_nocase(body, SLICE("HTTP/")) &&
+           !h1_is_farewell(body);
+}
+
 /* A firewall that has forgotten an idle connection shows itself only by silence. */
 static void check_path(struct call *call)
 {
@@ -188,6 +210,8 @@ enum parse_result h1_read_head(struct call *call, struct head *head)
         call->attempt.receiving = RECEIVING_HEAD;
         result = response_parse(head, (struct head_input){bytes, limit, &h1->now.scanned},
                                 call->is_head, &call->failure);
+        if (result == PARSE_DONE && is_one_of_two(call, head, bytes))
+            return reject_unasked(call, SLICE("HTTP/"));
         if (result == PARSE_DONE)
             return accept_head(call, head);
         if (result == PARSE_FAILED)

@@ -7,8 +7,7 @@
 #define UNASKED_READ (4 * KIB)
 #define MOST_BLANK_READS 4
 
-/* Some servers announce a close with an error that answers nothing. It may not all be here yet. */
-static bool is_farewell(struct slice bytes)
+bool h1_is_farewell(struct slice bytes)
 {
     if (!slice_starts_nocase(bytes, SLICE("HTTP/1.")) || bytes.len <= strlen("HTTP/1.1 ") ||
         bytes.ptr[strlen("HTTP/1.1 ")] < '4')
@@ -23,7 +22,7 @@ static bool is_farewell(struct slice bytes)
 enum close_reason h1_note_unasked(struct connection *conn, struct slice bytes)
 {
     const struct h1_session *h1 = conn->session;
-    if (is_farewell(bytes))
+    if (h1_is_farewell(bytes))
         return CLOSE_UPSTREAM_CLOSED;
     connection_note_stray(conn,
                           h1->last_was_bodiless && !slice_starts_nocase(bytes, SLICE("HTTP/")));

@@ -42,6 +42,8 @@ enum parse_result h1_splice(struct call *, struct pipe *);
 /* Drops what was lent, so that `input` holds only what is still unread. */
 void h1_take_back(struct h1_session *);
 
+/* Some servers announce a close with an error that answers nothing. It may not all be here yet. */
+bool h1_is_farewell(struct slice bytes);
 /*
  * For bytes that came with no request to answer, less any blank lines. Tells the connection if they
  * are stray. Returns why it must close.
