@@ -118,9 +118,9 @@ def test_own_trust_is_kept_beside_the_root(intercepting, run, ca, tls_origin, tm
 
 def test_ssl_cert_file_narrows_only_the_clients_that_read_it(intercepting, run, ca):
     made = settings(run(intercepting, "env", SSL_CERT_FILE=ca.file))
-    counts = {name: pathlib.Path(made[name]).read_text().count("BEGIN")
-              for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")}
-    assert counts.pop("REQUESTS_CA_BUNDLE") > 2 and set(counts.values()) == {2}
+    for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE"):
+        assert pathlib.Path(made[name]).read_text().count("BEGIN") == 2
+    assert pathlib.Path(made["AWS_CA_BUNDLE"]).read_text().count("BEGIN") > 2
 
 
 def test_files_live_with_state_and_not_in_the_cache(proxy, run, tmp_path):

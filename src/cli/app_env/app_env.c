@@ -2,17 +2,22 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <openssl/sha.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/asset.h"
 #include "base/file.h"
+#include "base/units.h"
 #include "cli/admin_client.h"
 
-extern const struct asset node_preload[], php_prepend[];
+#define MAX_ANSWER_SIZE (64 * KIB)
+
+extern const struct asset node_preload[];
 
 const char *inherited(const char *name)
 {
@@ -26,22 +31,68 @@ void app_env_set(struct app_env *env, const char *name, const char *value)
     env->variables[env->count++] = (struct variable){name, value};
 }
 
-void app_env_cannot_write(struct app_env *env, const char *path)
-{
-    fail(env->problem, "cannot write %s: %s", path, strerror(errno));
-    env->failed = true;
-}
-
-/* The folder is named for the content, so no run changes what an earlier one handed out. */
-const char *app_env_save(struct app_env *env, const char *name, struct slice content, mode_t mode)
+const char *app_env_folder(struct app_env *env, struct slice content)
 {
     uint64_t digest[SHA256_DIGEST_LENGTH / sizeof(uint64_t)];
     SHA256((const unsigned char *)content.ptr, content.len, (unsigned char *)digest);
-    char *folder = arena_printf(&env->arena, "%s/%016" PRIx64, env->folder, digest[0]);
-    char *path = arena_printf(&env->arena, "%s/%s", folder, name);
-    if (!folder_make(folder) || !file_replace(path, content, mode))
-        app_env_cannot_write(env, path);
+    return arena_printf(&env->arena, "%s/%016" PRIx64, env->folder, digest[0]);
+}
+
+static bool holds(const char *path, struct slice content, mode_t mode)
+{
+    struct stat status;
+    struct buf present = {0};
+    bool is_same = stat(path, &status) == 0 && (status.st_mode & ALLPERMS) == mode &&
+                   file_read(path, content.len, &present) &&
+                   slice_equal(buf_slice(&present), content);
+    buf_clear(&present);
+    return is_same;
+}
+
+void app_env_write(struct app_env *env, const char *path, struct slice content, mode_t mode)
+{
+    const char *folder = dirname(arena_copy(&env->arena, path, strlen(path) + 1));
+    if (!holds(path, content, mode) &&
+        !(folder_make(folder) && file_replace(path, content, mode))) {
+        fail(env->problem, "cannot write %s: %s", path, strerror(errno));
+        env->failed = true;
+    }
+    cache_note_output(&env->cache, path);
+}
+
+const char *app_env_save(struct app_env *env, const char *name, struct slice content, mode_t mode)
+{
+    const char *path = arena_printf(&env->arena, "%s/%s", app_env_folder(env, content), name);
+    app_env_write(env, path, content, mode);
     return path;
+}
+
+char *app_env_ask(struct app_env *env, const char *command)
+{
+    char *answer = arena_alloc(&env->arena, MAX_ANSWER_SIZE + 1);
+    const char *quiet = arena_printf(&env->arena, "exec %s </dev/null 2>/dev/null", command);
+    /* NOLINTNEXTLINE(cert-env33-c): every command is a constant. */
+    FILE *output = popen(quiet, "re");
+    if (output) {
+        size_t len = fread(answer, 1, MAX_ANSWER_SIZE, output);
+        if (len > 0 && answer[len - 1] == '\n')
+            answer[len - 1] = '\0';
+        pclose(output);
+    }
+    return answer;
+}
+
+bool is_public(const char *path)
+{
+    char *real = realpath(path, NULL);
+    bool is_open = real != NULL;
+    for (mode_t right = S_IROTH; is_open && *real; right = S_IXOTH) {
+        struct stat status;
+        is_open = stat(real, &status) == 0 && (status.st_mode & right);
+        *strrchr(real, '/') = '\0';
+    }
+    free(real);
+    return is_open;
 }
 
 /* Newer Node has a setting for a proxy. Node 20 has none, so it loads a script that gives it one.
@@ -55,49 +106,6 @@ static void set_up_node(struct app_env *env)
                 strstr(own, path) ? own
                                   : arena_printf(&env->arena, "--require \"%s\"%s%s", path,
                                                  *own ? " " : "", own));
-}
-
-/* The prepended file stands in for the user's own, which the ini file saves and it then runs. */
-static const char *save_php_ini(struct app_env *env)
-{
-    char proxy[ENDPOINT_TEXT_SIZE];
-    struct buf ini = {0};
-    buf_printf(&ini, "keepwarm.proxy = \"%s\"\n", endpoint_format(&env->proxy, "tcp://", proxy));
-    buf_printf(&ini, "keepwarm.own_prepend_file = \"${auto_prepend_file}\"\n");
-    buf_printf(&ini, "auto_prepend_file = \"%s\"\n",
-               app_env_save(env, "prepend.php", php_prepend->content, 0644));
-    buf_printf(&ini, "keepwarm.variables[no_proxy] = \"${no_proxy}\"\n"
-                     "keepwarm.variables[NO_PROXY] = \"${NO_PROXY}\"\n");
-    if (env->ca_pem)
-        buf_printf(&ini, "keepwarm.bundle = \"%s\"\ncurl.cainfo = \"%s\"\n", env->openssl_bundle,
-                   env->php_curl_bundle);
-    const char *path = app_env_save(env, "keepwarm.ini", buf_slice(&ini), 0644);
-    buf_clear(&ini);
-    return path;
-}
-
-/* Whether app_env_save() made this folder, under any --dir, for an ini file. */
-static bool holds_our_ini(struct app_env *env, const char *folder)
-{
-    return fnmatch("*/????????????????", folder, 0) == 0 &&
-           access(arena_printf(&env->arena, "%s/keepwarm.ini", folder), F_OK) == 0;
-}
-
-/*
- * An empty entry in the list stands for PHP's usual folder. An earlier run's entry is dropped, or
- * its prepended file would be taken for the user's own.
- */
-static void set_up_php(struct app_env *env)
-{
-    const char *ini = save_php_ini(env);
-    const char *kept = "";
-    for (char *rest = arena_printf(&env->arena, "%s", inherited("PHP_INI_SCAN_DIR")); rest;) {
-        const char *folder = strsep(&rest, ":");
-        if (!holds_our_ini(env, folder))
-            kept = arena_printf(&env->arena, "%s%s:", kept, folder);
-    }
-    app_env_set(env, "PHP_INI_SCAN_DIR",
-                arena_printf(&env->arena, "%s%.*s", kept, (int)(strrchr(ini, '/') - ini), ini));
 }
 
 /* How this host reaches a listener of the daemon whose admin address is `admin`. */
@@ -152,6 +160,7 @@ bool app_env_prepare(struct app_env *env, const struct listen_address *admin, co
 {
     env->folder = folder;
     env->problem = problem;
+    cache_init(&env->cache);
     if (!ask_for_listener(env, admin) || !ask_for_ca(env, admin))
         return false;
     app_env_set(env, "http_proxy", env->proxy_url);
@@ -169,5 +178,6 @@ bool app_env_prepare(struct app_env *env, const struct listen_address *admin, co
 
 void app_env_clear(struct app_env *env)
 {
+    cache_clear(&env->cache);
     arena_clear(&env->arena);
 }

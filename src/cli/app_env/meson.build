@@ -1,6 +1,9 @@
 cli_sources += files(
   'app_env.c',
+  'cache.c',
+  'hashed_folder.c',
   'java.c',
+  'php.c',
   'roots.c',
   'trust.c',
   'workspace.c',

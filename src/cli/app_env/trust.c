@@ -1,6 +1,6 @@
 /* Adds the daemon's root to what each client would trust without keepwarm. */
+#include <limits.h>
 #include <regex.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,6 +18,8 @@ enum usual_roots {
 
 struct trust {
     struct app_env *env;
+    const char *git_folder, *php, *azure_cli; /* each "" if there is none */
+    json_t *made;                             /* the variables and other results, by name */
     roots_t *usual[USUAL_ROOTS_COUNT];
 };
 
@@ -25,27 +27,40 @@ static const struct bundle_variable {
     const char *name;
     const char *second_choice; /* which the client reads when `name` is not set */
     enum usual_roots usual;
+    bool takes_folder;
 } bundle_variables[] = {
-    {"CURL_CA_BUNDLE", NULL, OPENSSL_ROOTS},
-    {"PERL_LWP_SSL_CA_FILE", "HTTPS_CA_FILE", OPENSSL_ROOTS},
-    {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", ALL_ROOTS},
-    {"AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", ALL_ROOTS},
-    {"NODE_EXTRA_CA_CERTS", NULL, NO_ROOTS},
+    {"CURL_CA_BUNDLE", NULL, OPENSSL_ROOTS, false},
+    {"PERL_LWP_SSL_CA_FILE", "HTTPS_CA_FILE", OPENSSL_ROOTS, false},
+    {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", ALL_ROOTS, true},
+    {"AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", ALL_ROOTS, false},
+    {"NODE_EXTRA_CA_CERTS", NULL, NO_ROOTS, false},
 };
+
+/* Every other variable that a result depends on must be here, or the cache would miss a change. */
+static const char *const other_variables[] = {
+    "SSL_CERT_FILE", "SSL_CERT_DIR",     "GIT_SSL_CAINFO",  "SYSTEM_WGETRC",
+    "PHPRC",         "PHP_INI_SCAN_DIR", "LD_LIBRARY_PATH",
+};
+
+static void record(const struct trust *trust, const char *name, const char *value)
+{
+    json_object_set_new(trust->made, name, json_string_nocheck(value));
+}
 
 static void find_usual_roots(struct trust *trust)
 {
     roots_t *all = trust->usual[ALL_ROOTS], *openssl = trust->usual[OPENSSL_ROOTS];
     struct arena *arena = &trust->env->arena;
+    struct cache *cache = &trust->env->cache;
     /* Debian has OpenSSL's default as a folder, with the bundle inside. */
-    if (!roots_add_file(all, X509_get_default_cert_file()))
-        roots_add_file(all,
-                       arena_printf(arena, "%s/ca-certificates.crt", X509_get_default_cert_dir()));
-    if (!roots_add_file(openssl, inherited("SSL_CERT_FILE")))
+    if (!roots_add_file(all, X509_get_default_cert_file(), cache))
+        roots_add_file(
+            all, arena_printf(arena, "%s/ca-certificates.crt", X509_get_default_cert_dir()), cache);
+    if (!roots_add_file(openssl, inherited("SSL_CERT_FILE"), cache))
         roots_add_all(openssl, all);
     char *folders = arena_printf(arena, "%s", inherited("SSL_CERT_DIR"));
     while (folders)
-        roots_add_folder(openssl, strsep(&folders, ":"), true);
+        roots_add_folder(openssl, strsep(&folders, ":"), true, cache);
     roots_add_all(all, openssl);
 }
 
@@ -53,104 +68,34 @@ static void find_usual_roots(struct trust *trust)
 static roots_t *choose_roots(const struct trust *trust, const char *own, enum usual_roots usual)
 {
     roots_t *roots = roots_new();
-    if (!roots_add_file(roots, own) && !roots_add_folder(roots, own, true))
+    struct cache *cache = &trust->env->cache;
+    if (!roots_add_file(roots, own, cache) && !roots_add_folder(roots, own, true, cache))
         roots_add_all(roots, trust->usual[usual]);
     roots_add_pem(roots, slice_of(trust->env->ca_pem));
     return roots;
 }
 
-static const char *save_roots(struct app_env *env, const roots_t *roots)
-{
-    struct buf pem = {0};
-    for (int i = 0; i < sk_X509_num(roots); i++)
-        root_append_pem(&pem, sk_X509_value(roots, i));
-    const char *path = app_env_save(env, "trust.pem", buf_slice(&pem), 0644);
-    buf_clear(&pem);
-    return path;
-}
-
 static const char *save_bundle(const struct trust *trust, const char *own, enum usual_roots usual)
 {
     roots_t *roots = choose_roots(trust, own, usual);
-    const char *path = save_roots(trust->env, roots);
+    const char *path =
+        app_env_save(trust->env, "trust.pem", roots_as_pem(&trust->env->arena, roots), 0644);
     roots_free(roots);
     return path;
-}
-
-static int compare_roots(const X509 *const *left, const X509 *const *right)
-{
-    return X509_cmp(*left, *right);
-}
-
-/* A file for each root, named for its subject, as OpenSSL looks them up. */
-static const char *save_hashed_folder(struct app_env *env, roots_t *roots)
-{
-    /* So that a second run, which reads this folder, arrives at the same one. */
-    sk_X509_set_cmp_func(roots, compare_roots);
-    sk_X509_sort(roots);
-    const char *folder = arena_printf(&env->arena, "%s.d", save_roots(env, roots));
-    unsigned long *hashes = xcalloc((size_t)sk_X509_num(roots) + 1, sizeof(*hashes));
-    bool saved = folder_make(folder);
-    for (int i = 0; saved && i < sk_X509_num(roots); i++) {
-        hashes[i] = X509_subject_name_hash(sk_X509_value(roots, i));
-        int namesakes = 0;
-        for (int earlier = 0; earlier < i; earlier++)
-            namesakes += hashes[earlier] == hashes[i];
-        char *path = arena_printf(&env->arena, "%s/%08lx.%d", folder, hashes[i], namesakes);
-        struct buf pem = {0};
-        root_append_pem(&pem, sk_X509_value(roots, i));
-        saved = access(path, F_OK) == 0 || file_replace(path, buf_slice(&pem), 0644);
-        buf_clear(&pem);
-    }
-    if (!saved)
-        app_env_cannot_write(env, folder);
-    free(hashes);
-    return folder;
-}
-
-/* Asks a program for a setting that only it can work out. "" if it has none, or isn't installed. */
-static const char *ask(struct app_env *env, const char *command)
-{
-    char line[PATH_MAX] = "";
-    const char *quiet = arena_printf(&env->arena, "%s </dev/null 2>/dev/null", command);
-    /* NOLINTNEXTLINE(cert-env33-c): every command is a constant. */
-    FILE *output = popen(quiet, "re");
-    if (output) {
-        if (!fgets(line, sizeof(line), output))
-            *line = '\0';
-        pclose(output);
-    }
-    return arena_printf(&env->arena, "%.*s", (int)strcspn(line, "\n"), line);
 }
 
 /* GIT_SSL_CAINFO would override http.sslCAInfo in every repository, but a folder adds to it. */
 static void set_up_git(const struct trust *trust)
 {
     struct app_env *env = trust->env;
-    const char *own = inherited("GIT_SSL_CAPATH");
     roots_t *roots = roots_new();
-    if (!roots_add_folder(roots, *own ? own : ask(env, "git config --path http.sslCAPath"), false))
+    if (!roots_add_folder(roots, trust->git_folder, false, &env->cache))
         roots_add_all(roots, trust->usual[ALL_ROOTS]);
     roots_add_pem(roots, slice_of(env->ca_pem));
-    app_env_set(env, "GIT_SSL_CAPATH", save_hashed_folder(env, roots));
+    record(trust, "GIT_SSL_CAPATH", save_hashed_folder(env, roots));
     roots_free(roots);
     if (getenv("GIT_SSL_CAINFO"))
-        app_env_set(env, "GIT_SSL_CAINFO",
-                    save_bundle(trust, inherited("GIT_SSL_CAINFO"), ALL_ROOTS));
-}
-
-/* Whether every user can read the file, which also takes a way through the folders above it. */
-static bool is_public(const char *path)
-{
-    char *real = realpath(path, NULL);
-    bool is_open = real != NULL;
-    for (mode_t right = S_IROTH; is_open && *real; right = S_IXOTH) {
-        struct stat status;
-        is_open = stat(real, &status) == 0 && (status.st_mode & right);
-        *strrchr(real, '/') = '\0';
-    }
-    free(real);
-    return is_open;
+        record(trust, "GIT_SSL_CAINFO", save_bundle(trust, inherited("GIT_SSL_CAINFO"), ALL_ROOTS));
 }
 
 /* The last ca_certificate in a wgetrc, or "". */
@@ -175,42 +120,149 @@ static void set_up_wget(const struct trust *trust)
     struct app_env *env = trust->env;
     const char *own = *inherited("SYSTEM_WGETRC") ? inherited("SYSTEM_WGETRC") : "/etc/wgetrc";
     struct buf settings = {0};
+    cache_note_input(&env->cache, own);
     bool is_secret = file_read(own, MIB, &settings) && !is_public(own);
     const char *own_bundle =
         wget_bundle(env, arena_printf(&env->arena, "%.*s", SLICE_ARGS(buf_slice(&settings))));
     const char *bundle = save_bundle(trust, own_bundle, OPENSSL_ROOTS);
     if (strcmp(bundle, own_bundle) != 0)
         buf_printf(&settings, "\nca_certificate = %s\n", bundle);
-    app_env_set(env, "SYSTEM_WGETRC",
-                app_env_save(env, "wgetrc", buf_slice(&settings), is_secret ? 0600 : 0644));
+    record(trust, "SYSTEM_WGETRC",
+           app_env_save(env, "wgetrc", buf_slice(&settings), is_secret ? 0600 : 0644));
     buf_clear(&settings);
 }
 
+/*
+ * A client reads a folder only as far as it needs, but parses all of a file. A file of the user's
+ * own stays one, for programs that borrow the variable. Of those, Azure's refuses a folder.
+ */
 static void set_up_variable(const struct trust *trust, const struct bundle_variable *variable)
 {
     const char *own = inherited(variable->name);
     if (!*own && variable->second_choice)
         own = inherited(variable->second_choice);
-    app_env_set(trust->env, variable->name, save_bundle(trust, own, variable->usual));
+    struct stat status;
+    bool is_file = stat(own, &status) == 0 && !S_ISDIR(status.st_mode);
+    if (!variable->takes_folder || is_file || *trust->azure_cli) {
+        record(trust, variable->name, save_bundle(trust, own, variable->usual));
+        return;
+    }
+    roots_t *roots = choose_roots(trust, own, variable->usual);
+    record(trust, variable->name, save_hashed_folder(trust->env, roots));
+    roots_free(roots);
+}
+
+/* php-curl parses its bundle for every handle, so that leaves out what libcurl finds by itself. */
+static const char *set_up_php_curl(const struct trust *trust)
+{
+    struct app_env *env = trust->env;
+    struct php_facts php = ask_php(env, trust->php);
+    roots_t *whole = choose_roots(trust, php.cainfo, ALL_ROOTS);
+    roots_t *ours = choose_roots(trust, "", NO_ROOTS), *rest = roots_new();
+    for (int i = 0; i < sk_X509_num(whole); i++) {
+        X509 *root = sk_X509_value(whole, i);
+        roots_t *our_namesakes = roots_named_as(ours, root);
+        if (*php.cainfo || !*php.capath || sk_X509_num(our_namesakes) > 0 ||
+            !hashed_folder_covers(env, php.capath, whole, root))
+            roots_add(rest, root);
+        roots_free(our_namesakes);
+    }
+    const char *settings = php_curl_settings(env, &php, roots_as_pem(&env->arena, whole),
+                                             roots_as_pem(&env->arena, rest));
+    roots_free(whole);
+    roots_free(ours);
+    roots_free(rest);
+    return settings;
+}
+
+static void make_everything(struct trust *trust)
+{
+    trust->made = must_exist(json_object());
+    for (size_t i = 0; i < USUAL_ROOTS_COUNT; i++)
+        trust->usual[i] = roots_new();
+    find_usual_roots(trust);
+    /* For Python, Ruby, PHP and Go. It must be whole: with it, httpx reads no folder. */
+    record(trust, "SSL_CERT_FILE", save_bundle(trust, "", OPENSSL_ROOTS));
+    for (size_t i = 0; i < COUNT_OF(bundle_variables); i++)
+        set_up_variable(trust, &bundle_variables[i]);
+    set_up_git(trust);
+    set_up_wget(trust);
+    record(trust, "php", set_up_php_curl(trust));
+
+    roots_t *for_java = choose_roots(trust, "", ALL_ROOTS);
+    record(trust, "java", save_java_store(trust->env, for_java));
+    roots_free(for_java);
+    for (size_t i = 0; i < USUAL_ROOTS_COUNT; i++)
+        roots_free(trust->usual[i]);
+}
+
+/* The real path of the program that the shell would run, or "". */
+static const char *find_program(struct app_env *env, const char *name)
+{
+    for (char *rest = arena_printf(&env->arena, "%s", inherited("PATH")); rest;) {
+        const char *folder = strsep(&rest, ":");
+        const char *path = arena_printf(&env->arena, "%s/%s", *folder ? folder : ".", name);
+        char real[PATH_MAX];
+        if (access(path, X_OK) == 0 && realpath(path, real))
+            return arena_printf(&env->arena, "%s", real);
+    }
+    return "";
+}
+
+static void put_variable(struct buf *key, const char *name)
+{
+    if (name && getenv(name))
+        buf_printf(key, "%s=%s\n", name, inherited(name));
+}
+
+/* It is named for all that the results depend on, other than files. */
+static const char *cache_path(const struct trust *trust)
+{
+    struct app_env *env = trust->env;
+    struct buf key = {0};
+    buf_printf(&key, "%s\n%s\n%s\n%s\n%s\n", env->folder, env->ca_pem, trust->git_folder,
+               trust->php, trust->azure_cli);
+    for (size_t i = 0; i < COUNT_OF(bundle_variables); i++) {
+        put_variable(&key, bundle_variables[i].name);
+        put_variable(&key, bundle_variables[i].second_choice);
+    }
+    for (size_t i = 0; i < COUNT_OF(other_variables); i++)
+        put_variable(&key, other_variables[i]);
+    const char *path = arena_printf(&env->arena, "%s.json", app_env_folder(env, buf_slice(&key)));
+    buf_clear(&key);
+    return path;
 }
 
 void set_up_trust(struct app_env *env)
 {
-    struct trust trust = {env, {roots_new(), roots_new(), roots_new()}};
-    find_usual_roots(&trust);
-    env->openssl_bundle = save_bundle(&trust, "", OPENSSL_ROOTS);
-    app_env_set(env, "SSL_CERT_FILE", env->openssl_bundle); /* Python, Ruby, PHP, Go */
-    for (size_t i = 0; i < COUNT_OF(bundle_variables); i++)
-        set_up_variable(&trust, &bundle_variables[i]);
-    set_up_git(&trust);
-    set_up_wget(&trust);
-
-    const char *own = ask(env, "php -d display_errors=0 -r 'echo ini_get(\"curl.cainfo\");'");
-    env->php_curl_bundle = save_bundle(&trust, own, ALL_ROOTS);
-
-    roots_t *for_java = choose_roots(&trust, "", ALL_ROOTS);
-    env->java_store = save_java_store(env, for_java);
-    roots_free(for_java);
-    for (size_t i = 0; i < USUAL_ROOTS_COUNT; i++)
-        roots_free(trust.usual[i]);
+    const char *git_folder = inherited("GIT_SSL_CAPATH");
+    struct trust trust = {
+        .env = env,
+        .git_folder =
+            *git_folder ? git_folder : app_env_ask(env, "git config --path http.sslCAPath"),
+        .php = find_program(env, "php"),
+        .azure_cli = find_program(env, "az"),
+    };
+    const char *path = cache_path(&trust);
+    trust.made = cache_load(path);
+    if (!trust.made) {
+        cache_note_input(&env->cache, "/proc/self/exe");
+        make_everything(&trust);
+        if (!env->failed)
+            cache_save(&env->cache, path, trust.made);
+    }
+    const char *name;
+    json_t *text;
+    json_object_foreach (trust.made, name, text) {
+        const char *value = arena_printf(&env->arena, "%s", json_string_value(text));
+        if (strcmp(name, "php") == 0)
+            env->php_curl_settings = value;
+        else if (strcmp(name, "java") == 0)
+            env->java_store = value;
+        else
+            app_env_set(env, arena_printf(&env->arena, "%s", name), value);
+        if (strcmp(name, "SSL_CERT_FILE") == 0)
+            env->openssl_bundle = value;
+    }
+    json_decref(trust.made);
 }
