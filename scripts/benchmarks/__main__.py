@@ -12,8 +12,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import (budget, calls, captured, chart, cold, cost, https, latency, long_link, memory, race,
-               scaling, tunnels, upgrade)
+from . import (apps, budget, calls, captured, chart, cold, cost, https, latency, long_link, memory,
+               race, scaling, tunnels, upgrade)
 from .figures import Row, markdown
 from .lab import BenchError, Lab, Options, program, progress
 from .origin import Origin
@@ -42,6 +42,8 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "scrape": latency.scrape,
     "upgrade": upgrade.under_load,
     "calls": calls.https_calls,
+    "apps": apps.real_apps,
+    "exec": apps.exec_start,
     "cold": cold.empty_pool,
     "race": race.idle_race,
     "routes": scaling.routes,

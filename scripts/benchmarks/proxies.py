@@ -22,6 +22,7 @@ class Setup:
     clients: int = 512
     pool_size: int | None = None  # with a queue for every client; keepwarm and HAProxy only
     certificate: Path | None = None  # with its key, to end TLS with; HAProxy and nginx only
+    address: str = "127.0.0.1"  # another is for HAProxy only
 
     def url(self, path: str) -> str:
         return f"http://127.0.0.1:{self.port}{path}"
@@ -62,7 +63,7 @@ defaults
     {splice}
 listen proxy
     bind 127.0.0.1:{port} defer-accept backlog 4096 {tls}
-    server origin 127.0.0.1:{origin_port} pool-max-conn -1 pool-purge-delay 1h {server}
+    server origin {address}:{origin_port} pool-max-conn -1 pool-purge-delay 1h {server}
 """
 
 
@@ -72,7 +73,7 @@ def haproxy(lab: Lab, setup: Setup) -> Process:
               "tls": f"ssl verify required ca-file {lab.ca.file} verifyhost localhost"}
     limit = f" maxconn {setup.pool_size}" if setup.pool_size else ""
     file = lab.write(f"haproxy{port}.cfg", HAPROXY.format(
-        port=port, origin_port=setup.port, clients=setup.clients + 64,
+        port=port, address=setup.address, origin_port=setup.port, clients=setup.clients + 64,
         tls=f"ssl crt {setup.certificate} no-tls-tickets" if setup.certificate else "",
         tuning=("tune.ssl.cachesize 0" if setup.certificate else "")
         + ("\n    tune.bufsize 262144" if setup.large_bodies and setup.protocol == "tls" else ""),
