@@ -139,6 +139,33 @@ static void dials_that_are_drained_again_and_again_end_at_lease_timeout(void **s
     assert_int_equal(fresh->rejection, REJECT_TIMEOUT);
 }
 
+static void an_outage_of_one_address_fails_no_waiter_for_another(void **state)
+{
+    struct rig *rig = *state;
+    static const struct address_pair other = {.to.v4 = {AF_INET, .sin_addr = {1}},
+                                              .from.v4 = {AF_INET}};
+    rig->limits.max_connecting = 1;
+    rig_configure(rig, UNLIMITED);
+    for (int i = 0; i < 3; i++)
+        rig_ask(rig, 0);
+    struct lease *captured = rig_ask_with(rig, 0, (struct needs){.pair = &other});
+    rig_fail(rig, rig_dial(rig, 0));
+    rig_fail(rig, rig_dial(rig, 0));
+    assert_int_equal(rig_waiters(rig, 0), 1);
+    assert_waiting(captured);
+}
+
+static void a_waiter_that_keeps_to_its_dial_passes_over_a_free_connection(void **state)
+{
+    struct rig *rig = *state;
+    struct lease *held = rig_hold(rig, 0, 1), *waiter = rig_ask(rig, 0);
+    pool_keep_to_dial(waiter);
+    rig_release(rig, held);
+    assert_waiting(waiter);
+    rig_connect(rig, 0, 1);
+    assert_held(waiter);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -153,6 +180,8 @@ int main(void)
         RIG_TEST(a_served_request_ends_a_run_of_failures),
         RIG_TEST(a_dedicated_dial_fails_only_its_own_request),
         RIG_TEST(dials_that_are_drained_again_and_again_end_at_lease_timeout),
+        RIG_TEST(an_outage_of_one_address_fails_no_waiter_for_another),
+        RIG_TEST(a_waiter_that_keeps_to_its_dial_passes_over_a_free_connection),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -201,6 +201,49 @@ static void peaks_show_a_queue_that_has_gone(void **state)
     }
 }
 
+static void a_free_connection_closes_for_an_older_waiter_that_cannot_use_it(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.max_per_route = 1;
+    rig_configure(rig, UNLIMITED);
+    struct lease *held = rig_hold(rig, 0, 1), *fresh = rig_ask_fresh(rig, 0);
+    struct lease *later = rig_ask(rig, 0);
+    rig_release(rig, held);
+    rig_connect(rig, 0, 1);
+    assert_held(fresh);
+    assert_waiting(later);
+}
+
+static void a_write_shares_a_connection_only_when_no_slot_is_left(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.max_per_route = 2;
+    rig_configure(rig, UNLIMITED);
+    struct lease *read = rig_hold(rig, 0, 10);
+    struct lease *write = rig_ask_with(rig, 0, (struct needs){.alone = true});
+    rig_connect(rig, 0, 10);
+    assert_ptr_not_equal(write->conn, read->conn);
+    assert_held(rig_ask_with(rig, 0, (struct needs){.alone = true}));
+}
+
+static void a_kept_connection_stays_with_its_client_through_a_validation(void **state)
+{
+    struct rig *rig = *state;
+    rig->limits.validate_after_inactivity = 0;
+    rig->limits.has_validate_request = true;
+    rig_configure(rig, UNLIMITED);
+    struct lease *own = rig_hold(rig, 0, 1);
+    struct pool_conn *conn = own->conn;
+    rig_end(rig, own, (struct lease_end){OUTCOME_ANSWERED, CLOSE_NONE, true});
+    pool_request(&rig->pool, rig->now, own, &rig->routes[0], own->needs, rig->now, conn);
+    rig_release(rig, own);
+    struct lease *other = rig_ask(rig, 0);
+    pool_conn_validated(&rig->pool, rig->now, conn);
+    rig_settle(rig);
+    assert_int_equal(conn->state, CONN_KEPT);
+    assert_waiting(other);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -218,6 +261,9 @@ int main(void)
         RIG_TEST(a_suspect_connection_takes_no_lease_until_it_passes),
         RIG_TEST(waiters_share_the_replacement_for_a_suspect_connection),
         RIG_TEST(peaks_show_a_queue_that_has_gone),
+        RIG_TEST(a_free_connection_closes_for_an_older_waiter_that_cannot_use_it),
+        RIG_TEST(a_write_shares_a_connection_only_when_no_slot_is_left),
+        RIG_TEST(a_kept_connection_stays_with_its_client_through_a_validation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,7 +74,7 @@ static void warming_evicts_nothing_and_takes_a_slot_that_comes_free(void **state
     struct pool_conn *other = rig_idle(rig, 1, 1);
     warm(rig, 1, 1);
     rig_wait(rig, MINUTE);
-    assert_null(rig_dial(rig, 0));
+    assert_int_equal(rig->dials, 1);
     rig_drop(rig, other);
     rig_wait(rig, SECOND);
     assert_non_null(rig_dial(rig, 0));
