@@ -108,7 +108,7 @@ bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
 const char *endpoint_format(const struct endpoint *endpoint, const char *prefix,
                             char text[ENDPOINT_TEXT_SIZE])
 {
-    bool ipv6 = strchr(endpoint->host, ':') != NULL;
+    bool ipv6 = strchr(endpoint->host, ':') && !endpoint_is_network(endpoint);
     const char *after = ipv6 ? "]" : endpoint->absolute ? "." : "";
     int len = snprintf(text, ENDPOINT_TEXT_SIZE, "%.8s%s%s%s", prefix, ipv6 ? "[" : "",
                        endpoint->host, after);

@@ -30,3 +30,14 @@ bool endpoint_equal(const struct endpoint *, const struct endpoint *);
 /* Writes `prefix`, such as "https://", then HOST with its dot, then :PORT unless that is 0. */
 const char *endpoint_format(const struct endpoint *, const char *prefix,
                             char text[ENDPOINT_TEXT_SIZE]);
+
+/* A rule's match may be a network, such as 10.0.0.0/8, or a wildcard. */
+static inline bool endpoint_is_network(const struct endpoint *match)
+{
+    return strchr(match->host, '/') != NULL;
+}
+
+static inline bool endpoint_is_one_host(const struct endpoint *match)
+{
+    return match->host[0] != '*' && !endpoint_is_network(match);
+}
