@@ -14,6 +14,16 @@ _keepwarm_after_dashes() {
     _command_offset $((at + 1))
 }
 
+# The hosts in the drop-in of `add`. Only plain names, since compgen would expand the others.
+_keepwarm_added_hosts() {
+    local file=/etc/keepwarm/keepwarm.yaml at
+    for ((at = 1; at < cword; at++)); do
+        [[ ${words[at]} == @(-c|--config) ]] && file=${words[at + 1]}
+    done
+    sed -n 's/^    "\([a-z0-9._:-]*\)": .*/\1/p' \
+        "$(dirname -- "$file")/conf.d/keepwarm-add.yaml" 2>/dev/null
+}
+
 _keepwarm() {
     local cur prev words cword split
     _init_completion -s -n : || return
@@ -51,6 +61,8 @@ _keepwarm() {
                 _keepwarm_offer 'init trust'
             elif [[ $action == trust ]]; then
                 _filedir
+            elif [[ $command == remove ]]; then
+                _keepwarm_offer "$(_keepwarm_added_hosts)"
             elif [[ $command == exec ]]; then
                 _keepwarm_offer --
             fi

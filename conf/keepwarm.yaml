@@ -4,8 +4,8 @@
 listen: 127.0.0.1:3180
 admin: 127.0.0.1:3181
 
-# Files that hold more rules, under their own upstreams key. Their rules come first.
-# include: []
+# Files that hold more rules, such as the one that `keepwarm add` writes. Their rules come first.
+include: conf.d/*.yaml
 
 # Every host gets a pool with these settings, whether or not a rule names it. For example:
 defaults:

@@ -116,12 +116,10 @@ static bool ask(const struct listen_address *address, bool post, const char *tar
                 struct admin_reply *reply, struct problem *problem)
 {
     *reply = (struct admin_reply){0};
-    int fd = socket(address->ip.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int fd = connect_blocking(address, post ? POST_PATIENCE_SECONDS : PATIENCE_SECONDS);
     if (fd < 0)
         return explain(errno, address, problem);
-    bool heard = set_patience(fd, post ? POST_PATIENCE_SECONDS : PATIENCE_SECONDS) &&
-                 connect_to(fd, address) && send_request(fd, address, post, target) &&
-                 read_to_end(fd, &reply->body);
+    bool heard = send_request(fd, address, post, target) && read_to_end(fd, &reply->body);
     int error = heard ? EPROTO : errno;
     close(fd);
     if (heard && strip_head(reply))
@@ -169,4 +167,38 @@ json_t *admin_get_listing(const struct listen_address *address, const char *targ
     json_decref(json);
     explain(EPROTO, address, problem);
     return NULL;
+}
+
+bool admin_reload(const struct listen_address *address, struct problem *problem)
+{
+    struct admin_reply reply;
+    if (!admin_post(address, "/reload", &reply, problem))
+        return false;
+    struct slice body = buf_slice(&reply.body);
+    body.len -= body.len > 0 && body.ptr[body.len - 1] == '\n';
+    if (reply.status == 400)
+        fail(problem, "%.*s\nThe daemon keeps the settings that it had.", SLICE_ARGS(body));
+    else if (reply.status != 200)
+        fail(problem, "not reloaded (%d): %.*s", reply.status, SLICE_ARGS(body));
+    buf_clear(&reply.body);
+    return reply.status == 200;
+}
+
+bool admin_is_absent(const struct listen_address *address)
+{
+    int fd = connect_blocking(address, PATIENCE_SECONDS);
+    if (fd >= 0)
+        close(fd);
+    return fd < 0 && (errno == ECONNREFUSED || errno == ENOENT);
+}
+
+int connect_blocking(const struct listen_address *address, int seconds)
+{
+    int fd = socket(address->ip.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || (set_patience(fd, seconds) && connect_to(fd, address)))
+        return fd;
+    int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
 }

@@ -30,6 +30,15 @@ json_t *admin_get_json(const struct listen_address *, const char *target, struct
 json_t *admin_get_listing(const struct listen_address *, const char *target, const char *key,
                           struct problem *);
 
+/* Has the daemon read its files again. A refusal is the problem. */
+bool admin_reload(const struct listen_address *, struct problem *);
+
+/* Whether nothing listens there, as opposed to a daemon that does not answer. */
+bool admin_is_absent(const struct listen_address *);
+
+/* A connected socket, on which each call waits at most this long; or -1, with errno. */
+int connect_blocking(const struct listen_address *, int seconds);
+
 /* An integer member of a reply, or 0 if there is none. */
 static inline json_int_t number_in(const json_t *object, const char *key)
 {

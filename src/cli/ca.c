@@ -1,12 +1,12 @@
 /* keepwarm ca: reads the arguments of `init` and `trust`. */
 #include <limits.h>
+#include <openssl/macros.h>
 
 #include "cli/ca_init.h"
 #include "cli/ca_trust.h"
 #include "cli/options.h"
-#include "config/values.h"
 
-#define DEFAULT_DAYS "1825"
+#define DEFAULT_DAYS OPENSSL_MSTR(CA_DEFAULT_DAYS)
 #define MAX_DAYS 36500
 
 struct arguments {
@@ -14,15 +14,6 @@ struct arguments {
     bool remove, only;
     char **operands; /* after the action */
 };
-
-static bool add_host(struct ca_request *request, const char *text, struct problem *problem)
-{
-    struct endpoint *host = &request->hosts[request->host_count++];
-    if (!match_type.parse(&(struct input){.text = text, .problem = problem}, host))
-        return false;
-    return strcmp(host->host, "*") != 0 ||
-           fail(problem, "name the hosts: a CA for \"*\" could pose as any site");
-}
 
 static bool read_request(struct ca_request *request, char **hosts, const char *days,
                          struct problem *problem)
@@ -34,7 +25,7 @@ static bool read_request(struct ca_request *request, char **hosts, const char *d
         if (request->host_count == CA_MAX_HOSTS)
             return fail(problem, "a CA covers at most %d hosts; try \"*.example.com\"",
                         CA_MAX_HOSTS);
-        if (!add_host(request, *hosts, problem))
+        if (!ca_parse_host(&request->hosts[request->host_count++], *hosts, problem))
             return false;
     }
     return request->host_count > 0 || fail(problem, "name at least one HOST to intercept");
@@ -65,8 +56,9 @@ static int trust(const struct usage *usage, const struct arguments *given)
     if (!given->operands[0] || given->operands[1])
         return usage_error(usage, "trust takes one FILE, such as root.pem");
     struct problem problem;
-    return ca_trust(given->operands[0], given->remove, &problem) ? EXIT_FINE
-                                                                 : report_failure(&problem);
+    return ca_trust(given->operands[0], given->remove ? TRUST_REMOVE : 0, &problem)
+               ? EXIT_FINE
+               : report_failure(&problem);
 }
 
 int cli_ca(int argc, char **argv)

@@ -241,6 +241,14 @@ static void job_clear(struct job *job)
     X509_free(job->replaced);
 }
 
+bool ca_parse_host(struct endpoint *host, const char *text, struct problem *problem)
+{
+    if (!match_type.parse(&(struct input){.text = text, .problem = problem}, host))
+        return false;
+    return strcmp(host->host, "*") != 0 ||
+           fail(problem, "name the hosts: a CA for \"*\" could pose as any site");
+}
+
 bool ca_init(const struct ca_request *request, struct problem *problem)
 {
     struct job job = {.request = request, .problem = problem};
@@ -250,7 +258,7 @@ bool ca_init(const struct ca_request *request, struct problem *problem)
     bool made = (!request->root_dir || prepare_root(&job)) && gather_hosts(&job) && make_ca(&job);
     if (lock >= 0)
         close(lock);
-    if (made)
+    if (made && !request->quiet)
         print_next_steps(&job);
     job_clear(&job);
     return made;

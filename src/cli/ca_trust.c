@@ -1,19 +1,15 @@
 #include "cli/ca_trust.h"
 
 #include <errno.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/units.h"
 #include "ca/certificate.h"
 #include "ca/file.h"
-
-/* The tools run others from sbin, which is not on the PATH that `su` or cron leaves. */
-#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#include "cli/tool.h"
+#include "tls/system_roots.h"
 
 /* A folder for the administrator's roots, and the tool that builds every store from it. */
 struct trust_store {
@@ -43,23 +39,20 @@ static const struct trust_store *find_store(struct problem *problem)
     return NULL;
 }
 
-static bool run_tool(char *const *command, struct problem *problem)
+static bool run_tool(char *const *command, bool quiet, struct problem *problem)
 {
-    const char *tool = command[0];
-    /* What it writes must be readable by every app. */
-    umask(022);
-    setenv("PATH", SYSTEM_PATH, true);
-    (void)signal(SIGCHLD, SIG_DFL);
-    pid_t child;
-    int error = posix_spawn(&child, tool, NULL, NULL, command, environ);
-    if (error)
-        return fail(problem, "cannot run %s: %s", tool, strerror(error));
-    int status;
-    return (waitpid(child, &status, 0) == child && status == 0) ||
-           fail(problem,
-                "%s failed, so the trust store may be half updated; mend that, and run "
-                "this again",
-                tool);
+    struct buf output = {0};
+    bool done = tool_run(command, &output);
+    struct slice text = buf_slice(&output);
+    /* Debian's tool exits 0 though a hook has failed, as Java's does while dpkg is busy. */
+    done = done && !memmem(text.ptr, text.len, "\nE: ", strlen("\nE: "));
+    if (!done || !quiet)
+        (void)fprintf(done ? stdout : stderr, "%.*s", SLICE_ARGS(text));
+    buf_clear(&output);
+    return done || fail(problem,
+                        "%s failed, so the trust store may be half updated; mend that, and run "
+                        "this again",
+                        command[0]);
 }
 
 static bool cannot_change(const char *path, struct problem *problem)
@@ -69,7 +62,7 @@ static bool cannot_change(const char *path, struct problem *problem)
 }
 
 static bool add_root(const struct trust_store *store, const X509 *root, const char *path,
-                     struct problem *problem)
+                     bool quiet, struct problem *problem)
 {
     char date[DATE_TEXT_SIZE];
     if (certificate_end(root) <= time(NULL))
@@ -77,11 +70,13 @@ static bool add_root(const struct trust_store *store, const X509 *root, const ch
     char *pem = certificate_to_pem(root);
     bool saved = file_replace(path, slice_of(pem), 0644) || cannot_change(path, problem);
     free(pem);
-    if (!saved || !run_tool((char *[]){store->tool, NULL}, problem))
+    if (!saved || !run_tool((char *[]){store->tool, NULL}, quiet, problem))
         return false;
-    printf("This system now trusts %s.\nRestart the apps that are running, once, since most read "
-           "the store only when they start.\n",
-           path);
+    if (!quiet)
+        printf(
+            "This system now trusts %s.\nRestart the apps that are running, once, since most read "
+            "the store only when they start.\n",
+            path);
     return true;
 }
 
@@ -89,18 +84,18 @@ static bool add_root(const struct trust_store *store, const X509 *root, const ch
  * Debian's tool tells Java of a removal only for a root that its list marks with "!". If the file
  * just vanished, Java would go on trusting it. So the tool gets a copy of the list with that mark.
  */
-static bool run_tool_without(const struct trust_store *store, const char *path,
+static bool run_tool_without(const struct trust_store *store, const char *path, bool quiet,
                              struct problem *problem)
 {
     if (!store->list)
-        return run_tool((char *[]){store->tool, NULL}, problem);
+        return run_tool((char *[]){store->tool, NULL}, quiet, problem);
     struct buf list = {0};
     bool done = file_read(store->list, 16 * MIB, &list) || errno == ENOENT ||
                 fail(problem, "cannot read %s: %s", store->list, strerror(errno));
     buf_printf(&list, "\n!%s\n", strrchr(path, '/') + 1);
     char *copy = xasprintf("%s.conf", path);
     done = done && (file_replace(copy, buf_slice(&list), 0644) || cannot_change(copy, problem)) &&
-           run_tool((char *[]){store->tool, "--certsconf", copy, NULL}, problem);
+           run_tool((char *[]){store->tool, "--certsconf", copy, NULL}, quiet, problem);
     unlink(copy);
     free(copy);
     buf_clear(&list);
@@ -108,13 +103,16 @@ static bool run_tool_without(const struct trust_store *store, const char *path,
 }
 
 /* The tool runs even if the file is gone, which completes a removal that failed halfway. */
-static bool remove_root(const struct trust_store *store, const char *path, struct problem *problem)
+static bool remove_root(const struct trust_store *store, const char *path, bool quiet,
+                        struct problem *problem)
 {
     bool removed = unlink(path) == 0;
     if (!removed && errno != ENOENT)
         return cannot_change(path, problem);
-    if (!run_tool_without(store, path, problem))
+    if (!run_tool_without(store, path, quiet, problem))
         return false;
+    if (quiet)
+        return true;
     if (removed)
         printf("Removed %s.\nApps that are running may trust it until they restart.\n", path);
     else
@@ -122,7 +120,7 @@ static bool remove_root(const struct trust_store *store, const char *path, struc
     return true;
 }
 
-static bool change_store(X509 *root, bool remove, struct problem *problem)
+static bool change_store(X509 *root, unsigned flags, struct problem *problem)
 {
     const struct trust_store *store = find_store(problem);
     if (!store)
@@ -131,21 +129,44 @@ static bool change_store(X509 *root, bool remove, struct problem *problem)
     char fingerprint[FINGERPRINT_SIZE];
     char *path = xasprintf("%s/keepwarm-%.16s.crt", store->folder,
                            certificate_fingerprint(root, fingerprint));
-    bool changed =
-        remove ? remove_root(store, path, problem) : add_root(store, root, path, problem);
+    bool quiet = flags & TRUST_QUIET;
+    bool changed = flags & TRUST_REMOVE ? remove_root(store, path, quiet, problem)
+                                        : add_root(store, root, path, quiet, problem);
     free(path);
     return changed;
 }
 
-bool ca_trust(const char *file, bool remove, struct problem *problem)
+bool ca_trust(const char *file, unsigned flags, struct problem *problem)
 {
     STACK_OF(X509) *chain = ca_read_chain("the file", file, problem);
     if (!chain)
         return false;
     X509 *root = sk_X509_value(chain, sk_X509_num(chain) - 1);
     bool changed = certificate_is_root(root)
-                       ? change_store(root, remove, problem)
+                       ? change_store(root, flags, problem)
                        : fail(problem, "%s holds no root; name the root that signed it", file);
     ca_chain_free(chain);
     return changed;
+}
+
+X509_STORE *system_store_new(void)
+{
+    X509_STORE *store = must_exist(X509_STORE_new());
+    system_roots_load(store);
+    return store;
+}
+
+bool ca_is_trusted(const char *file)
+{
+    STACK_OF(X509) *chain = ca_read_chain("the file", file, &(struct problem){""});
+    if (!chain)
+        return false;
+    X509_STORE *store = system_store_new();
+    X509_STORE_CTX *context = must_exist(X509_STORE_CTX_new());
+    bool trusted = X509_STORE_CTX_init(context, store, sk_X509_value(chain, 0), chain) == 1 &&
+                   X509_verify_cert(context) == 1;
+    X509_STORE_CTX_free(context);
+    X509_STORE_free(store);
+    ca_chain_free(chain);
+    return trusted;
 }

@@ -2,11 +2,11 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "capture/monitor.h"
 #include "capture/removal.h"
 #include "cli/options.h"
+#include "config/survey.h"
 #include "daemon/libsystemd.h"
 #include "daemon/notifier.h"
 #include "daemon/signals.h"
@@ -15,7 +15,7 @@
 
 struct capture {
     const char *path, *user;
-    struct stat file; /* as it was when last read */
+    uint64_t stamp; /* of the files, when they were last read */
     struct loop loop;
     struct log log;
     struct task task;
@@ -26,27 +26,11 @@ struct capture {
     bool failed;
 };
 
-static struct config *read_file(struct capture *capture, struct problem *problem)
-{
-    if (capture->path)
-        (void)stat(capture->path, &capture->file);
-    return config_load_capture(capture->path, problem);
-}
-
-static bool has_file_changed(const struct capture *capture)
-{
-    const struct stat *old = &capture->file;
-    struct stat now;
-    return stat(capture->path, &now) == 0 && S_ISREG(now.st_mode) &&
-           (now.st_ino != old->st_ino || now.st_size != old->st_size ||
-            now.st_ctim.tv_sec != old->st_ctim.tv_sec ||
-            now.st_ctim.tv_nsec != old->st_ctim.tv_nsec);
-}
-
 static void reload(struct capture *capture)
 {
     struct problem problem;
-    struct config *config = read_file(capture, &problem);
+    capture->stamp = config_stamp(capture->monitor.config);
+    struct config *config = config_load_capture(capture->path, &problem);
     if (config && monitor_configure(&capture->monitor, config, &problem))
         log_info(&capture->log, "reloaded %s", capture->path);
     else
@@ -74,7 +58,8 @@ static void run(struct task *task)
     bool was_connected = monitor_is_connected(&capture->monitor);
     capture->failed |= !monitor_step(&capture->monitor, &capture->problem);
     /* A daemon hangs up when it has taken a new file, and so does one that is replaced. */
-    if (!was_connected && has_file_changed(capture))
+    if (!was_connected && !capture->failed &&
+        config_stamp(capture->monitor.config) != capture->stamp)
         reload(capture);
     notify(capture);
     if (capture->failed || request == SIGNAL_STOP)
@@ -133,12 +118,13 @@ int cli_capture(int argc, char **argv)
     if (!capture.user && user_id_of(PACKAGE_USER) != NO_ACCOUNT)
         capture.user = PACKAGE_USER;
 
-    struct config *config = read_file(&capture, &capture.problem);
+    struct config *config = config_load_capture(capture.path, &capture.problem);
     if (!config) {
         /* With no prefix, as editors expect FILE:LINE:COLUMN. */
         (void)fprintf(stderr, "%s\n", capture.problem.text);
         return EXIT_FAILED;
     }
+    capture.stamp = config_stamp(config);
     bool fine = run_until_stopped(&capture, config);
     config_unref(config);
     return fine ? EXIT_FINE : report_failure(&capture.problem);

@@ -8,6 +8,8 @@ enum exit_code {
 };
 
 int cli_run(int argc, char **argv);
+int cli_add(int argc, char **argv);
+int cli_remove(int argc, char **argv);
 int cli_check(int argc, char **argv);
 int cli_stats(int argc, char **argv);
 int cli_reload(int argc, char **argv);

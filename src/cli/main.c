@@ -14,6 +14,8 @@ struct command {
 
 static const struct command commands[] = {
     {"run", cli_run, "Run the proxy; the same as giving no command"},
+    {"add", cli_add, "Pool HTTPS calls to a host, in one step"},
+    {"remove", cli_remove, "Undo add"},
     {"check", cli_check, "Validate the configuration, or show what a URL would get"},
     {"stats", cli_stats, "Show the running daemon's routes and counters"},
     {"apps", cli_apps, "Show what each app has saved, and what is not pooled"},

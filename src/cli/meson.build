@@ -21,6 +21,8 @@ cli_sources = files(
   'stats_table.c',
   'table.c',
   'terminal.c',
+  'tool.c',
   'upgrade.c',
 )
+subdir('add')
 subdir('app_env')

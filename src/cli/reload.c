@@ -4,21 +4,6 @@
 #include "cli/admin_client.h"
 #include "cli/options.h"
 
-static bool reload(const struct listen_address *address, struct problem *problem)
-{
-    struct admin_reply reply;
-    if (!admin_post(address, "/reload", &reply, problem))
-        return false;
-    struct slice body = buf_slice(&reply.body);
-    body.len -= body.len > 0 && body.ptr[body.len - 1] == '\n';
-    if (reply.status == 400)
-        fail(problem, "%.*s\nThe daemon keeps the settings that it had.", SLICE_ARGS(body));
-    else if (reply.status != 200)
-        fail(problem, "not reloaded (%d): %.*s", reply.status, SLICE_ARGS(body));
-    buf_clear(&reply.body);
-    return reply.status == 200;
-}
-
 int cli_reload(int argc, char **argv)
 {
     const char *config = NULL, *admin = NULL;
@@ -34,7 +19,7 @@ int cli_reload(int argc, char **argv)
 
     struct listen_address address;
     struct problem problem;
-    if (!admin_locate(&address, admin, config, &problem) || !reload(&address, &problem))
+    if (!admin_locate(&address, admin, config, &problem) || !admin_reload(&address, &problem))
         return report_failure(&problem);
     puts("Reloaded.");
     return EXIT_FINE;

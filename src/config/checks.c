@@ -5,7 +5,6 @@
 #include "config/rule_index.h"
 
 #define MAX_LISTENERS 1024
-#define MAX_CAPTURE_ITEMS 256
 
 struct checker {
     struct config *config;

@@ -4,6 +4,8 @@
 #include "config/config.h"
 #include "config/report.h"
 
+#define MAX_CAPTURE_ITEMS 256
+
 /* False for a contradiction. A setting that merely has no effect adds a warning. */
 bool checks_pass(struct config *, const struct report *);
 

@@ -225,3 +225,44 @@ bool drop_ins_find(struct config *config, const char *folder, struct arena *scra
     qsort(found->files, found->count, sizeof(*found->files), compare_names);
     return true;
 }
+
+bool drop_ins_cover(const struct config *config, const char *folder, struct arena *scratch,
+                    const char *path)
+{
+    const struct finder finder = {.folder = folder, .scratch = scratch};
+    for (size_t i = 0; i < config->include_count; i++) {
+        if (!config->includes[i])
+            continue;
+        char *pattern = arena_printf(scratch, "%s", config->includes[i]);
+        for (char *dot; (dot = strstr(pattern, "/./"));)
+            memmove(dot, dot + 2, strlen(dot + 2) + 1);
+        if (fnmatch(escape_folder(&finder, pattern), path, FNM_PATHNAME) == 0)
+            return true;
+    }
+    return false;
+}
+
+static uint64_t stamp_of(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+        return 0;
+    return file.st_ino + (uint64_t)file.st_size + (uint64_t)file.st_ctim.tv_sec * SECOND +
+           (uint64_t)file.st_ctim.tv_nsec;
+}
+
+uint64_t drop_ins_stamp(const struct config *config, const char *folder, struct arena *scratch)
+{
+    const struct finder finder = {.folder = folder, .scratch = scratch};
+    uint64_t stamp = stamp_of(config->path);
+    for (size_t i = 0; i < config->include_count; i++) {
+        if (!config->includes[i])
+            continue;
+        glob_t found;
+        list_candidates(escape_folder(&finder, config->includes[i]), &found);
+        for (size_t j = 0; j < found.gl_pathc; j++)
+            stamp += stamp_of(found.gl_pathv[j]);
+        globfree(&found);
+    }
+    return stamp;
+}

@@ -17,3 +17,10 @@ struct drop_ins {
 /* `folder` is the main file's. The result lives in `scratch`. */
 bool drop_ins_find(struct config *, const char *folder, struct arena *scratch,
                    const struct report *, struct drop_ins *);
+
+/* Whether a pattern names this absolute path, which need not exist. */
+bool drop_ins_cover(const struct config *, const char *folder, struct arena *scratch,
+                    const char *path);
+
+/* A number that changes when the main file, or a file that `include` names, does. */
+uint64_t drop_ins_stamp(const struct config *, const char *folder, struct arena *scratch);

@@ -13,6 +13,7 @@
 #include "config/reader.h"
 #include "config/rule_index.h"
 #include "config/schemes.h"
+#include "config/survey.h"
 
 static struct config *config_new(const char *path)
 {
@@ -45,7 +46,9 @@ void config_unref(struct config *config)
 struct loading {
     struct config *config;
     struct problem *problem;
-    bool schemes_only;
+    const struct key *const *wanted; /* see struct reader */
+    const char *left_out;            /* a drop-in that is not read, or NULL */
+    const struct node *root;         /* of the file that was read last */
     struct document_sizes sizes;
     struct arena scratch;
 };
@@ -65,15 +68,14 @@ static struct reader file_reader(struct loading *loading, const char *name, cons
                            {name, loading->problem},
                            folder,
                            .is_file = true,
-                           .schemes_only = loading->schemes_only};
+                           .wanted = loading->wanted};
 }
 
 static bool read_yaml(struct loading *loading, struct reader *reader, struct slice yaml,
                       const struct key *only)
 {
-    const struct node *root =
-        document_parse(yaml, &loading->sizes, &loading->scratch, &reader->report);
-    return root && read_root(reader, root, only);
+    loading->root = document_parse(yaml, &loading->sizes, &loading->scratch, &reader->report);
+    return loading->root && read_root(reader, loading->root, only);
 }
 
 static bool read_file(struct loading *loading, struct reader *reader, const char *path,
@@ -89,7 +91,19 @@ static bool read_file(struct loading *loading, struct reader *reader, const char
     return fine;
 }
 
-static bool read_all_rules(struct loading *loading, const struct reader *main_file)
+static bool is_left_out(const struct loading *loading, const char *path, const struct key *only)
+{
+    struct stat file, other;
+    /* Capture runs as a user of its own, from whom a file with passwords may be kept. */
+    if (only && access(path, R_OK) != 0)
+        return true;
+    return loading->left_out && stat(path, &file) == 0 && stat(loading->left_out, &other) == 0 &&
+           file.st_dev == other.st_dev && file.st_ino == other.st_ino;
+}
+
+/* Without `only`, it also reads the rules of all files. */
+static bool read_drop_ins(struct loading *loading, const struct reader *main_file,
+                          const struct key *only)
 {
     struct drop_ins found;
     if (!drop_ins_find(loading->config, main_file->folder, &loading->scratch, &main_file->report,
@@ -99,11 +113,12 @@ static bool read_all_rules(struct loading *loading, const struct reader *main_fi
     for (size_t i = 0; i < found.count; i++) {
         files[i] = file_reader(loading, found.files[i].name, NULL);
         files[i].is_drop_in = true;
-        if (!read_file(loading, &files[i], found.files[i].path, NULL))
+        if (!is_left_out(loading, found.files[i].path, only) &&
+            !read_file(loading, &files[i], found.files[i].path, only))
             return false;
     }
     files[found.count] = *main_file;
-    return read_rules(files, found.count + 1);
+    return only || read_rules(files, found.count + 1);
 }
 
 static bool read_files(struct loading *loading, const struct key *only)
@@ -112,8 +127,11 @@ static bool read_files(struct loading *loading, const struct key *only)
     if (!path)
         return true;
     struct reader reader = file_reader(loading, path, NULL);
-    bool fine =
-        read_file(loading, &reader, path, only) && (only || read_all_rules(loading, &reader));
+    bool needs_drop_ins = !only || only == key_find(config_keys, "capture");
+    bool fine = read_file(loading, &reader, path, only) &&
+                (!only || !needs_drop_ins ||
+                 read_root(&reader, loading->root, key_find(config_keys, "include"))) &&
+                (!needs_drop_ins || read_drop_ins(loading, &reader, only));
     arena_clear(&loading->scratch);
     return fine;
 }
@@ -236,7 +254,9 @@ static bool keeps_scheme(const struct config *config, const struct rule *rule,
 bool config_keeps_schemes(const char *path, struct problem *problem)
 {
     struct config *config = config_new(path);
-    struct loading loading = {.config = config, .problem = problem, .schemes_only = true};
+    const struct key *wanted[] = {key_find(config_keys, "include"), key_find(route_keys, "scheme"),
+                                  NULL};
+    struct loading loading = {.config = config, .problem = problem, .wanted = wanted};
     bool keeps = config_can_be_read_again(path, problem) && read_files(&loading, NULL) &&
                  keeps_scheme(config, &config->defaults, problem);
     for (size_t i = 0; keeps && i < config->rule_count; i++)
@@ -253,6 +273,53 @@ struct config *config_load_capture(const char *path, struct problem *problem)
                        capture_checks_pass(config, &(struct report){path, problem}) &&
                        config_look_up_accounts(config, problem),
                    config);
+}
+
+struct config *config_survey(const char *path, const char *left_out, struct problem *problem)
+{
+    const struct key *capture = key_find(config_keys, "capture")->keys;
+    const struct key *wanted[] = {
+        key_find(config_keys, "listen"),
+        key_find(config_keys, "include"),
+        key_find(key_find(config_keys, "ca")->keys, "cert_file"),
+        key_find(capture, "users"),
+        key_find(capture, "groups"),
+        key_find(capture, "ports"),
+        key_find(key_find(config_keys, "upstreams")->keys, "match"),
+        key_find(route_keys, "intercept"),
+        key_find(route_keys, "deny"),
+        NULL,
+    };
+    struct config *config = config_new(path);
+    struct loading loading = {
+        .config = config, .problem = problem, .wanted = wanted, .left_out = left_out};
+    return kept_if(config_can_be_read_again(path, problem) && read_files(&loading, NULL) &&
+                       rule_index_build(config, &(struct report){path, problem}) &&
+                       config_look_up_accounts(config, problem),
+                   config);
+}
+
+bool config_includes(const struct config *config, const char *file)
+{
+    struct arena scratch = {0};
+    bool included = drop_ins_cover(config, folder_of(&scratch, config->path), &scratch, file);
+    arena_clear(&scratch);
+    return included;
+}
+
+uint64_t config_stamp(const struct config *config)
+{
+    if (!config->path)
+        return 0;
+    struct arena scratch = {0};
+    uint64_t stamp = drop_ins_stamp(config, folder_of(&scratch, config->path), &scratch);
+    arena_clear(&scratch);
+    return stamp;
+}
+
+const char *config_ca_file(const struct config *config)
+{
+    return config->ca_cert_file;
 }
 
 const char *config_default_path(void)

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "config/checks.h"
 #include "config/origin.h"
 #include "config/variables.h"
 
@@ -210,8 +211,10 @@ static bool choose_entries(const struct reader *reader, const struct key *keys,
 
 static bool is_skipped(const struct reader *reader, const struct key *key)
 {
-    return reader->schemes_only && key->shape != KEY_SECTION && strcmp(key->name, "scheme") != 0 &&
-           strcmp(key->name, "include") != 0;
+    const struct key *const *wanted = reader->wanted;
+    while (wanted && *wanted && *wanted != key)
+        wanted++;
+    return wanted && !*wanted && key->shape != KEY_SECTION;
 }
 
 /* As when its value or its items are commented out. `[]` and `{}` are values. */
@@ -315,8 +318,7 @@ void read_initial_values(struct config *config)
             arena_printf(&config->arena, "%.*s", (int)strcspn(folders, ":"), folders);
 }
 
-static bool check_drop_in(const struct reader *reader, const struct key *rules,
-                          const struct node *root)
+static bool check_drop_in(const struct reader *reader, const struct node *root)
 {
     if (root->kind != NODE_MAP)
         return fail_at(
@@ -324,12 +326,86 @@ static bool check_drop_in(const struct reader *reader, const struct key *rules,
             "an included file starts with the line upstreams: and lists its rules below");
     for (const struct entry *entry = root->entries; entry; entry = entry->next) {
         const char *written = entry->key->text;
-        if (key_find(config_keys, written) != rules && !is_extension(config_keys, written))
+        const struct key *key = key_find(config_keys, written);
+        bool is_allowed = key && (key->shape == KEY_RULES || key == key_find(config_keys, "ca") ||
+                                  key == key_find(config_keys, "capture"));
+        if (!is_allowed && !is_extension(config_keys, written))
             return fail_at(&reader->report, entry->key->at,
-                           "an included file holds only upstreams, so %s can't be at its top level",
+                           "an included file holds only upstreams, ca and capture.users, so %s "
+                           "can't be at its top level",
                            quote(written).text);
     }
     return true;
+}
+
+static bool read_drop_in_ca(const struct reader *reader, const struct key *key,
+                            const struct entry *entry)
+{
+    struct config *config = reader->config;
+    char *const *set = config->ca_cert_file ? &config->ca_cert_file : &config->ca_key_file;
+    struct position here = {.file = reader->report.file};
+    if (*set && entry->value->count > 0)
+        return fail_at(&reader->report, entry->key->at,
+                       "ca is already set on %s; only one file may set it",
+                       line_seen_from(origin_of(config, set), here).text);
+    return read_key(reader, key, entry->value, config);
+}
+
+static void append_captured_users(struct config *config, const struct account_list *more)
+{
+    struct account_list *users = &config->capture.users;
+    struct account *all = arena_alloc(&config->arena, (users->count + more->count) * sizeof(*all));
+    size_t count = 0;
+    for (size_t i = 0; i < users->count + more->count; i++) {
+        const struct account *each =
+            i < users->count ? &users->items[i] : &more->items[i - users->count];
+        size_t same = 0;
+        while (same < count && strcmp(all[same].name, each->name) != 0)
+            same++;
+        if (same < count)
+            continue;
+        all[count] = *each;
+        origin_record(config, &all[count++], origin_of(config, each));
+    }
+    *users = (struct account_list){all, count};
+}
+
+static bool read_drop_in_capture(const struct reader *reader, const struct key *key,
+                                 const struct node *map)
+{
+    for (const struct entry *entry = map->entries; entry && entry->key; entry = entry->next) {
+        if (key_find(key->keys, entry->key->text) != key_find(key->keys, "users"))
+            return fail_at(&reader->report, entry->key->at,
+                           "an included file may only add to capture.users, so %s belongs in the "
+                           "main file",
+                           quote(entry->key->text).text);
+    }
+    struct account_list *users = &reader->config->capture.users;
+    struct account_list earlier = *users;
+    *users = (struct account_list){0};
+    bool fine = read_key(reader, key, map, reader->config);
+    struct account_list more = *users;
+    *users = earlier;
+    if (fine && earlier.count + more.count > MAX_CAPTURE_ITEMS)
+        return fail_at(&reader->report, map->at, "a list in capture has more than %d items",
+                       MAX_CAPTURE_ITEMS);
+    if (fine && more.count > 0)
+        append_captured_users(reader->config, &more);
+    return fine;
+}
+
+static bool read_drop_in(const struct reader *reader, const struct node *root,
+                         const struct key *only)
+{
+    const struct key *ca = key_find(config_keys, "ca");
+    const struct key *capture = key_find(config_keys, "capture");
+    const struct entry *chosen[MAX_KEYS_IN_SECTION] = {0};
+    if (!check_drop_in(reader, root) || !choose_entries(reader, config_keys, only, root, chosen))
+        return false;
+    const struct entry *ca_entry = chosen[ca - config_keys];
+    const struct entry *capture_entry = chosen[capture - config_keys];
+    return (!ca_entry || read_drop_in_ca(reader, ca, ca_entry)) &&
+           (!capture_entry || read_drop_in_capture(reader, capture, capture_entry->value));
 }
 
 static bool find_rules(struct reader *reader, const struct key *key, const struct node *root)
@@ -352,7 +428,7 @@ bool read_root(struct reader *reader, const struct node *root, const struct key 
     const struct key *rules = key_find(config_keys, "upstreams");
     if (root->kind == NODE_NULL)
         return true;
-    bool fine = reader->is_drop_in ? check_drop_in(reader, rules, root)
+    bool fine = reader->is_drop_in ? read_drop_in(reader, root, only)
                                    : read_section(reader, &section, only, root, reader->config);
     return fine && (only || find_rules(reader, rules, root));
 }
@@ -368,7 +444,7 @@ static bool read_rule(const struct reader *reader, const struct node *node)
     rule->settings = config->defaults.settings;
     const struct key section = {.name = "a rule", .keys = key_find(config_keys, "upstreams")->keys};
     return read_section(reader, &section, NULL, node, rule) &&
-           (rule->match_count > 0 || reader->schemes_only ||
+           (rule->match_count > 0 || reader->wanted ||
             fail_at(&reader->report, node->at, "the rule has no match, which names its hosts"));
 }
 

@@ -11,7 +11,8 @@ struct reader {
     const char *folder; /* where relative paths start */
     bool is_file;       /* whether positions are recorded */
     bool is_drop_in;
-    bool schemes_only; /* every key is checked, but only the values that decide `scheme` are read */
+    /* Unless NULL: every key is checked, but only these values are read. It ends with NULL. */
+    const struct key *const *wanted;
     const struct node *rules; /* the file's `upstreams`, or NULL; set by read_root() */
 };
 

@@ -94,6 +94,9 @@ def test_main_files_folder_is_not_a_pattern(tmp_path):
     ("include: more.yaml\n", "b.yaml:1:1: an included file holds only upstreams"),
     ("- match: a\n", "b.yaml:1:1: an included file starts with the line upstreams:"),
     ("upstream: []\n", "b.yaml:1:1: an included file holds only upstreams"),
+    ("capture: {ports: [1]}\n", "b.yaml:1:11: an included file may only add to capture.users"),
+    ("capture: {users: [nosuch]}\n", "b.yaml:1:19: users: there is no user"),
+    ("ca: {cert_file: a.pem}\n", "b.yaml:1:17: cert_file needs key_file"),
     ("upstreams:\nupstreams:\n", "b.yaml:2:1: duplicate key"),
 ])
 def test_error_names_its_own_file_and_line(check, tmp_path, text, error):
@@ -164,6 +167,23 @@ def test_drop_in_may_not_take_a_host_from_a_restricted_rule(check, tmp_path, key
     assert result.returncode == 1 and f"which has {key};" in result.stderr
     assert result.stderr.startswith(f"{tmp_path}/conf.d/a.yaml:3:15: db.corp.test would take "
                                     f"db.corp.test:22 from the rule on line 3 of {tmp_path}/keep")
+
+
+def test_drop_ins_add_to_the_captured_users(check):
+    drop_ins = {"a.yaml": "capture: {users: [2, 1]}", "b.yaml": "capture: {users: 3}",
+                "c.yaml": "capture: {users: []}"}
+    result = check(INCLUDE + "capture: {users: [1]}", drop_ins, "--json")
+    assert json.loads(result.stdout)["capture"]["users"] == [1, 2, 3]
+
+
+def test_only_one_file_may_set_the_ca(check, tmp_path):
+    run_cli("ca", "init", "--dir", tmp_path / "conf.d/ca", "a.test")
+    ca = "ca: {cert_file: ca/ca.pem, key_file: ca/ca.key}\n"
+    main = INCLUDE + rules({"match": "a.test", "intercept": True})
+    assert check(main + "ca:\n", {"a.yaml": ca}).returncode == 0
+    assert f"a.yaml:1:1: ca is already set on line 1 of {tmp_path}/keepwarm.yaml" in check(
+        ca + main, {}).stderr
+    assert "b.yaml:1:1: ca is already set on line 1 of " in check(main, {"b.yaml": ca}).stderr
 
 
 def test_drop_in_may_add_to_an_allow_list(check):

@@ -72,6 +72,8 @@ def test_text_that_means_something_to_roff_stays_text(tmp_path):
     ("--log-level w", "warn"),
     ("-c file.yaml ch", "check"),
     ("stats --w", "--watch"),
+    ("add --d", "--dry-run"),
+    ("remove -c a.yaml ", "api.test"),
     ("ca ", "init trust"),
     ("ca trust a.t", "a.txt"),
     ("ca init --d", "--dir --days"),
@@ -81,6 +83,8 @@ def test_text_that_means_something_to_roff_stays_text(tmp_path):
 def test_completion(tmp_path, typed, offered):
     (tmp_path / "a.yaml").touch()
     (tmp_path / "a.txt").touch()
+    (tmp_path / "conf.d").mkdir()
+    (tmp_path / "conf.d/keepwarm-add.yaml").write_text('    "api.test": []\n')
     result = subprocess.run(["bash", "-c", COMPLETE, "bash", ROOT / "completion/keepwarm.bash",
                              BINARY, *typed.split(" ")],
                             cwd=tmp_path, capture_output=True, text=True)
