@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "cli/app_env/app_env.h"
+#include "tls/system_roots.h"
 
 /* What a client trusts when it has no setting of its own. */
 enum usual_roots {
@@ -52,10 +53,7 @@ static void find_usual_roots(struct trust *trust)
     roots_t *all = trust->usual[ALL_ROOTS], *openssl = trust->usual[OPENSSL_ROOTS];
     struct arena *arena = &trust->env->arena;
     struct cache *cache = &trust->env->cache;
-    /* Debian has OpenSSL's default as a folder, with the bundle inside. */
-    if (!roots_add_file(all, X509_get_default_cert_file(), cache))
-        roots_add_file(
-            all, arena_printf(arena, "%s/ca-certificates.crt", X509_get_default_cert_dir()), cache);
+    roots_add_file(all, system_roots_bundle(), cache);
     if (!roots_add_file(openssl, inherited("SSL_CERT_FILE"), cache))
         roots_add_all(openssl, all);
     char *folders = arena_printf(arena, "%s", inherited("SSL_CERT_DIR"));
@@ -108,7 +106,7 @@ static const char *wget_bundle(struct app_env *env, const char *settings)
     const char *path = "";
     for (regmatch_t found[2]; regexec(&pattern, settings, 2, found, 0) == 0;
          settings += found[0].rm_eo)
-        path = arena_printf(&env->arena, "%.*s", found[1].rm_eo - found[1].rm_so,
+        path = arena_printf(&env->arena, "%.*s", (int)(found[1].rm_eo - found[1].rm_so),
                             settings + found[1].rm_so);
     regfree(&pattern);
     return path;
@@ -220,8 +218,8 @@ static const char *cache_path(const struct trust *trust)
 {
     struct app_env *env = trust->env;
     struct buf key = {0};
-    buf_printf(&key, "%s\n%s\n%s\n%s\n%s\n", env->folder, env->ca_pem, trust->git_folder,
-               trust->php, trust->azure_cli);
+    buf_printf(&key, "%s\n%s\n%s\n%s\n%s\n%s\n", env->folder, env->ca_pem, system_roots_bundle(),
+               trust->git_folder, trust->php, trust->azure_cli);
     for (size_t i = 0; i < COUNT_OF(bundle_variables); i++) {
         put_variable(&key, bundle_variables[i].name);
         put_variable(&key, bundle_variables[i].second_choice);
