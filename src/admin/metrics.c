@@ -304,6 +304,19 @@ static void write_errors(struct buf *out, struct table table)
     }
 }
 
+static void write_tunnel_reasons(struct buf *out, struct table table)
+{
+    const char *name = "tunnelled_total";
+    declare(out, "counter", name, "Connections that were tunnelled and not pooled, by reason.");
+    for (const struct row *row = table.rows; row < table.rows + table.count; row++) {
+        for (enum tunnel_reason reason = 0; reason < TUNNEL_REASONS; reason++) {
+            if (row->counters.tunnelled[reason] > 0)
+                sample(out, name, row, "reason", tunnel_reason_name(reason),
+                       row->counters.tunnelled[reason]);
+        }
+    }
+}
+
 static void write_learned_timeouts(struct buf *out, struct table table)
 {
     const char *name = "learned_idle_timeout_seconds";
@@ -334,6 +347,7 @@ static void write_routes(struct buf *out, struct table table)
     write_saved_time(out, table);
     write_closes(out, table);
     write_errors(out, table);
+    write_tunnel_reasons(out, table);
     write_learned_timeouts(out, table);
     for (size_t i = 0; i < COUNT_OF(histograms); i++)
         write_histograms(out, table, &histograms[i]);

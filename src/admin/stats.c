@@ -53,6 +53,12 @@ static void put_counters(struct buf *out, const struct counters *counters)
     for (enum close_reason reason = CLOSE_NONE + 1; reason < CLOSE_REASONS; reason++)
         put_number(out, close_reason_name(reason), counters->closed[reason]);
     put_close(out, '}');
+    put_open(out, "tunnelled", '{');
+    for (enum tunnel_reason reason = 0; reason < TUNNEL_REASONS; reason++) {
+        if (counters->tunnelled[reason] > 0)
+            put_number(out, tunnel_reason_name(reason), counters->tunnelled[reason]);
+    }
+    put_close(out, '}');
     put_errors(out, "errors", counters->errors);
     put_timing(out, "lease_wait", &counters->lease_wait);
     put_timing(out, "connect", &counters->connect);

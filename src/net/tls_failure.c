@@ -6,6 +6,7 @@
 #include <openssl/x509v3.h>
 
 #include "net/stream_socket.h"
+#include "tls/client.h"
 
 #define LONGEST_SHOWN_NAME 100 /* so that the setting still fits in the cause */
 
@@ -71,18 +72,10 @@ static const char *setting_for_reason(const SSL *ssl, int reason)
     }
 }
 
-/* Only a request for a certificate tells a client of these. */
-static bool was_asked_for_certificate(SSL *ssl)
-{
-    const unsigned char *types;
-    return SSL_get_sigalgs(ssl, -1, NULL, NULL, NULL, NULL, NULL) > 0 ||
-           SSL_get0_certificate_types(ssl, &types) > 0;
-}
-
 /* A server that gives no reason: it hung up, or said only "handshake failure". */
 static void list_settings_to_try(struct buf *out, SSL *ssl, bool spoke_tls)
 {
-    if (was_asked_for_certificate(ssl)) {
+    if (tls_client_was_asked_for_certificate(ssl)) {
         buf_printf(out, "; it asked for a client certificate (tls.cert_file)");
         return;
     }
@@ -163,7 +156,7 @@ const char *tls_helpful_setting(const struct stream *stream)
     if (setting)
         return setting;
     /* Under TLS 1.3, a server refuses the client's certificate after the handshake. */
-    bool refused =
-        stream_error_type(stream) == ERROR_TLS_ALERT_RECEIVED && was_asked_for_certificate(ssl);
+    bool refused = stream_error_type(stream) == ERROR_TLS_ALERT_RECEIVED &&
+                   tls_client_was_asked_for_certificate(ssl);
     return refused ? " (tls.cert_file)" : "";
 }

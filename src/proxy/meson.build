@@ -12,6 +12,7 @@ sources += files(
   'intercept/intercept.c',
   'intercept/interceptor.c',
   'intercept/trial.c',
+  'intercept/vetting.c',
   'listener.c',
   'presence.c',
   'protocol.c',

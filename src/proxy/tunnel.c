@@ -87,10 +87,10 @@ static void count_as_open(struct tunnel *tunnel)
     tunnel->route->counters.opaque_tunnels += !tunnel->is_upgrade;
     if (!tunnel->is_upgrade) {
         duration_t connecting = tunnel->record.opening.connecting;
-        bool intercepts = route_settings(tunnel->route)->intercept;
+        tunnel->route->counters.tunnelled[tunnel->reason]++;
         tunnel->route->counters.tunnel_connect_time += (uint64_t)connecting;
         apps_count_tunnel(&client_proxy(tunnel->client)->apps, &tunnel->client->peer, tunnel->route,
-                          intercepts ? TUNNEL_OTHER_PROTOCOL : TUNNEL_INTERCEPT_OFF, connecting);
+                          tunnel->reason, connecting);
     }
     tunnel->route->tunnels_open++;
 }

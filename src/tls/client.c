@@ -126,8 +126,11 @@ SSL *tls_client_new(struct tls_context *context, const char *server_name, enum a
     SSL_set_connect_state(ssl);
     expect_name(ssl, server_name);
     offer_protocols(ssl, offer);
-    /* For a server that wants a certificate on some paths only. HTTP/2 forbids it. */
-    SSL_set_post_handshake_auth(ssl, offer != ALPN_HTTP2 && SSL_get_certificate(ssl));
+    /*
+     * For a server that wants a certificate on some paths only. With none to give, this still
+     * shows that it asked. HTTP/2 forbids it.
+     */
+    SSL_set_post_handshake_auth(ssl, offer != ALPN_HTTP2);
     SSL_set_app_data(ssl, sessions);
     if (sessions)
         resume(ssl, sessions);
@@ -159,6 +162,14 @@ bool tls_client_offered_session(const SSL *ssl)
     OSSL_HANDSHAKE_STATE state = SSL_get_state(ssl);
     bool at_hello = state == TLS_ST_CW_CLNT_HELLO || state == TLS_ST_CR_SRVR_HELLO;
     return SSL_session_reused(ssl) || (at_hello && SSL_get0_peer_certificate(ssl));
+}
+
+/* Only a request for a certificate tells a client of these. */
+bool tls_client_was_asked_for_certificate(SSL *ssl)
+{
+    const unsigned char *types;
+    return SSL_get_sigalgs(ssl, -1, NULL, NULL, NULL, NULL, NULL) > 0 ||
+           SSL_get0_certificate_types(ssl, &types) > 0;
 }
 
 bool tls_client_chose_http2(const SSL *ssl)

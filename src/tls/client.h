@@ -40,6 +40,8 @@ void tls_client_keep_no_sessions(SSL *);
  * when they can't resume, so clear the sessions and try once more.
  */
 bool tls_client_offered_session(const SSL *);
+/* In the handshake, or since. */
+bool tls_client_was_asked_for_certificate(SSL *);
 bool tls_client_chose_http2(const SSL *);
 
 void tls_sessions_clear(struct tls_sessions *);

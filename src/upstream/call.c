@@ -63,11 +63,21 @@ static void count_attempt(struct call *call, enum outcome outcome)
         histogram_record(&counters->response, held);
 }
 
+/* Some servers ask only for certain paths, and so only once they have the request. */
+static void note_certificate_request(struct call *call)
+{
+    const struct connection *conn = call->attempt.conn;
+    if (conn->stream.tls && !conn->was_asked_for_certificate &&
+        tls_client_was_asked_for_certificate(stream_ssl(&conn->stream)))
+        call->was_asked_for_certificate = true;
+}
+
 /* The one place that passes an outcome on: to the counters, the backend, and then the pool. */
 static struct lease_end end_attempt(struct call *call)
 {
     const struct call_plan *plan = &call->plan;
     struct connection *conn = call->attempt.conn;
+    note_certificate_request(call);
     struct lease_end end = attempt_end(call);
     count_attempt(call, end.outcome);
     /* A 421 says that this connection does not lead to the server for its name. */
@@ -240,9 +250,9 @@ static void use_lease(struct call *call)
     } else if (attempt_begin(call, conn, reused, lease->conn_idled)) {
         if (call->logs_in)
             connection_retire(conn, CLOSE_CONNECTION_CLOSE);
-        call->record.reused = reused;
+        call->record.reused = reused && !(conn->is_preconnected && conn->pool.requests == 1);
         call->record.address = conn->backend->address;
-        record_wait(call, reused ? NULL : &conn->times);
+        record_wait(call, call->record.reused ? NULL : &conn->times);
         call->state = CALL_ACTIVE;
     } else {
         change_connection(call, conn, reused);
@@ -401,10 +411,11 @@ static void note_head(struct call *call, const struct head *head)
         call->awaits_continue = false;
     if (!attempt->status)
         return;
+    note_certificate_request(call);
     call->record.first_byte = now_of(call) - attempt->began;
     call->record.sent = true;
-    route->counters.reused += attempt->reused;
-    if (attempt->reused && call->plan.would_dial && !call->record.retried)
+    route->counters.reused += call->record.reused;
+    if (call->record.reused && call->plan.would_dial && !call->record.retried)
         call->record.saved = MAX(route->handshake_time - call->record.waited, 0);
     route->counters.saved_time += (uint64_t)call->record.saved;
     route_note_response(route, head->status, call->record.first_byte);

@@ -72,6 +72,8 @@ struct call {
      */
     bool must_arrive;
 
+    bool was_asked_for_certificate; /* of a client, after the handshake of its connection */
+
     struct attempt attempt;
     struct failure failure; /* its type is ERROR_NONE until there is one */
 };

@@ -54,7 +54,9 @@ struct connection {
     struct host_watch dns;
     struct open_times times;
     bool dial_retransmitted;
-    bool dead; /* nothing more can be sent on it */
+    bool is_preconnected;           /* it was opened for a request that had yet to come */
+    bool was_asked_for_certificate; /* in its handshake */
+    bool dead;                      /* nothing more can be sent on it */
     bool drained;
 
     const struct transport *transport;

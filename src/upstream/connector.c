@@ -313,6 +313,10 @@ static enum open_phase ask_parent(struct connector *connector)
 static enum open_phase handshake(struct connector *connector)
 {
     ssize_t result = stream_handshake(connector->stream);
+    if (result != IO_AGAIN)
+        connector->was_asked_for_certificate =
+            tls_client_was_asked_for_certificate(stream_ssl(connector->stream)) &&
+            stream_error_type(connector->stream) != ERROR_TLS_CERTIFICATE_ERROR;
     if (result > 0 || result == IO_AGAIN)
         return result > 0 ? finish(connector) : time_out(connector, "the TLS handshake");
     struct failure failure;

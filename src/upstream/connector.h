@@ -47,6 +47,7 @@ struct connector {
 
     struct backend *backend; /* that it has connected to */
     struct failure failure;
+    bool was_asked_for_certificate; /* in its last handshake, by a server that it accepted */
 
     struct lookup lookup;
     bool may_fall_back; /* from the chosen address, but the others are not yet in `order` */

@@ -4,10 +4,36 @@
 #include "upstream/connection.h"
 #include "upstream/waiter.h"
 
+static void report_handshake(const struct connection *conn, bool failed, bool asked)
+{
+    conn->route->handshake = (struct handshake_report){.at = task_now(&conn->task),
+                                                       .chosen = conn->connector->plan.pair.to,
+                                                       .failed = failed,
+                                                       .asked_for_certificate = asked};
+}
+
+static void note_certificate_request(struct connection *conn, SSL *ssl)
+{
+    const struct route_settings *settings = route_settings(conn->route);
+    /* A server asks for nothing when it resumes a session. */
+    conn->was_asked_for_certificate = SSL_session_reused(ssl)
+                                          ? conn->route->handshake.asked_for_certificate
+                                          : conn->connector->was_asked_for_certificate;
+    report_handshake(conn, false, conn->was_asked_for_certificate);
+    /* So the next handshake must be a full one, to show whether it still asks. */
+    if (conn->was_asked_for_certificate && settings->intercept == INTERCEPT_ON &&
+        !settings->tls.cert_file) {
+        tls_client_keep_no_sessions(ssl);
+        tls_sessions_clear(&conn->connector->backend->sessions);
+    }
+}
+
 static void fail_dial(struct connection *conn)
 {
     struct route *route = conn->route;
     route->counters.failed_dials++;
+    if (conn->connector->tls && conn->connector->connected)
+        report_handshake(conn, true, conn->connector->was_asked_for_certificate);
     route->dial_failure = conn->connector->failure;
     route->dial_failure_times = connector_times(conn->connector);
     if (conn->pool.state == CONN_SPARE) {
@@ -37,6 +63,8 @@ static void establish(struct connection *conn, unsigned capacity)
     route->counters.tls_resumed += ssl && SSL_session_reused(ssl);
     histogram_record(&route->counters.connect, now - conn->connector->began);
     note_handshake(route, connector_times(conn->connector), ssl);
+    if (ssl)
+        note_certificate_request(conn, ssl);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
     conn->dial_retransmitted = tcp_has_retransmitted(conn->stream.fd);
     if (conn->pool.kinds == KIND_HTTP2)
@@ -121,7 +149,9 @@ void dial_start(struct route *route, const struct pool_action *action)
     route_hold(route);
     pool_conn_add(&route->upstreams->pool, &conn->pool, action);
     task_init(&conn->task, route->upstreams->io->loop, run);
-    struct open_plan plan = plan_for(conn, action->lease ? waiter_of(action->lease) : NULL);
+    const struct waiter *waiter = action->lease ? waiter_of(action->lease) : NULL;
+    struct open_plan plan = plan_for(conn, waiter);
+    conn->is_preconnected = waiter && waiter->is_preconnect;
     conn->connector = connector_new(route, plan, &conn->stream, &conn->task);
     task_wake(&conn->task);
 }

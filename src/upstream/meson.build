@@ -18,6 +18,7 @@ sources += files(
   'lookup.c',
   'parent.c',
   'pin.c',
+  'preconnect.c',
   'reconfigure.c',
   'replay.c',
   'route.c',

@@ -87,7 +87,7 @@ static bool is_reached_through(const struct route *route, const struct rule *rul
 {
     struct endpoint asked = route_asked(route);
     return leads_to(rule, route) &&
-           (rule == config_match(route->upstreams->config, &asked) ||
+           (config_leads_to(route->upstreams->config, &asked, rule) ||
             (rule->listen.count > 0 && rule_names_host(rule, route->destination.endpoint.host)));
 }
 
@@ -131,7 +131,7 @@ static void warm_named_hosts(struct upstreams *upstreams, const struct rule *rul
             continue;
         /* A match on port 80 may lead to 443, which is not what an app would ask for. */
         const struct endpoint *asked = rule->matches[i].port ? &rule->matches[i] : &fixed.endpoint;
-        if (rule->listen.count == 0 && config_match(upstreams->config, asked) != rule)
+        if (rule->listen.count == 0 && !config_leads_to(upstreams->config, asked, rule))
             continue;
         bool https = fixed.https && asked->port == fixed.endpoint.port;
         struct route *route = route_acquire(upstreams, rule, https, asked);

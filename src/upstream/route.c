@@ -74,6 +74,7 @@ void route_reset_backends(struct route *route)
     route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination);
     backends_unref(previous);
     route->requires_http1 = route->sends_stray_bodies = false;
+    route->handshake = (struct handshake_report){0};
     pool_route_forget_upstream(&route->pool);
 }
 

@@ -4,6 +4,7 @@
 #include <uthash.h>
 
 #include "base/histogram.h"
+#include "base/tunnel_reason.h"
 #include "net/io.h"
 #include "pool/pool.h"
 #include "state/section.h"
@@ -37,6 +38,7 @@ struct counters {
     uint64_t rate_limited;              /* responses with status 429 */
     uint64_t saved_time;                /* microseconds of handshakes that apps did not wait for */
     uint64_t responses[STATUS_CLASSES]; /* the upstream's final statuses, from 2xx to 5xx */
+    uint64_t tunnelled[TUNNEL_REASONS]; /* the opaque tunnels */
     uint64_t closed[CLOSE_REASONS];
     uint64_t errors[ERROR_TYPES];
     struct histogram lease_wait; /* from asking for a connection to holding one */
@@ -46,6 +48,14 @@ struct counters {
 
 struct open_times {
     duration_t resolving, connecting, tls;
+};
+
+/* What the last dial that came as far as TLS showed. Zeroed is none. */
+struct handshake_report {
+    mono_t at;
+    union address chosen; /* the address, if a captured app chose it; or else AF_UNSPEC */
+    bool failed;
+    bool asked_for_certificate; /* of a client, by an upstream whose own was accepted */
 };
 
 struct route {
@@ -66,6 +76,7 @@ struct route {
     bool requires_http1;     /* the upstream has said so, over HTTP/2 */
     bool sends_stray_bodies; /* after replies that may have none */
     mono_t strays_since;     /* it sent bytes that nobody asked for, so nothing is shared; or 0 */
+    struct handshake_report handshake;
     struct failure dial_failure;
     struct open_times dial_failure_times;
     TAILQ_HEAD(, call) calls;

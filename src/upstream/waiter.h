@@ -11,6 +11,7 @@ struct waiter {
     /* For a dial that is made for it. */
     const union address *avoid; /* a backend to try late; NULL or AF_UNSPEC for none */
     duration_t spent;           /* of its connect_timeout, on looking the name up */
+    bool is_preconnect;
 };
 
 static inline struct waiter *waiter_of(struct lease *lease)

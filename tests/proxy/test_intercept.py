@@ -113,7 +113,7 @@ def test_plain_url_inside_the_tunnel_never_leaves_unencrypted(proxy, enter):
 
 def test_connect_inside_the_tunnel_is_refused(proxy, enter, tls_origin):
     assert enter(proxy).tunnel("other.example.test:443").status == 400
-    assert tls_origin.opened == 0
+    assert not tls_origin.requests and proxy.total()["tunnels"] == 0
 
 
 def test_client_hello_may_arrive_with_the_connect(proxy, local_ca):
@@ -173,7 +173,7 @@ def test_certificate_rejected_after_the_handshake_is_logged(proxy):
 
 
 def test_untrusted_upstream_is_a_502_that_names_the_cause(keepwarm, config, enter, tls_origin):
-    response = get(enter(keepwarm(config(tls={}))))
+    response = get(enter(keepwarm(config(tls={}, intercept="always"))))
     assert (response.status, response.error) == (502, "tls_certificate_error")
     assert HOST in response.text and not tls_origin.requests
 

@@ -172,7 +172,7 @@ def test_tunnel_keeps_the_rules_parent(keepwarm, config, reject, shake_hands, ca
     proxy = keepwarm(config(parent=parent.url))
     reject(proxy)
     assert get(shake_hands(proxy, ca.client_context())) == "ok"
-    assert parent.route(tls_origin)["tunnels"] == 1
+    assert parent.route(tls_origin)["tunnels"] == 2  # our own handshake, and the app's
 
 
 @pytest.mark.parametrize("guard", [{"deny": True}, {"users": [61234]}])

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "proxy/capture/captured.h"
+#include "proxy/guard.h"
 #include "proxy/intercept/interceptor.h"
 
 /* OpenSSL keeps several copies of a hello, which no budget counts. Real ones are far shorter. */
@@ -87,19 +89,59 @@ void candidate_end(struct client *client)
 {
     if (!client->candidate)
         return;
+    preconnect_free(client->candidate->preconnect);
     trial_end(&client->candidate->trial);
     free(client->candidate);
     client->candidate = NULL;
 }
 
-/* The decision */
+/* The upstream */
 
-static struct decision tunnel_for(enum tunnel_reason reason)
+/* To tunnel, or with NO_TUNNEL to serve. */
+static struct decision decided(enum tunnel_reason reason)
 {
-    return (struct decision){.action = DECISION_TUNNEL, .reason = reason};
+    return (struct decision){.action = reason == NO_TUNNEL ? DECISION_SERVE : DECISION_TUNNEL,
+                             .reason = reason};
 }
 
-struct decision intercept_decide(struct client *client, const struct target *target,
+/* This also starts the request's dial, which then runs beside the app's handshake with us. */
+static struct decision judge_route(struct client *client, const struct preconnect_plan *plan,
+                                   bool insists)
+{
+    struct candidate *candidate = client->candidate;
+    struct vetting *vetting = client_proxy(client)->interceptor->vetting;
+    enum tunnel_reason reason = insists ? NO_TUNNEL : vetting_objection(vetting, plan);
+    if (reason != NO_TUNNEL)
+        return decided(reason);
+    bool waits = !insists && vetting_needs_handshake(vetting, plan);
+    if (!candidate->preconnect && (waits || preconnect_is_useful(plan)))
+        candidate->preconnect = preconnect_start(plan, waits, &client->task);
+    if (!waits)
+        return decided(NO_TUNNEL);
+    if (!candidate->preconnect->is_over)
+        return (struct decision){.action = DECISION_WAIT};
+    return decided(vetting_judge_failure(plan->route, &candidate->preconnect->failure));
+}
+
+static struct decision judge_upstream(struct client *client, struct target *target)
+{
+    if (!captured_locate(client, target))
+        return (struct decision){.action = DECISION_WAIT};
+    /* Nothing is dialled for a client that is to be refused. Its request can be told why. */
+    if (!guard_tunnel(client, target, &(struct failure){0}))
+        return decided(NO_TUNNEL);
+    const struct preconnect_plan plan = {.route = target_acquire_route(target, client),
+                                         .pair = target->pair,
+                                         .public_only = target->public_only};
+    struct decision decision =
+        judge_route(client, &plan, rule_insists_on_interception(target->rule));
+    route_release(plan.route);
+    return decision;
+}
+
+/* The decision */
+
+struct decision intercept_decide(struct client *client, struct target *target,
                                  const struct client_hello *hello)
 {
     assert(client->state == CLIENT_SNIFFING);
@@ -108,22 +150,26 @@ struct decision intercept_decide(struct client *client, const struct target *tar
     struct tls_terms terms;
     enum tunnel_reason reason = judge_hello(client, target, hello, &terms);
     if (reason != NO_TUNNEL)
-        return tunnel_for(reason);
+        return decided(reason);
 
     if (!client->candidate)
         candidate_begin(client, target, hello);
     struct trial *trial = &client->candidate->trial;
     bool insists = rule_insists_on_interception(target->rule);
     if (!insists && trial_verdict(trial) != NO_TUNNEL)
-        return tunnel_for(trial_verdict(trial));
+        return decided(trial_verdict(trial));
 
-    if (terms.rsa && !interceptor_await_rsa_key(interceptor, &client->task))
+    bool has_key = !terms.rsa || interceptor_await_rsa_key(interceptor, &client->task);
+    struct decision upstream = judge_upstream(client, target);
+    if (upstream.action != DECISION_SERVE)
+        return upstream;
+    if (!has_key)
         return wait;
     if (terms.rsa && !interceptor->rsa_key)
-        return tunnel_for(TUNNEL_UNSUPPORTED_TLS);
+        return decided(TUNNEL_UNSUPPORTED_TLS);
 
     enum trial_turn turn = insists ? TURN_GO : trial_await_turn(trial);
     if (turn != TURN_GO)
-        return turn == TURN_WAIT ? wait : tunnel_for(TUNNEL_TRIAL_PENDING);
+        return turn == TURN_WAIT ? wait : decided(TUNNEL_TRIAL_PENDING);
     return (struct decision){.action = DECISION_SERVE, .terms = terms};
 }

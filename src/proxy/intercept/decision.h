@@ -11,6 +11,7 @@
 /* A client has this from its first decision until its first request. */
 struct candidate {
     struct trial trial;
+    struct preconnect *preconnect; /* or NULL */
 };
 
 struct decision {
@@ -24,7 +25,7 @@ struct decision {
 };
 
 /* For a client whose input begins with TLS. `hello` is NULL if that is unreadable. */
-struct decision intercept_decide(struct client *, const struct target *,
+struct decision intercept_decide(struct client *, struct target *,
                                  const struct client_hello *hello);
 
 /* Frees the client's candidate, if it has one, and learns nothing from that. */

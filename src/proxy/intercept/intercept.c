@@ -114,3 +114,50 @@ bool intercept_step(struct client *client)
     client_enter(client, result > 0 ? CLIENT_READING : CLIENT_DONE);
     return true;
 }
+
+/* What a response's WWW-Authenticate offers. */
+struct challenges {
+    bool login;     /* NTLM or Negotiate */
+    bool continues; /* with a token, so a login is under way on this connection */
+    bool other;
+};
+
+static struct challenges read_challenges(const struct head *response)
+{
+    struct challenges offered = {0};
+    for (const struct field *field = response->fields;
+         field < response->fields + response->field_count; field++) {
+        if (!slice_equal_nocase(field->name, SLICE("WWW-Authenticate")))
+            continue;
+        for (struct slice item, list = field->value; list_next(&list, &item);) {
+            struct slice scheme = slice_split(&item, ' ');
+            bool is_login = slice_equal_nocase(scheme, SLICE("NTLM")) ||
+                            slice_equal_nocase(scheme, SLICE("Negotiate"));
+            offered.login |= is_login;
+            offered.continues |= is_login && item.len > 0;
+            offered.other |= !is_login;
+        }
+    }
+    return offered;
+}
+
+bool intercept_review_call(const struct client *client, const struct call *call,
+                           const struct head *response)
+{
+    const struct route *route = call->plan.route;
+    bool may_challenge = response && (response->status == 401 || call->logs_in);
+    if (!client->stream.tls || !(may_challenge || call->was_asked_for_certificate) ||
+        rule_insists_on_interception(route->rule))
+        return false;
+    struct vetting *vetting = client_proxy(client)->interceptor->vetting;
+    if (call->was_asked_for_certificate) {
+        vetting_add_lasting(vetting, route, TUNNEL_CLIENT_CERTIFICATE);
+        return true;
+    }
+    /* The upstream must offer it, or any app could end the pooling of all. */
+    struct challenges offered = read_challenges(response);
+    if (!offered.login || (offered.other && !call->logs_in))
+        return false;
+    vetting_add_lasting(vetting, route, TUNNEL_LOGIN);
+    return response->status == 401 && !offered.continues;
+}

@@ -21,6 +21,7 @@ struct interceptor *interceptor_new(struct io *io)
 {
     struct interceptor *interceptor = xmalloc(sizeof(*interceptor));
     *interceptor = (struct interceptor){.trials = trials_new(io->state),
+                                        .vetting = vetting_new(io),
                                         .key_maker = thread_pool_new(io->loop),
                                         .key_job = {.run = make_key, .done = on_key_made}};
     return interceptor;
@@ -32,6 +33,7 @@ void interceptor_free(struct interceptor *interceptor)
         thread_pool_finish(interceptor->key_maker, &interceptor->key_job);
     thread_pool_free(interceptor->key_maker);
     EVP_PKEY_free(interceptor->rsa_key);
+    vetting_free(interceptor->vetting);
     trials_free(interceptor->trials);
     free(interceptor);
 }
@@ -50,5 +52,5 @@ bool interceptor_await_rsa_key(struct interceptor *interceptor, struct task *own
 
 unsigned interceptor_retry(struct interceptor *interceptor, const struct endpoint *host)
 {
-    return trials_retry(interceptor->trials, host);
+    return trials_retry(interceptor->trials, host) + vetting_retry(interceptor->vetting, host);
 }

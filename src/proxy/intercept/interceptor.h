@@ -1,12 +1,13 @@
 /* What interception keeps for the life of the process. A reload changes none of it. */
 #pragma once
 
-#include "net/io.h"
 #include "net/thread_pool.h"
 #include "proxy/intercept/trial.h"
+#include "proxy/intercept/vetting.h"
 
 struct interceptor {
     struct trials *trials;
+    struct vetting *vetting;
 
     /* Few hosts have an app that needs an RSA key, and making one would hold up the loop. */
     struct thread_pool *key_maker;

@@ -6,6 +6,7 @@
 
 #include "ca/certificate.h"
 #include "net/address.h"
+#include "proxy/intercept/host.h"
 #include "state/section.h"
 
 #define MOST_APPS 4096
@@ -185,7 +186,7 @@ unsigned trials_retry(struct trials *table, const struct endpoint *host)
 {
     unsigned count = 0;
     for (struct known_app *app = table->apps; app; app = app->hh.next) {
-        if (strcmp(app->host.host, host->host) != 0 || (host->port && host->port != app->host.port))
+        if (!is_on_host(&app->host, host))
             continue;
         count += app->verdict != NO_TUNNEL;
         app->verdict = NO_TUNNEL;

@@ -1,0 +1,112 @@
+"""What the upstream shows decides whether its calls are intercepted."""
+
+import ssl
+
+import pytest
+
+from support import respond, stays, wait_until
+from support.clock import Clock
+from support.interception import (HOST, ROUTE, call, connected, hello_of, intercepting, shared_ca,
+                                  trusting)
+from support.upgrades import adopt_orphans, upgrade  # noqa: F401
+
+each_version = pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+
+
+@pytest.fixture
+def app(ca):
+    return trusting(ca, shared_ca())
+
+
+@pytest.fixture
+def start(keepwarm, ca):
+    """A daemon whose system store has the origins' CA."""
+    return lambda origin, env=(), **settings: keepwarm(
+        intercepting(origin, **settings), env={"SSL_CERT_FILE": ca.file, **dict(env)})
+
+
+def reasons(proxy):
+    return {reason: count for reason, count in proxy.route(ROUTE)["tunnelled"].items() if count}
+
+
+@each_version
+@pytest.mark.parametrize("mode", [ssl.CERT_REQUIRED, ssl.CERT_OPTIONAL])
+def test_app_with_its_own_certificate_is_tunnelled_from_its_first_call(start, make_origin, ca, app,
+                                                                       version, mode):
+    origin = make_origin(tls=ca.server_context(require_client_cert=True))
+    origin.tls.maximum_version, origin.tls.verify_mode = version, mode
+    app.load_cert_chain(*ca.issue("app.test"))
+    proxy = start(origin, tls={"ca_file": ca.file})
+    assert [call(proxy, app) for _ in range(3)] == ["tunnelled"] * 3
+    assert all(request.connection.client_certificate for request in origin.requests)
+    assert reasons(proxy) == {"client_certificate": 3} and origin.opened == 4
+
+
+def test_private_ca_that_only_the_app_trusts_is_tunnelled_from_the_first_call(keepwarm, tls_origin,
+                                                                              app):
+    proxy = keepwarm(intercepting(tls_origin))
+    assert [call(proxy, app) for _ in range(3)] == ["tunnelled"] * 3
+    assert reasons(proxy) == {"upstream_tls": 3} and tls_origin.opened == 4
+    assert proxy.admin_json("/apps")["apps"][0]["not_pooled"] == "upstream_tls"
+    assert 'reason="upstream_tls"} 3' in proxy.admin("/metrics").text
+
+
+@pytest.mark.parametrize("settings", [
+    {"intercept": "always"}, {"tls": {"server_name": HOST}}, {"tls": {"min_version": "1.2"}},
+    {"tls": {"ca_file": "/etc/ssl/certs/ca-certificates.crt"}}], ids=str)
+def test_rule_with_a_check_of_its_own_answers_502(keepwarm, tls_origin, app, settings):
+    proxy = keepwarm(intercepting(tls_origin))
+    assert call(proxy, app) == "tunnelled"
+    assert proxy.reload(intercepting(tls_origin, **settings)).status == 200
+    assert [call(proxy, app) for _ in range(2)] == [502, 502]
+
+
+def test_it_looks_again_in_the_background(start, make_origin, ca, app, tmp_path):
+    clock, origin = Clock(tmp_path), make_origin(tls=ca.server_context(require_client_cert=True))
+    app.load_cert_chain(*ca.issue("app.test"))
+    proxy = start(origin, clock.env)
+    assert call(proxy, app) == "tunnelled"
+    origin.tls.verify_mode = ssl.CERT_NONE
+    assert call(proxy, app) == "tunnelled"
+    clock.skip(600)
+    assert call(proxy, app) == "tunnelled"
+    wait_until(lambda: call(proxy, app) == "pooled")
+
+
+def test_an_optional_request_is_not_hidden_by_a_resumed_session(start, make_origin, ca, app,
+                                                                tmp_path):
+    clock, origin = Clock(tmp_path), make_origin(tls=ca.server_context(require_client_cert=True))
+    origin.tls.verify_mode = ssl.CERT_OPTIONAL
+    proxy = start(origin, clock.env)
+    for looks in 1, 2, 3:
+        assert call(proxy, app) == "tunnelled"
+        proxy.wait_for(opened=looks)
+        assert call(proxy, app) == "tunnelled"
+        clock.skip(600)
+        proxy.wait_for(available=0)
+
+
+def test_an_outage_is_not_remembered(start, make_origin, ca, app, free_port):
+    port = free_port()
+    proxy = start(type("Down", (), {"authority": f"127.0.0.1:{port}"}))
+    assert call(proxy, app) == "failed"
+    make_origin(tls=ca.server_context(), port=port)
+    assert call(proxy, app) == "pooled"
+
+
+def test_only_the_first_hello_waits_but_each_starts_the_dial(start, tls_origin, relay, app):
+    link = relay(tls_origin.port)
+    proxy = start(link)
+    assert call(proxy, app) == "pooled"
+    proxy.admin("/drain", "POST")
+    connected(proxy).start_tls(app, HOST)
+    proxy.wait_for(opened=2, requests=1)
+
+
+def test_first_hello_waits_for_our_handshake(start, peer, app):
+    proxy = start(peer)
+    client = connected(proxy).send(hello_of(app))
+    assert peer.accept().read_exactly(1) == b"\x16"
+    assert stays(lambda: not client.has_input())
+    client.close()
+    wait_until(lambda: proxy.stats()["clients"] == 0)
