@@ -25,6 +25,8 @@ from_conda() {
 use_glibc() {
     local folder=$toolchains/glibc-$1-gcc-$2
     from_conda "$folder" "sysroot_linux-64=$1" "gcc_impl_linux-64=$2"
+    # It would have binaries look for libraries in this folder, on every host.
+    sed -i -E 's/-rpath +[^ }]+//' "$folder"/lib/gcc/*/*/specs
     export CC=$folder/bin/x86_64-conda-linux-gnu-gcc
 }
 
@@ -141,7 +143,8 @@ add_headers() {
 use_portable_libraries() {
     libraries=$toolchains/portable
     use_glibc 2.17 14
-    CFLAGS='-O2 -fPIC -fstack-protector-strong -fstack-clash-protection -D_FORTIFY_SOURCE=2' \
+    local hardening='-fstack-protector-strong -fstack-clash-protection -D_FORTIFY_SOURCE=2'
+    CFLAGS="-O2 -fPIC $hardening -ffile-prefix-map=$libraries/source/=" \
         from_source "$libraries" "${linked_libraries[@]}" cmocka
     add_headers "$libraries"
 }
