@@ -47,7 +47,9 @@ static const char *setting_for_reason(const SSL *ssl, int reason)
     case SSL_R_UNSAFE_LEGACY_RENEGOTIATION_DISABLED:
     case SSL_R_DH_KEY_TOO_SMALL:
     case SSL_R_WRONG_SIGNATURE_TYPE:
+#ifdef SSL_R_LEGACY_SIGALG_DISALLOWED_OR_UNSUPPORTED /* not in early OpenSSL 3.0 */
     case SSL_R_LEGACY_SIGALG_DISALLOWED_OR_UNSUPPORTED:
+#endif
         return " (tls.legacy)";
     case SSL_R_UNSUPPORTED_PROTOCOL:
     case SSL_R_TLSV1_ALERT_PROTOCOL_VERSION:
