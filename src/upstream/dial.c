@@ -28,6 +28,9 @@ static void note_certificate_request(struct connection *conn, SSL *ssl)
     }
 }
 
+/* Handshakes this close together may all be slow for one passing reason. */
+#define HANDSHAKE_BURST (10 * SECOND)
+
 static void fail_dial(struct connection *conn)
 {
     struct route *route = conn->route;
@@ -44,14 +47,20 @@ static void fail_dial(struct connection *conn)
     pool_conn_failed(connection_pool(conn), task_now(&conn->task), &conn->pool);
 }
 
-/* A slow one moves the estimate little: a lost packet would otherwise count for every reuse. */
-static void note_handshake(struct route *route, struct open_times times, const SSL *ssl)
+/*
+ * A slow one moves the estimate little, and a burst of them only once. Otherwise a lost packet or a
+ * busy moment would count for every later reuse.
+ */
+static void note_handshake(struct route *route, mono_t now, struct open_times times, const SSL *ssl)
 {
     /* An app has no session to resume, and before TLS 1.3 that costs it one more round trip. */
     bool shortened = ssl && SSL_session_reused(ssl) && SSL_version(ssl) < TLS1_3_VERSION;
     duration_t time = times.connecting + (shortened ? 2 : 1) * times.tls;
     duration_t known = route->handshake_time;
+    if (known > 0 && time > known && now - route->handshake_noted < HANDSHAKE_BURST)
+        return;
     route->handshake_time = known > 0 ? MIN(time, known + known / 4 + 1) : time;
+    route->handshake_noted = now;
 }
 
 static void establish(struct connection *conn, unsigned capacity)
@@ -62,7 +71,7 @@ static void establish(struct connection *conn, unsigned capacity)
     route->counters.opened++;
     route->counters.tls_resumed += ssl && SSL_session_reused(ssl);
     histogram_record(&route->counters.connect, now - conn->connector->began);
-    note_handshake(route, connector_times(conn->connector), ssl);
+    note_handshake(route, now, connector_times(conn->connector), ssl);
     if (ssl)
         note_certificate_request(conn, ssl);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);

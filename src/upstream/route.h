@@ -87,7 +87,8 @@ struct route {
     unsigned holders; /* calls, tunnels and connections */
     mono_t last_used;
     duration_t tcp_round_trip;
-    duration_t handshake_time;   /* of TCP and TLS, as an app would meet it; 0 before the first */
+    duration_t handshake_time; /* of TCP and TLS, as an app would meet it; 0 before the first */
+    mono_t handshake_noted;
     duration_t fastest_response; /* stands in for the round trip where a relay hides it */
     TAILQ_ENTRY(route) unused_link;
     char *key;

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import Client, both_protocols, respond, wait_until
+from support import Client, Gate, both_protocols, respond, wait_until
 from support.interception import LocalCa
 from support.metrics import Metrics
 from support.units import in_unit
@@ -37,6 +37,24 @@ def test_each_call_that_did_not_wait_saves_one_handshake(tls_origin, ca, keepwar
     [app] = apps(proxy)
     assert (app["route"], app["requests"], app["saved_seconds"], app["not_pooled"]) == (
         tls_origin.route, 5, saved, None)
+
+
+def test_a_burst_of_slow_handshakes_does_not_inflate_the_saving(tls_origin, ca, relay, keepwarm):
+    link = relay(tls_origin.port, 0)
+    proxy = keepwarm({"upstreams": [{"match": "a.example.test", "connect_to": link.authority,
+                                     "scheme": "https", "tls": {"ca_file": ca.file}}]})
+    gate = Gate()
+    tls_origin.script(*[gate.then(respond())] * 21)
+    held = [proxy.start_request("GET", "http://a.example.test/")]
+    gate.wait_for()
+    usual = proxy.total()["connect"]["seconds"]
+    link.delay = 0.2
+    held += [proxy.start_request("GET", "http://a.example.test/") for _ in range(20)]
+    gate.wait_for(21)
+    gate.open()
+    assert {client.response().status for client in held} == {200}
+    proxy.get("http://a.example.test/")
+    assert 0 < proxy.total()["saved_seconds"] < 5 * usual
 
 
 def test_an_app_that_keeps_its_own_connection_would_not_have_waited(origin, proxy):

@@ -149,8 +149,9 @@ def test_prometheus_scrapes_it_and_answers_each_query_of_the_grafana_dashboard(
     dashboard = json.loads((ROOT / "conf/grafana.json").read_text())
     variables = {"instance": ".*", "route": ".*", "__rate_interval": "1m", "__range": "1h"}
     waiting = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    waiting += [re.sub(r"label_values\((.*), (\w+)\)", r'count by (\2) (\1) unless on (\2) vector(0)',
-                       each["query"])
+    # A variable's query must give its label some value.
+    waiting += [re.sub(r"label_values\((.*), (\w+)\)",
+                       r"count by (\2) (\1) unless on (\2) vector(0)", each["query"])
                 for each in dashboard["templating"]["list"] if each["type"] == "query"]
     assert len(waiting) > 20
 

@@ -23,11 +23,10 @@ static void describe_tunnels(struct buf *out, const struct record *record)
 
 static void advise_tunnels(struct buf *out, const struct facts *facts)
 {
-    buf_printf(out,
-               "Have the app call http:// under a rule with `scheme: https`. If it can't be "
-               "changed, run `keepwarm ca init --root ROOT --dir DIR %s` with every other host "
-               "that you intercept, have the app trust the root, and intercept:",
-               facts->route->destination.endpoint.host);
+    buf_printf(out, "Run the `keepwarm add` command that `keepwarm apps` shows for this host. Or "
+                    "give the app a proxy setting, and have it call http:// under a rule with "
+                    "`scheme: https`. With a CA of "
+                    "your own that covers the host, and that the app trusts, this is enough:");
     advise_settings(out, facts->route, "intercept: true");
 }
 
