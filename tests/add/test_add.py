@@ -143,6 +143,15 @@ def test_operators_rule_keeps_its_settings_and_gets_the_ca(host):
     assert [rule["max_per_route"] for rule in daemon_settings()["upstreams"]] == [7]
     assert "take `intercept` out" in host.keepwarm("remove --all", code=1)
     assert is_pooled(host)
+    host.configure(upstreams=[{"match": HOST, "max_per_route": 7}])
+    host.keepwarm(f"add {PAY}")
+    assert not is_pooled(host)
+
+
+def test_host_that_is_added_with_no_user_keeps_the_captured_ones(host):
+    for command in (f"add {HOST} --user www-data", f"add {PAY}", f"remove {HOST}"):
+        host.keepwarm(command)
+    assert json.loads(host.keepwarm("check --json"))["capture"]["users"] == ["www-data"]
 
 
 def test_operators_ca_is_used_if_it_is_trusted_and_covers_the_host(host):

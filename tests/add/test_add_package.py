@@ -27,6 +27,7 @@ def start_apps(machine, ca):
         shutil.copy(file, machine.folder)
     shutil.copy(ca.file, machine.folder / "origin.crt")
     (machine.folder / "pay.php").write_text(PAY)
+    (machine.folder / "cainfo.php").write_text("<?php echo ini_get('curl.cainfo');")
     # With one root in the store, the tool that updates it is quick.
     machine.run(f"""
         echo {FAR} {HOST} >>/etc/hosts
@@ -35,7 +36,7 @@ def start_apps(machine, ca):
         rm -rf /usr/local/share/ca-certificates/*
         cp /run/test/origin.crt /usr/local/share/ca-certificates/; update-ca-certificates
         systemctl reload keepwarm
-        install -Dm 644 -t /var/www/apps /run/test/Loop.java /run/test/pay.php; mkdir -p /run/php
+        install -Dm 644 -t /var/www/apps /run/test/Loop.java /run/test/*.php; mkdir -p /run/php
         sed -i 's|^listen = .*|listen = /run/php/fpm.sock|' /etc/php/*/fpm/pool.d/www.conf
         systemd-run --unit=php-fpm --service-type=notify /usr/sbin/php-fpm?.* --nodaemonize
         systemd-run --unit=nginx nginx -c /run/test/nginx.conf
@@ -45,9 +46,13 @@ def start_apps(machine, ca):
     wait_until(lambda: accepts(8080))
 
 
-def pay():
+def ask_php(page):
     with Client(8080) as client:
-        assert client.get("/pay.php", headers={"Host": "shop.test"}).text == "paid"
+        return client.get(page, headers={"Host": "shop.test"}).text
+
+
+def pay():
+    assert ask_php("/pay.php") == "paid"
 
 
 def assert_nothing_is_left(machine):
@@ -119,7 +124,8 @@ def test_apps_lose_no_call_from_add_to_purge(network, machine, vendor, ca):
 
     line = re.search("curl.cainfo = .*", added)[0]
     machine.run(f"""systemctl stop shop; {ADD}; echo '{line}' >>$(echo /etc/php/*/fpm/php.ini)
-                    systemctl restart php-fpm""")
+                    systemctl kill --kill-who=main -s USR2 php-fpm""")
+    wait_until(lambda: ask_php("/cainfo.php").endswith(".pem"))
     pay()
     machine.run("rm -f /usr/sbin/policy-rc.d; dpkg --purge keepwarm")
     assert_nothing_is_left(machine)

@@ -1,5 +1,6 @@
 /* keepwarm add and keepwarm remove: each makes a new plan from the old, and has it carried out. */
 #include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -79,7 +80,7 @@ static bool complete_plan(struct job *job)
     after->needs_ca = after->has_root && (count != json_object_size(job->before.hosts) ||
                                           !root_check_ca(&job->site, &job->before));
     after->ca = after->has_root ? job->before.ca + after->needs_ca : 0;
-    plan_render(after, &job->site);
+    plan_render(after, &job->before, &job->site);
     return site_allows_plan(&job->site, after, &job->problem);
 }
 
@@ -90,6 +91,19 @@ static void add_user(json_t *users, const char *name)
             return;
     }
     json_array_append_new(users, json_string(name));
+}
+
+/* Without --user, a host is for those who are captured already, and keeps them captured. */
+static json_t *first_users(const struct job *job)
+{
+    json_t *users = must_exist(json_array()), *captured = plan_users(&job->before), *unused;
+    const char *name;
+    json_object_foreach (captured, name, unused) {
+        if (!*job->users)
+            add_user(users, name);
+    }
+    json_decref(captured);
+    return users;
 }
 
 static bool plan_adding(struct job *job)
@@ -107,7 +121,7 @@ static bool plan_adding(struct job *job)
         if (!site_allows_host(&job->site, &host, *job->users != NULL, &job->problem))
             return false;
         if (!json_object_get(job->after.hosts, pattern))
-            json_object_set_new(job->after.hosts, pattern, json_array());
+            json_object_set_new(job->after.hosts, pattern, first_users(job));
         for (const char **user = job->users; *user; user++)
             add_user(json_object_get(job->after.hosts, pattern), *user);
     }
@@ -201,13 +215,14 @@ static bool check(struct job *job)
 static void print_what_to_start(const struct job *job)
 {
     const struct site *site = &job->site;
+    const struct passwd *user = getpwuid(site->daemon_user);
     if (!site->is_running && site->is_service)
         puts("The daemon is not running. Start it, and run this again for the check:\n"
              "  systemctl start keepwarm");
     else if (!site->is_running)
         printf("The daemon is not running. Start it, and run this again for the check:\n"
                "  setpriv --reuid=%u --regid=%u --clear-groups keepwarm -c %s\n",
-               site->daemon_user, site->daemon_user, site->file);
+               site->daemon_user, user ? user->pw_gid : site->daemon_user, site->file);
     if (job->awaits_capture)
         printf("Capture is not active. Start it as root, and keep it running:\n"
                "  keepwarm capture -c %s --user %u\n",

@@ -84,7 +84,7 @@ static void render_record(struct buf *out, const struct plan *plan)
     }
 }
 
-static void render_settings(struct buf *out, const struct plan *plan, const struct site *site)
+static void render_settings(struct buf *out, const struct plan *plan)
 {
     if (plan->ca)
         buf_printf(out,
@@ -98,15 +98,26 @@ static void render_settings(struct buf *out, const struct plan *plan, const stru
     json_object_foreach (users, key, value)
         buf_printf(out, "    - \"%s\"\n", key);
     json_decref(users);
+}
+
+static void render_rules(struct buf *out, const struct plan *plan, const struct plan *before,
+                         struct site *site)
+{
     buf_printf(out, "upstreams:\n");
-    json_object_foreach (plan->hosts, key, value) {
-        struct endpoint host = plan_host(key);
-        if (!is_intercepted_by_others(site, &host))
-            buf_printf(out, "  - match: \"%s\"\n    intercept: true\n", key);
+    const char *pattern;
+    json_t *users;
+    json_object_foreach (plan->hosts, pattern, users) {
+        struct endpoint host = plan_host(pattern);
+        const char *rule = arena_printf(&site->arena, "  - match: \"%s\"\n", pattern);
+        /* A host that relied on the operator's rule must not get one that overrides it. */
+        bool is_free = !overlapping_rule(site, &host) && !site->others->defaults.settings.deny;
+        bool had_rule = before->text && strstr(before->text, rule);
+        if (!is_intercepted_by_others(site, &host) && (is_free || had_rule))
+            buf_printf(out, "%s    intercept: true\n", rule);
     }
 }
 
-void plan_render(struct plan *plan, struct site *site)
+void plan_render(struct plan *plan, const struct plan *before, struct site *site)
 {
     plan->text = NULL;
     if (json_object_size(plan->hosts) == 0)
@@ -116,7 +127,8 @@ void plan_render(struct plan *plan, struct site *site)
                      "# To give a host more settings, write a rule with `intercept: true` in "
                      "another file,\n# and add the host again.\n");
     render_record(&out, plan);
-    render_settings(&out, plan, site);
+    render_settings(&out, plan);
+    render_rules(&out, plan, before, site);
     plan->text = arena_printf(&site->arena, "%.*s", SLICE_ARGS(buf_slice(&out)));
     buf_clear(&out);
 }

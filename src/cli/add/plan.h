@@ -16,7 +16,7 @@ struct plan {
 /* With no drop-in, the plan is empty. The caller frees `hosts`, even after a failure. */
 bool plan_read(struct plan *, struct site *, struct problem *);
 /* Sets `text` from the rest. */
-void plan_render(struct plan *, struct site *);
+void plan_render(struct plan *, const struct plan *before, struct site *);
 
 /* A new object, whose keys are the users of all hosts. */
 json_t *plan_users(const struct plan *);

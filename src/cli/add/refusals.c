@@ -25,7 +25,7 @@ static bool check_daemon_user(const struct site *site, struct problem *problem)
         return fail(problem,
                     "the daemon runs as root, so it could read the root's key and pose as any "
                     "site. Start it as another user, as in:\n"
-                    "  setpriv --reuid=nobody --regid=nogroup --clear-groups keepwarm -c %s",
+                    "  setpriv --reuid=65534 --regid=65534 --clear-groups keepwarm -c %s",
                     site->file);
     if (site->is_service && user >= FIRST_DYNAMIC_USER && user <= LAST_DYNAMIC_USER)
         return fail(problem, "the daemon has a temporary user, which can't own the CA's key; run "
