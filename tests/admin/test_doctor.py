@@ -429,10 +429,11 @@ def test_the_command_prints_each_finding_and_exits_1(origin, proxy):
     assert (result.returncode, json.loads(result.stdout)) == (1, proxy.admin_json("/doctor"))
 
 
-def test_certificate_rejected(tls_origin, keepwarm, tmp_path):
+def test_certificate_rejected(tls_origin, ca, keepwarm, tmp_path):
     host = "api.example.test"
     proxy = keepwarm({"ca": LocalCa(tmp_path / "ca", host).section, "upstreams": [
-        {"match": host, "intercept": True, "connect_to": tls_origin.authority}]})
+        {"match": host, "intercept": True, "connect_to": tls_origin.authority,
+         "tls": {"ca_file": ca.file}}]})
     client = proxy.connect()
     assert client.tunnel(f"{host}:443").status == 200
     with pytest.raises(ssl.SSLCertVerificationError):
