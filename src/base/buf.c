@@ -30,9 +30,8 @@ void buf_clear(struct buf *buf)
 void buf_grow(struct buf *buf, size_t room)
 {
     struct slice held = buf_slice(buf);
-    size_t capacity = (size_t)1 << SMALLEST_BLOCK_BITS;
-    while (capacity < held.len + room)
-        capacity *= 2;
+    uint64_t least = MAX(held.len + room, (size_t)1 << SMALLEST_BLOCK_BITS);
+    uint64_t capacity = UINT64_C(1) << (64 - __builtin_clzll(least - 1));
     assert(capacity <= UINT32_MAX);
 
     if (buf->data && capacity <= buf->capacity) {
@@ -40,8 +39,10 @@ void buf_grow(struct buf *buf, size_t room)
     } else {
         struct recycler *recycler = recycler_for(buf, capacity);
         char *data = recycler ? recycler_take(recycler, capacity) : xmalloc(capacity);
-        memcpy(data, held.ptr, held.len);
-        buf_clear(buf);
+        if (buf->data) {
+            memcpy(data, held.ptr, held.len);
+            buf_clear(buf);
+        }
         if (buf->store)
             buf->store->budget.used += capacity;
         buf->data = data;

@@ -79,6 +79,13 @@ static inline bool head_has(const struct head *head, enum field_id id)
     return head->present & (1U << id);
 }
 
+/* The head must have room for it. */
+static inline void head_add(struct head *head, const struct field *field)
+{
+    head->fields[head->field_count++] = *field;
+    head->present |= 1U << field->id;
+}
+
 /* The value of the first such field, or an empty slice. */
 struct slice head_value(const struct head *, enum field_id);
 size_t head_count(const struct head *, enum field_id);

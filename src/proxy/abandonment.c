@@ -12,28 +12,24 @@ static enum abandoned_writes policy(const struct abandonment *abandonment)
     return route_settings(abandonment->call->plan.route)->abandoned_writes;
 }
 
-void abandonment_init(struct abandonment *abandonment, struct client *client, struct call *call)
+void abandonment_init(struct abandonment *abandonment, struct channel *channel, struct call *call)
 {
-    *abandonment = (struct abandonment){.client = client, .call = call, .began = client->since};
+    *abandonment = (struct abandonment){.channel = channel, .call = call, .began = *channel->since};
     call->must_arrive = call->is_write && policy(abandonment) == ABANDONED_SEND;
-}
-
-static bool is_status_line_next(const struct abandonment *abandonment)
-{
-    return !abandonment->call->attempt.status && buf_len(&abandonment->client->output) == 0;
 }
 
 bool abandonment_ask(struct abandonment *abandonment)
 {
-    presence_ask(&abandonment->presence, abandonment->client, is_status_line_next(abandonment));
-    return abandonment->client->gone;
+    struct channel *channel = abandonment->channel;
+    channel->type->ask(channel, !abandonment->call->attempt.status);
+    return *channel->gone;
 }
 
 /* A short response is read to its end, which saves the connection. */
 static bool salvage(struct abandonment *abandonment)
 {
     const struct call *call = abandonment->call;
-    struct task *task = &abandonment->client->task;
+    struct task *task = abandonment->channel->task;
     if (!abandonment->salvage_ends)
         abandonment->salvage_ends = task_now(task) + SALVAGE_TIME;
     return (((call->is_write || call->must_arrive) && !call->attempt.status) ||
@@ -44,19 +40,22 @@ static bool salvage(struct abandonment *abandonment)
 /* Going direct, an app spends the time of a dial in connect(), before it starts to wait. */
 static bool never_waited(struct abandonment *abandonment)
 {
-    struct client *client = abandonment->client;
+    const struct channel *channel = abandonment->channel;
     const struct call *call = abandonment->call;
-    if (abandonment->presence.state == PRESENCE_LEFT_AT_ONCE)
+    if (channel->presence.state == PRESENCE_LEFT_AT_ONCE)
         return true;
     if (!abandonment->left_at) {
-        abandonment->left_at = task_now(&client->task);
-        abandonment->waited = presence_longest_wait(client);
+        abandonment->left_at = task_now(channel->task);
+        abandonment->waited = channel->type->longest_wait(channel);
     }
     mono_t dial_end = call_ordinary_dial_end(call);
     if (!dial_end)
         return false;
-    if (!call_has_connection(call))
-        task_wake_at(&client->task, dial_end);
+    if (!call_has_connection(call)) {
+        task_wake_at(channel->task, dial_end);
+        /* Only its own dial can show that the path is well. */
+        pool_keep_to_dial(&abandonment->call->waiter.lease);
+    }
     return abandonment->waited - (MIN(abandonment->left_at, dial_end) - call->started_at) <=
            AT_ONCE;
 }
@@ -67,7 +66,7 @@ static bool await_acknowledgement(const struct abandonment *abandonment)
     const struct call *call = abandonment->call;
     duration_t round_trip = call->plan.route->tcp_round_trip;
     return call_request_sent(call) &&
-           !task_due(&abandonment->client->task, call->attempt.written_at + round_trip * 5 / 4);
+           !task_due(abandonment->channel->task, call->attempt.written_at + round_trip * 5 / 4);
 }
 
 static bool goes_on_without_client(struct abandonment *abandonment, bool is_unsent)
@@ -93,25 +92,23 @@ static bool goes_on_without_client(struct abandonment *abandonment, bool is_unse
 /* Events can come too late for a write that is about to go out. False to hold it back. */
 static bool ask_before_sending(struct abandonment *abandonment)
 {
-    const struct call *call = abandonment->call;
-    if (call_has_connection(call) && (policy(abandonment) == ABANDONED_DROP ||
-                                      !presence_is_too_early_to_doubt(abandonment->client)))
+    const struct channel *channel = abandonment->channel;
+    if (!call_has_connection(abandonment->call))
+        return true;
+    if (policy(abandonment) == ABANDONED_DROP || !channel->type->is_too_early_to_doubt(channel))
         abandonment_ask(abandonment);
-    return abandonment->presence.state != PRESENCE_PROBED || !call_has_connection(call);
+    return channel->presence.state != PRESENCE_PROBED;
 }
 
-enum verdict abandonment_judge(struct abandonment *abandonment, bool uploading)
+static void watch_socket(struct abandonment *abandonment, bool uploading, bool is_unsent,
+                         bool may_withdraw)
 {
-    struct client *client = abandonment->client;
+    struct client *client = abandonment->channel->client;
+    struct presence *presence = &abandonment->channel->presence;
     const struct call *call = abandonment->call;
-    assert(client->state == CLIENT_IN_EXCHANGE);
-    bool is_unsent = !call->attempt.status && !call->attempt.written_at && call_can_send(call);
-    bool may_withdraw =
-        call->is_write && !call->attempt.status && policy(abandonment) != ABANDONED_SEND;
-    bool may_send = !(is_unsent && may_withdraw) || ask_before_sending(abandonment);
     bool is_held_up = may_withdraw && uploading && !call_has_room(call) && !call_has_arrived(call);
     if (is_held_up)
-        presence_ask_behind_upload(&abandonment->presence, client, call_has_connection(call));
+        presence_ask_behind_upload(presence, client, call_has_connection(call));
     /*
      * Most one-shot clients are answered before watching begins, and so never pay for it. It begins
      * sooner where only the time of the event can tell whether the app left at once.
@@ -119,13 +116,23 @@ enum verdict abandonment_judge(struct abandonment *abandonment, bool uploading)
     bool is_urgent = (is_unsent && call->waiter.lease.state < LEASE_ANSWERED) ||
                      (call->is_write && client->address.any.sa_family == AF_UNIX);
     if (!uploading || is_unsent || is_held_up)
-        presence_watch(&abandonment->presence, client,
-                       abandonment->began + (is_urgent ? WATCH_SOON : AT_ONCE),
-                       is_status_line_next(abandonment));
+        presence_watch(presence, client, abandonment->began + (is_urgent ? WATCH_SOON : AT_ONCE),
+                       !call->attempt.status && buf_len(&client->output) == 0);
     /* It may only have half-closed, so it still gets the answer to a write that has arrived. */
     if (may_withdraw && presence_find_late_close_notify(client) && !call_has_arrived(call))
         client->gone = true;
-    if (client->gone && !goes_on_without_client(abandonment, is_unsent))
+}
+
+enum verdict abandonment_judge(struct abandonment *abandonment, bool uploading)
+{
+    const struct call *call = abandonment->call;
+    bool is_unsent = !call->attempt.status && !call->attempt.written_at && call_can_send(call);
+    bool may_withdraw =
+        call->is_write && !call->attempt.status && policy(abandonment) != ABANDONED_SEND;
+    bool may_send = !(is_unsent && may_withdraw) || ask_before_sending(abandonment);
+    if (channel_owns_socket(abandonment->channel))
+        watch_socket(abandonment, uploading, is_unsent, may_withdraw);
+    if (*abandonment->channel->gone && !goes_on_without_client(abandonment, is_unsent))
         return VERDICT_GIVE_UP;
     return may_send ? VERDICT_GO_ON : VERDICT_HOLD;
 }

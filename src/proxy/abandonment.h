@@ -5,17 +5,15 @@
  */
 #pragma once
 
-#include "proxy/presence.h"
-#include "upstream/call.h"
+#include "proxy/channel.h"
 
 /* What is worth sending or reading, though nobody wants it, to keep a connection. */
 #define SHORT_REMAINDER (256 * KIB)
 
 struct abandonment {
-    struct client *client;
+    struct channel *channel;
     struct call *call;
     mono_t began;
-    struct presence presence;
     mono_t left_at;      /* when it was found to have left, or 0 */
     duration_t waited;   /* the most that it can have waited by then */
     mono_t salvage_ends; /* 0 until the response is left to nobody */
@@ -28,10 +26,10 @@ enum verdict {
 };
 
 /* For a call that has just started. */
-void abandonment_init(struct abandonment *, struct client *, struct call *);
+void abandonment_init(struct abandonment *, struct channel *, struct call *);
 
 /*
- * Before each call_send(). Keeps the client's `gone` up to date. `uploading` says that more of the
+ * Before each call_send(). Keeps the channel's `gone` up to date. `uploading` says that more of the
  * body is to be read from the client.
  */
 enum verdict abandonment_judge(struct abandonment *, bool uploading);

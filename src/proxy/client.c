@@ -5,8 +5,6 @@
 void client_enter(struct client *client, enum client_state state)
 {
     struct proxy *proxy = client_proxy(client);
-    proxy->in_exchange -= client->state == CLIENT_IN_EXCHANGE;
-    proxy->in_exchange += state == CLIENT_IN_EXCHANGE;
     proxy->in_tunnel -= client->state == CLIENT_IN_TUNNEL;
     proxy->in_tunnel += state == CLIENT_IN_TUNNEL;
     client->state = state;
@@ -36,6 +34,16 @@ bool client_may_stay(const struct client *client)
 bool client_must_hurry(const struct client *client)
 {
     return client->listener->fd < 0 && !client_proxy(client)->drains_for_upgrade;
+}
+
+duration_t client_idle_patience(const struct client *client)
+{
+    const struct limits *limits = client_limits(client);
+    /* A little past what Keep-Alive announced, for an app that counts to the last moment. */
+    duration_t patience =
+        client->served ? limits->client_idle_timeout + MIN(limits->client_idle_timeout / 10, SECOND)
+                       : limits->client_head_timeout;
+    return client_must_hurry(client) ? MIN(patience, CLOSING_GRACE) : patience;
 }
 
 bool client_is_local(const struct client *client)

@@ -4,6 +4,9 @@
 #include "peer/peer.h"
 #include "proxy/internal.h"
 
+/* An app that was just served may already be sending again; it is answered, and told to close. */
+#define CLOSING_GRACE SECOND
+
 enum client_state {
     CLIENT_SNIFFING, /* awaiting the first bytes, which tell the protocol */
     CLIENT_STARTING_TLS,
@@ -47,7 +50,8 @@ struct client {
     enum client_ending ending : 8;
     uint16_t connect_port; /* 0 unless it has sent CONNECT */
     uint8_t sent_early;    /* bytes of the next status line */
-    bool allowed : 1;      /* by `allow`, as it stands now */
+    bool gone;
+    bool allowed : 1; /* by `allow`, as it stands now */
     bool served : 1;
     bool turned_away : 1;
     bool acknowledged : 1;
@@ -55,7 +59,6 @@ struct client {
     bool tried_upstream : 1; /* while sniffing */
     bool kept_alive : 1;     /* TCP keepalive is on */
     bool logs_in : 1;        /* it has used NTLM or Negotiate, which log in a connection */
-    bool gone : 1;
 };
 
 static inline struct proxy *client_proxy(const struct client *client)
@@ -86,6 +89,8 @@ void client_finish(struct client *, enum client_ending);
 bool client_may_stay(const struct client *);
 /* Whether its listener has closed for good, so that it is not waited for. */
 bool client_must_hurry(const struct client *);
+/* How long its next request is waited for. */
+duration_t client_idle_patience(const struct client *);
 bool client_is_local(const struct client *);
 /* Asks the kernel. A FIN alone may be a half-close, and does not count. */
 bool client_has_closed(const struct client *);

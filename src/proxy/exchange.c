@@ -1,20 +1,15 @@
 /* The life of a request, from top to bottom. Its two directions run independently. */
 #include "proxy/exchange.h"
 
-#include "http/writer.h"
 #include "proxy/abandonment.h"
-#include "proxy/access_log.h"
 #include "proxy/capture/relay_loop.h"
+#include "proxy/intercept/intercept.h"
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
 
-#define UPLOAD_READ (64 * KIB)
-#define OUTPUT_BATCH (48 * KIB)
 #define PIECES_PER_STEP 1024
 /* An app that has seen a refusal may stop sending without closing, as curl does. */
 #define REFUSED_UPLOAD_SILENCE (5 * SECOND)
-/* A larger response may still be in the kernel at the close, where a stray byte would reset it. */
-#define SAFE_TO_CLOSE_ON (32 * KIB)
 
 /* The request's body, as it is taken from the client. */
 enum upload_state {
@@ -33,23 +28,17 @@ enum download_state {
 };
 
 struct exchange {
-    struct client *client;
+    struct channel *channel;
     struct route *route;
     struct access_entry access;
-    bool http10, is_head;
-    bool keep_alive; /* as the client asked, and then as it was told */
     char *authority; /* only if the response is to hide the upstream's TLS */
 
     enum upload_state upload;
-    struct body body;
     bool finishes_upload; /* even once the response is whole */
+    uint64_t upload_size; /* UINT64_MAX if that is not known */
 
     enum download_state download;
     unsigned status;
-    enum framing framing;   /* towards the client */
-    size_t before_response; /* output that precedes the final head */
-    uint64_t downloaded;
-    struct pipe *pipe; /* what it holds follows the client's output */
 
     uint64_t discarded; /* of the response, as the client had left */
     struct abandonment abandonment;
@@ -72,14 +61,29 @@ static bool is_uploading(const struct exchange *exchange)
     return exchange->upload == UPLOAD_RELAYING || exchange->upload == UPLOAD_READING_AHEAD;
 }
 
+static uint64_t upload_left(const struct exchange *exchange)
+{
+    return exchange->upload == UPLOAD_WHOLE ? 0 : exchange->upload_size - exchange->call.body_size;
+}
+
 /*
  * Log no status if the client has left. Finding that out costs a system call, so skip it when the
  * log is off.
  */
 static void log_status(struct exchange *exchange, unsigned status)
 {
-    bool has_left = access_log_is_on(exchange->client) && abandonment_ask(&exchange->abandonment);
+    bool has_left =
+        access_log_is_on(exchange->channel->client) && abandonment_ask(&exchange->abandonment);
     exchange->access.status = has_left ? 0 : status;
+}
+
+/* `response` is NULL for a call that failed. */
+static void review_interception(struct exchange *exchange, const struct head *response)
+{
+    struct channel *channel = exchange->channel;
+    if (channel->client->stream.tls &&
+        intercept_review_call(channel->client, &exchange->call, response))
+        channel->keep_alive = false;
 }
 
 /* Starting */
@@ -101,33 +105,26 @@ static bool hides_tls(const struct target *target, const struct route *route)
            !target->asked_for_tls && target->authority.len > 0;
 }
 
-static void note_end_of_upload(struct exchange *exchange)
+struct exchange *exchange_start(struct channel *channel, const struct head *head,
+                                const struct target *target)
 {
-    if (body_is_done(&exchange->body))
-        exchange->upload = UPLOAD_WHOLE;
-}
-
-void exchange_start(struct client *client, const struct head *head, const struct target *target)
-{
-    assert(client->state == CLIENT_READING);
+    struct client *client = channel->client;
     struct proxy *proxy = client_proxy(client);
     struct route *route = target_acquire_route(target, client);
     struct exchange *exchange = recycler_take(&proxy->spare_exchanges, sizeof(*exchange));
     *exchange = (struct exchange){
-        .client = client,
+        .channel = channel,
         .route = route,
-        .http10 = head->http10,
-        .is_head = slice_equal(head->method, SLICE("HEAD")),
-        .keep_alive = head->keep_alive,
+        .upload = channel->request_ended ? UPLOAD_WHOLE : UPLOAD_RELAYING,
+        .upload_size = head->has_length ? head->length : UINT64_MAX,
         .authority = hides_tls(target, route)
                          ? xstrndup(target->authority.ptr, target->authority.len)
                          : NULL,
     };
     access_begin(&exchange->access, client, head, target);
-    body_start(&exchange->body, head->framing, head->length);
-    note_end_of_upload(exchange);
-    client->exchange = exchange;
-    client_enter(client, CLIENT_IN_EXCHANGE);
+    exchange->access.began = *channel->since;
+    *channel->since = task_now(channel->task);
+    proxy->in_exchange++;
 
     if (target->host_differs && !target->rule->settings.keep_host)
         route->counters.hosts_replaced++;
@@ -142,83 +139,64 @@ void exchange_start(struct client *client, const struct head *head, const struct
         .hide_tls_of = exchange->authority ? &route->destination.endpoint : NULL,
         .way_in = target->authority};
     const struct call_plan plan = {.route = route,
-                                   .owner = &client->task,
+                                   .owner = channel->task,
                                    .client = &client->address,
                                    .pair = target->pair,
                                    .would_dial = !client->served,
                                    .public_only = target->public_only,
                                    .pin = &client->pin};
     call_start(&exchange->call, &plan, head, &changes);
-    abandonment_init(&exchange->abandonment, client, &exchange->call);
+    abandonment_init(&exchange->abandonment, channel, &exchange->call);
+    return exchange;
 }
 
 /* Ending */
 
-static void release(struct exchange *exchange)
+static enum progress end(struct exchange *exchange, enum exchange_ending how)
 {
-    struct proxy *proxy = client_proxy(exchange->client);
-    exchange->client->exchange = NULL;
+    struct channel *channel = exchange->channel;
+    struct client *client = channel->client;
+    struct proxy *proxy = client_proxy(client);
     call_finish(&exchange->call);
-    exchange->access.bytes_out = exchange->downloaded;
-    access_end(&exchange->access, exchange->client, exchange->route, &exchange->call.record);
-    apps_count_request(&proxy->apps, &exchange->client->peer, exchange->route,
-                       exchange->call.record.saved);
-    if (exchange->pipe)
-        pipe_give(&proxy->io->pipes, exchange->pipe);
+    exchange->access.bytes_out = channel->downloaded;
+    access_end(&exchange->access, client, exchange->route, &exchange->call.record);
+    apps_count_request(&proxy->apps, &client->peer, exchange->route, exchange->call.record.saved);
     route_release(exchange->route);
     free(exchange->authority);
+    proxy->in_exchange--;
     recycler_give(&proxy->spare_exchanges, exchange, sizeof(*exchange));
-}
-
-static enum progress end(struct exchange *exchange, enum client_ending ending)
-{
-    struct client *client = exchange->client;
-    if (ending != END_RESET && exchange->upload != UPLOAD_WHOLE)
-        ending = END_LINGER;
-    if (ending == END_CLOSE &&
-        (buf_len(&client->input) > 0 || exchange->downloaded > SAFE_TO_CLOSE_ON))
-        ending = END_LINGER;
-    release(exchange);
-    client_finish(client, ending);
+    channel->type->end(channel, how);
     return OVER;
-}
-
-/* No end is invented: the client gets what came, and then sees the body stop short. */
-static enum progress cut_short(struct exchange *exchange)
-{
-    return end(exchange, exchange->framing == FRAMING_UNTIL_CLOSE ? END_RESET : END_CLOSE);
 }
 
 void exchange_abort(struct exchange *exchange)
 {
-    cut_short(exchange);
+    end(exchange, EXCHANGE_CUT_SHORT);
 }
 
 static enum progress abandon(struct exchange *exchange)
 {
-    exchange->client->gone = true;
-    return cut_short(exchange);
+    *exchange->channel->gone = true;
+    return end(exchange, EXCHANGE_CUT_SHORT);
 }
 
 static enum progress report(struct exchange *exchange, const struct failure *failure)
 {
-    struct client *client = exchange->client;
+    struct channel *channel = exchange->channel;
     route_note_failure(exchange->route, failure);
+    review_interception(exchange, NULL);
     exchange->access.error = failure->type;
     if (is_answered(exchange)) {
         /* A malformed response can still be taken back, if none of it has left. */
         if (exchange->download != DOWNLOAD_UNCOMMITTED ||
             failure->type == ERROR_HTTP_RESPONSE_INCOMPLETE)
-            return cut_short(exchange);
-        buf_truncate(&client->output, exchange->before_response);
+            return end(exchange, EXCHANGE_CUT_SHORT);
+        buf_truncate(channel->output, channel->before_response);
     }
     log_status(exchange, failure->status);
-    exchange->downloaded = 0;
-    bool keep_alive =
-        exchange->keep_alive && exchange->upload == UPLOAD_WHOLE && client_may_stay(client);
-    reply_write_failure(client, exchange->route, failure,
-                        (struct reply_style){keep_alive, exchange->is_head});
-    return end(exchange, keep_alive ? END_KEEP_ALIVE : END_CLOSE);
+    channel->downloaded = 0;
+    reply_with_failure(channel, exchange->route, failure, exchange->call.is_head);
+    return end(exchange, EXCHANGE_COMPLETE);
 }
 
 static enum progress blame_client(struct exchange *exchange, unsigned status, const char *fault)
@@ -237,7 +215,7 @@ static bool wants_upload(const struct exchange *exchange)
     return is_uploading(exchange) &&
            (call_has_room(call) ||
             (exchange->upload == UPLOAD_READING_AHEAD && call_can_send(call) &&
-             !budget_is_tight(client_budget(exchange->client))));
+             !budget_is_tight(client_budget(exchange->channel->client))));
 }
 
 /* A client that sees a refusal may close its side, and then read the rest (RFC 9112, 9.5). */
@@ -252,31 +230,40 @@ static enum progress end_upload_short(struct exchange *exchange)
     return MOVED;
 }
 
+static void pass_upload(struct exchange *exchange, const struct body_piece *piece)
+{
+    struct channel *channel = exchange->channel;
+    call_add_body(&exchange->call, piece, channel->request_ended);
+    exchange->access.bytes_in += piece->data.len;
+    if (channel->request_ended)
+        exchange->upload = UPLOAD_WHOLE;
+    channel->type->consume(channel, piece);
+}
+
 static enum progress relay_upload(struct exchange *exchange)
 {
-    struct client *client = exchange->client;
+    struct channel *channel = exchange->channel;
     enum progress progress = STUCK;
     while (wants_upload(exchange)) {
         struct body_piece piece;
-        const char *fault = body_read(&exchange->body, buf_slice(&client->input), &piece);
-        if (fault)
-            return blame_client(exchange, fault == trailers_too_large ? 431 : 400, fault);
-        if (piece.consumed > 0) {
-            call_add_body(&exchange->call, &piece, body_is_done(&exchange->body));
-            exchange->access.bytes_in += piece.data.len;
-            buf_consume(&client->input, piece.consumed);
-            note_end_of_upload(exchange);
-        } else if (progress == MOVED && buf_len(&client->input) == 0) {
+        switch (channel->type->read_body(channel, &piece, progress == STUCK)) {
+        case BODY_PIECE:
+            pass_upload(exchange, &piece);
             break;
-        } else {
-            ssize_t len = client_read(client, UPLOAD_READ, true);
-            if (len == IO_AGAIN)
-                break;
-            if (len <= 0)
-                return len == IO_EOF ? end_upload_short(exchange) : abandon(exchange);
+        case BODY_ARRIVED:
+            break;
+        case BODY_WAITS:
+            return progress;
+        case BODY_ENDED_SHORT:
+            return end_upload_short(exchange);
+        case BODY_LOST:
+            return abandon(exchange);
+        case BODY_MALFORMED:
+            return blame_client(exchange, channel->fault == trailers_too_large ? 431 : 400,
+                                channel->fault);
         }
         progress = MOVED;
-        client->since = task_now(&client->task);
+        *channel->since = task_now(channel->task);
     }
     return progress;
 }
@@ -286,81 +273,56 @@ static enum progress relay_upload(struct exchange *exchange)
 /* An upstream that accepted may still be reading. After a refusal, a little is worth sending. */
 static bool is_upload_worth_finishing(const struct exchange *exchange, const struct head *head)
 {
-    const struct body *upload = &exchange->body;
-    if (exchange->call.awaits_continue)
-        return false;
-    bool little_left = body_is_done(upload) ||
-                       (upload->framing == FRAMING_LENGTH && upload->remaining <= SHORT_REMAINDER);
-    return head->status < 300 || (little_left && head->keep_alive);
-}
-
-static void decide_delivery(struct exchange *exchange, const struct head *head)
-{
-    log_status(exchange, head->status);
-    exchange->download = DOWNLOAD_UNCOMMITTED;
-    exchange->status = head->status;
-    exchange->before_response = buf_len(&exchange->client->output);
-    exchange->framing = head->framing;
-    if (head->framing == FRAMING_CHUNKED || head->framing == FRAMING_UNTIL_CLOSE)
-        exchange->framing = exchange->http10 ? FRAMING_UNTIL_CLOSE : FRAMING_CHUNKED;
-    exchange->finishes_upload = is_upload_worth_finishing(exchange, head);
-    /* An upstream that is closing may not take the rest, and the client's connection then ends. */
-    bool upload_will_end =
-        exchange->upload == UPLOAD_WHOLE || (exchange->finishes_upload && head->keep_alive);
-    exchange->keep_alive = exchange->keep_alive && client_may_stay(exchange->client) &&
-                           exchange->framing != FRAMING_UNTIL_CLOSE && upload_will_end;
+    return !exchange->call.awaits_continue &&
+           (head->status < 300 || (upload_left(exchange) <= SHORT_REMAINDER && head->keep_alive));
 }
 
 static void pass_head(struct exchange *exchange, const struct head *head)
 {
-    struct client *client = exchange->client;
-    struct proxy *proxy = client_proxy(client);
-    if (head->status >= 200 || head->status == 101)
-        decide_delivery(exchange, head);
-    else if (exchange->http10)
-        return;
-    const struct response_changes changes = {
-        .framing = exchange->framing,
-        .keep_alive = exchange->keep_alive,
-        .idle_timeout = client_limits(client)->client_idle_timeout,
+    struct channel *channel = exchange->channel;
+    struct proxy *proxy = client_proxy(channel->client);
+    if (head->status >= 200 || head->status == 101) {
+        log_status(exchange, head->status);
+        review_interception(exchange, head);
+        exchange->download = DOWNLOAD_UNCOMMITTED;
+        exchange->status = head->status;
+        exchange->finishes_upload = is_upload_worth_finishing(exchange, head);
+        channel->before_response = buf_len(channel->output);
+    }
+    struct response_changes changes = {
         .via = proxy_via(proxy, head->http10, false),
         .date = reply_date(proxy),
         .hide_tls_of = exchange->authority ? &exchange->route->destination.endpoint : NULL,
         .way_in = slice_of(exchange->authority ? exchange->authority : ""),
     };
-    write_response(&client->output, head, &changes);
+    /* An upstream that is closing may not take the rest. */
+    channel->type->write_head(channel, head, &changes,
+                              exchange->upload == UPLOAD_WHOLE ||
+                                  (exchange->finishes_upload && head->keep_alive));
 }
 
 static void pass_piece(struct exchange *exchange, const struct body_piece *piece)
 {
-    struct buf *output = &exchange->client->output;
-    exchange->downloaded += piece->data.len;
-    if (exchange->downloaded >= OUTPUT_BATCH &&
-        exchange->call.attempt.conn->transport->kind == KIND_HTTP2)
-        stream_pace(&exchange->client->stream);
-    if (exchange->download == DOWNLOAD_RELAYING && exchange->framing != FRAMING_CHUNKED &&
-        piece->data.len >= OUTPUT_BATCH)
-        client_write(exchange->client, piece->data);
-    else
-        body_write(output, exchange->framing, piece->data);
-    if (exchange->call.attempt.receiving == RECEIVED_ALL)
-        body_write_end(output, exchange->framing, piece->trailers);
-}
-
-static bool is_piping(const struct exchange *exchange)
-{
-    return exchange->pipe && exchange->pipe->held > 0;
+    struct channel *channel = exchange->channel;
+    const struct attempt *attempt = &exchange->call.attempt;
+    channel->downloaded += piece->data.len;
+    if (channel->downloaded >= OUTPUT_BATCH && attempt->conn->transport->kind == KIND_HTTP2)
+        stream_pace(&channel->client->stream);
+    channel->type->write_body(channel, piece, attempt->receiving == RECEIVED_ALL,
+                              exchange->download == DOWNLOAD_RELAYING);
 }
 
 /* Takes a pipe, if the body can go through one. */
 static bool prepare_splice(struct exchange *exchange)
 {
-    struct client *client = exchange->client;
-    if (!call_can_splice(&exchange->call) || client->stream.tls || client->gone)
+    struct channel *channel = exchange->channel;
+    struct client *client = channel->client;
+    if (client->stream.tls || !call_can_splice(&exchange->call) || client->gone)
         return false;
-    if (!exchange->pipe)
-        exchange->pipe = pipe_take(&client_proxy(client)->io->pipes);
-    return exchange->pipe != NULL;
+    assert(channel_owns_socket(channel));
+    if (!channel->pipe)
+        channel->pipe = pipe_take(&client_proxy(client)->io->pipes);
+    return channel->pipe != NULL;
 }
 
 static enum parse_result take_from_call(struct exchange *exchange)
@@ -371,8 +333,8 @@ static enum parse_result take_from_call(struct exchange *exchange)
         if ((result = call_read_head(&exchange->call, &head)) == PARSE_DONE)
             pass_head(exchange, &head);
     } else if (prepare_splice(exchange)) {
-        result = call_splice(&exchange->call, exchange->pipe);
-        exchange->downloaded += exchange->pipe->held;
+        result = call_splice(&exchange->call, exchange->channel->pipe);
+        exchange->channel->downloaded += exchange->channel->pipe->held;
     } else {
         struct body_piece piece;
         if ((result = call_read_body(&exchange->call, &piece)) == PARSE_DONE)
@@ -381,23 +343,18 @@ static enum parse_result take_from_call(struct exchange *exchange)
     return result;
 }
 
-static bool is_output_full(const struct exchange *exchange)
-{
-    const struct buf *output = &exchange->client->output;
-    return is_piping(exchange) || buf_len(output) >= buf_allowance(output, OUTPUT_BATCH);
-}
-
 static bool wants_download(const struct exchange *exchange)
 {
-    return exchange->download != DOWNLOAD_WHOLE && !is_output_full(exchange);
+    return exchange->download != DOWNLOAD_WHOLE && !channel_is_full(exchange->channel);
 }
 
 static enum progress relay_download(struct exchange *exchange)
 {
     enum progress progress = STUCK;
-    const uint64_t enough = exchange->downloaded + OUTPUT_BATCH;
+    const struct channel *channel = exchange->channel;
+    const uint64_t enough = channel->downloaded + OUTPUT_BATCH;
     for (unsigned pieces = 0;
-         pieces < PIECES_PER_STEP && exchange->downloaded < enough && wants_download(exchange);
+         pieces < PIECES_PER_STEP && channel->downloaded < enough && wants_download(exchange);
          pieces++) {
         enum parse_result result = take_from_call(exchange);
         if (result == PARSE_FAILED)
@@ -414,22 +371,15 @@ static enum progress relay_download(struct exchange *exchange)
 /* True if that has made room for more. */
 static bool deliver(struct exchange *exchange)
 {
-    struct client *client = exchange->client;
-    bool was_full = is_output_full(exchange);
+    struct channel *channel = exchange->channel;
     if (exchange->download == DOWNLOAD_UNCOMMITTED)
         exchange->download = DOWNLOAD_RELAYING;
-    exchange->discarded += client->gone ? buf_len(&client->output) : 0;
-    if (client_flush(client) && is_piping(exchange)) {
-        size_t held = exchange->pipe->held;
-        if (client->gone || pipe_flush(exchange->pipe, &client->stream) == IO_ERROR) {
-            client->gone = true;
-            pipe_give(&client_proxy(client)->io->pipes, exchange->pipe);
-            exchange->pipe = NULL;
-        } else if (exchange->pipe->held < held) {
-            client->since = task_now(&client->task);
-        }
-    }
-    return was_full && !is_output_full(exchange);
+    if (channel_is_empty(channel))
+        return false;
+    bool was_full = channel_is_full(channel);
+    exchange->discarded += *channel->gone ? buf_len(channel->output) : 0;
+    channel->type->flush(channel);
+    return was_full && !channel_is_full(channel);
 }
 
 /* Completion */
@@ -443,11 +393,12 @@ static bool is_call_complete(const struct exchange *exchange)
 
 static enum progress hand_over_to_tunnel(struct exchange *exchange)
 {
+    struct client *client = exchange->channel->client;
+    assert(channel_owns_socket(exchange->channel));
     /* A tunnel writes its bytes as they are, unaware that some of this head may have left. */
-    client_flush(exchange->client);
-    tunnel_upgrade(exchange->client, &exchange->call, &exchange->access);
-    release(exchange);
-    return OVER;
+    client_flush(client);
+    tunnel_upgrade(client, &exchange->call, &exchange->access);
+    return end(exchange, EXCHANGE_UPGRADED);
 }
 
 static enum progress conclude(struct exchange *exchange)
@@ -456,9 +407,7 @@ static enum progress conclude(struct exchange *exchange)
         return hand_over_to_tunnel(exchange);
     /* The connection goes back now, however slowly the client takes the last of the response. */
     call_finish(&exchange->call);
-    if (is_piping(exchange))
-        return STUCK;
-    return end(exchange, exchange->keep_alive ? END_KEEP_ALIVE : END_CLOSE);
+    return channel_is_piping(exchange->channel) ? STUCK : end(exchange, EXCHANGE_COMPLETE);
 }
 
 /* Waiting, and giving up */
@@ -468,22 +417,22 @@ static enum verdict judge(struct exchange *exchange)
     const struct call *call = &exchange->call;
     enum verdict verdict = abandonment_judge(&exchange->abandonment, is_uploading(exchange));
     bool is_futile =
-        exchange->client->gone && (exchange->upload == UPLOAD_BROKEN_OFF ||
-                                   (exchange->discarded > SHORT_REMAINDER &&
-                                    (call_request_sent(call) || !call_can_send(call))));
+        *exchange->channel->gone && (exchange->upload == UPLOAD_BROKEN_OFF ||
+                                     (exchange->discarded > SHORT_REMAINDER &&
+                                      (call_request_sent(call) || !call_can_send(call))));
     return is_futile ? VERDICT_GIVE_UP : verdict;
 }
 
 /* Only reading the rest of an upload that is held up shows how its client ended it. */
 static bool start_reading_ahead(struct exchange *exchange)
 {
-    if (exchange->upload != UPLOAD_RELAYING || call_has_room(&exchange->call))
+    if (exchange->upload != UPLOAD_RELAYING || call_has_room(&exchange->call) ||
+        !channel_owns_socket(exchange->channel))
         return false;
-    const struct body *body = &exchange->body;
-    bool may_hide_close_notify = exchange->client->stream.tls && body->framing == FRAMING_LENGTH &&
-                                 body->remaining <= MOST_READ_AHEAD &&
+    struct client *client = exchange->channel->client;
+    bool may_hide_close_notify = client->stream.tls && upload_left(exchange) <= MOST_READ_AHEAD &&
                                  !call_has_arrived(&exchange->call);
-    if (!may_hide_close_notify && !presence_find_end_of_upload(exchange->client))
+    if (!may_hide_close_notify && !presence_find_end_of_upload(client))
         return false;
     exchange->upload = UPLOAD_READING_AHEAD;
     return true;
@@ -491,9 +440,10 @@ static bool start_reading_ahead(struct exchange *exchange)
 
 static enum progress check_stalls(struct exchange *exchange)
 {
-    struct client *client = exchange->client;
+    struct channel *channel = exchange->channel;
+    struct client *client = channel->client;
     duration_t patience = client_limits(client)->client_stall_timeout;
-    bool not_reading = buf_len(&client->output) > 0 || is_piping(exchange);
+    bool not_reading = !channel_is_empty(channel);
     bool not_sending = (wants_upload(exchange) || exchange->upload == UPLOAD_BROKEN_OFF) &&
                        !exchange->call.awaits_continue;
     if (!not_reading && exchange->download == DOWNLOAD_WHOLE) {
@@ -501,23 +451,24 @@ static enum progress check_stalls(struct exchange *exchange)
             patience = route_settings(exchange->route)->response_timeout;
         if (exchange->status >= 300)
             patience = MIN(patience, REFUSED_UPLOAD_SILENCE);
-        return task_due(&client->task, client->since + patience) ? end(exchange, END_CLOSE) : STUCK;
+        return task_due(channel->task, *channel->since + patience) ? end(exchange, EXCHANGE_UNSENT)
+                                                                   : STUCK;
     }
-    if (!(not_reading || not_sending) || !task_due(&client->task, client->since + patience))
+    if (!(not_reading || not_sending) || !task_due(channel->task, *channel->since + patience))
         return STUCK;
     if (!not_reading)
         return blame_client(exchange, 408, "the body stalled (limits.client_stall_timeout)");
     log_warn(client_proxy(client)->io->log,
              "%s: client %s stopped reading the response (limits.client_stall_timeout)",
              exchange->route->name, address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}));
-    client->gone = true;
-    return end(exchange, END_RESET);
+    *channel->gone = true;
+    return end(exchange, EXCHANGE_UNREAD);
 }
 
 bool exchange_step(struct exchange *exchange)
 {
-    struct client *client = exchange->client;
-    assert(client->state == CLIENT_IN_EXCHANGE);
+    const bool *gone = exchange->channel->gone;
+    assert(exchange->channel->client->state != CLIENT_DONE);
     enum progress upload = relay_upload(exchange);
     if (upload == OVER)
         return true;
@@ -525,7 +476,7 @@ bool exchange_step(struct exchange *exchange)
     if (verdict == VERDICT_GIVE_UP)
         return abandon(exchange);
 
-    bool was_gone = client->gone;
+    bool was_gone = *gone;
     bool had_room = call_has_room(&exchange->call);
     if (verdict == VERDICT_GO_ON)
         call_send(&exchange->call);
@@ -534,10 +485,10 @@ bool exchange_step(struct exchange *exchange)
         return true;
 
     bool made_room = deliver(exchange) || (!had_room && call_has_room(&exchange->call));
-    if (made_room || download == MOVED || client->gone != was_gone ||
+    if (made_room || download == MOVED || *gone != was_gone ||
         (upload == MOVED && wants_upload(exchange)) || start_reading_ahead(exchange))
         return true;
-    if (client->gone && judge(exchange) == VERDICT_GIVE_UP)
+    if (*gone && judge(exchange) == VERDICT_GIVE_UP)
         return abandon(exchange);
     return check_stalls(exchange) == OVER;
 }

@@ -1,12 +1,12 @@
-/* One request and its response, between a client and a call. */
+/* One request and its response, between a channel and a call. */
 #pragma once
 
-#include "proxy/target.h"
+#include "proxy/channel.h"
 
-/* Puts the client in CLIENT_IN_EXCHANGE. It keeps nothing of `head` or `target`. */
-void exchange_start(struct client *, const struct head *, const struct target *);
+/* It keeps nothing of `head` or `target`. The channel's `since` is when the request began. */
+struct exchange *exchange_start(struct channel *, const struct head *, const struct target *);
 
-/* False to wait. When the exchange is over it frees itself, and moves the client on. */
+/* False to wait. When the exchange is over it frees itself, and ends its channel. */
 bool exchange_step(struct exchange *);
 
 /* Ends it where it stands. */

@@ -19,7 +19,7 @@ struct proxy {
     LIST_HEAD(, client) clients;
     LIST_HEAD(, proxy_listener) listeners; /* the open ones */
     unsigned turned_away;                  /* clients that are only being told no */
-    unsigned in_exchange, in_tunnel;       /* clients in those states */
+    unsigned in_exchange, in_tunnel;       /* requests and clients in those */
     unsigned descriptors;                  /* for clients and upstream connections together */
     unsigned cap;                          /* the most clients that those allow */
     unsigned paused;                       /* listeners that are waiting for a descriptor */
@@ -30,7 +30,7 @@ struct proxy {
     struct apps apps;
     struct interceptor *interceptor;
 
-    struct recycler spare_clients, spare_exchanges;
+    struct recycler spare_clients, spare_channels, spare_exchanges;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */
     char date[sizeof("Sun, 06 Nov 1994 08:49:37 GMT")];
     mono_t date_expires;

@@ -8,6 +8,8 @@ sources += files(
   'client.c',
   'exchange.c',
   'guard.c',
+  'http1/channel.c',
+  'http1/session.c',
   'intercept/decision.c',
   'intercept/intercept.c',
   'intercept/interceptor.c',

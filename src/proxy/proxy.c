@@ -45,6 +45,7 @@ void proxy_free(struct proxy *proxy)
     peer_names_free(proxy->names);
     close(proxy->socket_table);
     recycler_clear(&proxy->spare_clients);
+    recycler_clear(&proxy->spare_channels);
     recycler_clear(&proxy->spare_exchanges);
     free(proxy);
 }

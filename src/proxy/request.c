@@ -1,11 +1,9 @@
 #include "proxy/request.h"
 
+#include "http/request.h"
 #include "proxy/capture/captured.h"
-#include "proxy/exchange.h"
 #include "proxy/guard.h"
-#include "proxy/reply.h"
 #include "proxy/sniff.h"
-#include "proxy/tunnel.h"
 
 /* A reload can leave an open connection with a rule that no longer looks inside it. */
 static bool has_outlived_its_rule(const struct client *client, const struct rule *rule)
@@ -24,39 +22,39 @@ static bool keeps_its_protection(const struct client *client, const struct targe
     return false;
 }
 
-bool request_serve(struct client *client, struct head *head)
+enum admission request_admit(struct client *client, struct head *head, struct target *target,
+                             struct failure *failure)
 {
-    assert(client->state == CLIENT_READING);
-    struct failure failure;
-    struct target target;
-    bool is_read = target_read(&target, client, head, &failure);
-    if (!is_read && captured_pass_malformed(client, &failure))
-        return true;
-    bool connects = is_read && is_connect(head);
-    if (connects)
-        client->connect_port = target.asked.port;
-    if (!is_read || !guard_client(client, &failure) ||
-        !keeps_its_protection(client, &target, &failure) ||
-        !captured_check_scheme(client, &target, &failure)) {
-        reply_refuse(client, head, NULL, &failure);
-        return true;
-    }
-    if (!captured_locate(client, &target))
-        return false;
-    if (has_outlived_its_rule(client, target.rule))
+    if (!target_read(target, client, head, failure))
+        return ADMISSION_UNREADABLE;
+    if (is_connect(head))
+        client->connect_port = target->asked.port;
+    if (!guard_client(client, failure) || !keeps_its_protection(client, target, failure) ||
+        !captured_check_scheme(client, target, failure))
+        return ADMISSION_REFUSED;
+    if (!captured_locate(client, target))
+        return ADMISSION_WAITS;
+    if (has_outlived_its_rule(client, target->rule))
         head->keep_alive = false;
     client->logs_in = client->logs_in || head_logs_in_connection(head);
 
-    if (!guard_target(client, head, &target, &failure))
-        reply_refuse(client, head, &target, &failure);
-    else if (request_hops_left(head) == 0)
-        reply_as_last_hop(client, head, &target);
-    else if (!connects)
-        exchange_start(client, head, &target);
-    else if (sniff_is_needed(target.rule))
-        sniff_after_connect(client, &target);
-    else
-        tunnel_release(tunnel_start(client, &target, true));
-    buf_consume(&client->input, head->text.len);
-    return true;
+    if (!guard_target(client, head, target, failure))
+        return ADMISSION_ANSWERED;
+    if (request_hops_left(head) != 0)
+        return ADMISSION_GRANTED;
+    failure_set(failure, ERROR_NONE, "answered here, as Max-Forwards is 0");
+    return ADMISSION_ANSWERED;
+}
+
+void request_fail_for_memory(struct failure *failure)
+{
+    failure_set(failure, ERROR_CONNECTION_LIMIT_REACHED,
+                "other requests hold nearly all the memory that is allowed (limits.max_buffered)");
+}
+
+void request_fail_as_slow(struct failure *failure)
+{
+    failure_set(failure, ERROR_HTTP_REQUEST_ERROR,
+                "the request's head took too long (limits.client_head_timeout)");
+    failure->status = 408;
 }

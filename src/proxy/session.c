@@ -4,111 +4,18 @@
 #include "proxy/capture/captured.h"
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
+#include "proxy/http1/session.h"
 #include "proxy/intercept/intercept.h"
-#include "proxy/protocol.h"
 #include "proxy/reply.h"
-#include "proxy/request.h"
 #include "proxy/sniff.h"
 #include "proxy/tunnel.h"
 
-#define HEAD_READ (16 * KIB)
-#define MOST_STRAY_BREAKS 64
 #define STEPS_PER_TURN 32
 #define MOST_LINGERING_REFUSALS 16
 #define LINGER_SILENCE (5 * SECOND)
 #define LONGEST_LINGER (30 * SECOND)
-/* An app that was just served may already be sending again; it is answered, and told to close. */
-#define CLOSING_GRACE SECOND
 
 /* Each of these steps returns false to wait. */
-
-static bool await_request(struct client *client)
-{
-    const struct limits *limits = client_limits(client);
-    /* A little past what Keep-Alive announced, for an app that counts to the last moment. */
-    duration_t patience =
-        client->served ? limits->client_idle_timeout + MIN(limits->client_idle_timeout / 10, SECOND)
-                       : limits->client_head_timeout;
-    if (client_must_hurry(client))
-        patience = MIN(patience, CLOSING_GRACE);
-    if (!task_due(&client->task, client->since + patience))
-        return false;
-    client_enter(client, CLIENT_DONE);
-    return true;
-}
-
-static bool refuse_for_want_of_memory(struct client *client, const struct head *head)
-{
-    struct failure failure;
-    failure_set(&failure, ERROR_CONNECTION_LIMIT_REACHED,
-                "other requests hold nearly all the memory that is allowed (limits.max_buffered)");
-    reply_refuse(client, head, NULL, &failure);
-    buf_clear(&client->input);
-    return true;
-}
-
-static bool await_rest_of_head(struct client *client)
-{
-    if (buf_len(&client->input) > SMALL_SHARE && budget_is_tight(client_budget(client)))
-        return refuse_for_want_of_memory(client, NULL);
-    if (!task_due(&client->task, client->since + client_limits(client)->client_head_timeout))
-        return false;
-    struct failure failure;
-    failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
-                "the request's head took too long (limits.client_head_timeout)");
-    failure.status = 408;
-    reply_refuse(client, NULL, NULL, &failure);
-    return true;
-}
-
-static bool read_more_of_head(struct client *client)
-{
-    struct buf *input = &client->input;
-    bool begun = buf_len(input) > 0;
-    ssize_t len = client_read(client, HEAD_READ, begun);
-    if (len == IO_AGAIN)
-        return begun ? await_rest_of_head(client) : await_request(client);
-    if (client->candidate)
-        intercept_end_trial(client, len);
-    if (len <= 0)
-        client_enter(client, CLIENT_DONE);
-    else if (!begun && leading_line_breaks(buf_slice(input)) < (size_t)len)
-        client->since = task_now(&client->task);
-    return true;
-}
-
-static bool read_request(struct client *client)
-{
-    pin_check(&client->pin);
-    if (buf_len(&client->input) > 0) {
-        size_t stray = leading_line_breaks(buf_slice(&client->input));
-        buf_consume(&client->input, stray <= MOST_STRAY_BREAKS ? stray : 0);
-    }
-    if (buf_len(&client->input) == 0)
-        return read_more_of_head(client);
-
-    struct head head;
-    struct failure failure;
-    struct head_input input = {buf_slice(&client->input), client_limits(client)->max_header_size,
-                               &client->scanned};
-    enum parse_result result = request_parse(&head, input, &failure);
-    if (result == PARSE_FAILED) {
-        if (protocol_of(input.bytes) == PROTOCOL_TLS)
-            failure_set(&failure, ERROR_HTTP_REQUEST_ERROR,
-                        "the app spoke TLS to the proxy's port; give it the proxy as http://, or "
-                        "have it call http:// URLs and add a rule with `scheme: https`");
-        if (!captured_pass_malformed(client, &failure))
-            reply_refuse(client, NULL, NULL, &failure);
-        return true;
-    }
-    bool is_whole = result == PARSE_DONE;
-    if (!budget_admits(client_budget(client), is_whole ? head.text.len : input.bytes.len))
-        return refuse_for_want_of_memory(client, is_whole ? &head : NULL);
-    if (!is_whole)
-        return read_more_of_head(client);
-    client->scanned = 0;
-    return request_serve(client, &head);
-}
 
 static bool finish_response(struct client *client)
 {
@@ -153,7 +60,7 @@ static bool step(struct client *client)
     case CLIENT_STARTING_TLS:
         return intercept_step(client);
     case CLIENT_READING:
-        return read_request(client);
+        return http1_read_request(client);
     case CLIENT_IN_EXCHANGE:
         return exchange_step(client->exchange);
     case CLIENT_IN_TUNNEL:

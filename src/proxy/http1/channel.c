@@ -1,0 +1,174 @@
+#include "proxy/http1/channel.h"
+
+#include "proxy/exchange.h"
+
+#define UPLOAD_READ (64 * KIB)
+/* A larger response may still be in the kernel at the close, where a stray byte would reset it. */
+#define SAFE_TO_CLOSE_ON (32 * KIB)
+
+struct http1_channel {
+    struct channel channel;
+    struct body body;     /* of the request */
+    enum framing framing; /* of the response */
+    bool http10;
+};
+
+static struct http1_channel *http1_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct http1_channel, channel);
+}
+
+/* The request's body */
+
+static enum body_news read_body(struct channel *channel, struct body_piece *piece, bool may_read)
+{
+    struct client *client = channel->client;
+    struct body *body = &http1_of(channel)->body;
+    if ((channel->fault = body_read(body, buf_slice(&client->input), piece)))
+        return BODY_MALFORMED;
+    channel->request_ended = body_is_done(body);
+    if (piece->consumed > 0)
+        return BODY_PIECE;
+    if (!may_read && buf_len(&client->input) == 0)
+        return BODY_WAITS;
+    ssize_t len = client_read(client, UPLOAD_READ, true);
+    if (len == IO_AGAIN)
+        return BODY_WAITS;
+    return len > 0 ? BODY_ARRIVED : len == IO_EOF ? BODY_ENDED_SHORT : BODY_LOST;
+}
+
+static void consume(struct channel *channel, const struct body_piece *piece)
+{
+    buf_consume(&channel->client->input, piece->consumed);
+}
+
+/* The response */
+
+static void write_head(struct channel *channel, const struct head *head,
+                       struct response_changes *changes, bool upload_will_end)
+{
+    struct http1_channel *http1 = http1_of(channel);
+    struct client *client = channel->client;
+    if (head->status >= 200 || head->status == 101) {
+        http1->framing = head->framing;
+        if (head->framing == FRAMING_CHUNKED || head->framing == FRAMING_UNTIL_CLOSE)
+            http1->framing = http1->http10 ? FRAMING_UNTIL_CLOSE : FRAMING_CHUNKED;
+        channel->keep_alive = channel->keep_alive && client_may_stay(client) &&
+                              http1->framing != FRAMING_UNTIL_CLOSE && upload_will_end;
+    } else if (http1->http10) {
+        return;
+    }
+    changes->framing = http1->framing;
+    changes->keep_alive = channel->keep_alive;
+    changes->idle_timeout = client_limits(client)->client_idle_timeout;
+    write_response(&client->output, head, changes);
+}
+
+static void write_body(struct channel *channel, const struct body_piece *piece, bool last,
+                       bool is_committed)
+{
+    enum framing framing = http1_of(channel)->framing;
+    if (is_committed && framing != FRAMING_CHUNKED && piece->data.len >= OUTPUT_BATCH)
+        client_write(channel->client, piece->data);
+    else
+        body_write(channel->output, framing, piece->data);
+    if (last)
+        body_write_end(channel->output, framing, piece->trailers);
+}
+
+static void give_pipe_back(struct channel *channel)
+{
+    pipe_give(&client_proxy(channel->client)->io->pipes, channel->pipe);
+    channel->pipe = NULL;
+}
+
+static void flush(struct channel *channel)
+{
+    struct client *client = channel->client;
+    if (!client_flush(client) || !channel_is_piping(channel))
+        return;
+    size_t held = channel->pipe->held;
+    if (client->gone || pipe_flush(channel->pipe, &client->stream) == IO_ERROR) {
+        client->gone = true;
+        give_pipe_back(channel);
+    } else if (channel->pipe->held < held) {
+        client->since = task_now(&client->task);
+    }
+}
+
+static enum client_ending ending_of(const struct http1_channel *http1, enum exchange_ending how)
+{
+    const struct channel *channel = &http1->channel;
+    if (how == EXCHANGE_UNREAD ||
+        (how == EXCHANGE_CUT_SHORT && http1->framing == FRAMING_UNTIL_CLOSE))
+        return END_RESET;
+    if (!channel->request_ended)
+        return END_LINGER;
+    if (how == EXCHANGE_COMPLETE && channel->keep_alive)
+        return END_KEEP_ALIVE;
+    return buf_len(&channel->client->input) > 0 || channel->downloaded > SAFE_TO_CLOSE_ON
+               ? END_LINGER
+               : END_CLOSE;
+}
+
+static void end(struct channel *channel, enum exchange_ending how)
+{
+    struct http1_channel *http1 = http1_of(channel);
+    struct client *client = channel->client;
+    client->exchange = NULL;
+    if (channel->pipe)
+        give_pipe_back(channel);
+    if (how != EXCHANGE_UPGRADED)
+        client_finish(client, ending_of(http1, how));
+    recycler_give(&client_proxy(client)->spare_channels, http1, sizeof(*http1));
+}
+
+/* Whether the app still waits */
+
+static void ask(struct channel *channel, bool is_unanswered)
+{
+    presence_ask(&channel->presence, channel->client,
+                 is_unanswered && buf_len(channel->output) == 0);
+}
+
+static duration_t longest_wait(const struct channel *channel)
+{
+    return presence_longest_wait(channel->client);
+}
+
+static bool is_too_early_to_doubt(const struct channel *channel)
+{
+    return presence_is_too_early_to_doubt(channel->client);
+}
+
+static const struct channel_type http1_type = {
+    .read_body = read_body,
+    .consume = consume,
+    .write_head = write_head,
+    .write_body = write_body,
+    .flush = flush,
+    .end = end,
+    .ask = ask,
+    .longest_wait = longest_wait,
+    .is_too_early_to_doubt = is_too_early_to_doubt,
+};
+
+void http1_start_exchange(struct client *client, const struct head *head,
+                          const struct target *target)
+{
+    assert(client->state == CLIENT_READING);
+    struct http1_channel *http1 =
+        recycler_take(&client_proxy(client)->spare_channels, sizeof(*http1));
+    *http1 = (struct http1_channel){.channel = {.type = &http1_type,
+                                                .client = client,
+                                                .task = &client->task,
+                                                .output = &client->output,
+                                                .since = &client->since,
+                                                .gone = &client->gone,
+                                                .keep_alive = head->keep_alive},
+                                    .http10 = head->http10};
+    body_start(&http1->body, head->framing, head->length);
+    http1->channel.request_ended = body_is_done(&http1->body);
+    client->exchange = exchange_start(&http1->channel, head, target);
+    client_enter(client, CLIENT_IN_EXCHANGE);
+}
