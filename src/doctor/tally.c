@@ -41,6 +41,7 @@ struct tally tally_of_counters(const struct counters *counters)
         .attempts = histogram_count(&counters->response),
         .attempt_time = counters->response.sum,
     };
+    memcpy(tally.tunnelled, counters->tunnelled, sizeof(tally.tunnelled));
     memcpy(tally.closed, counters->closed, sizeof(tally.closed));
     memcpy(tally.responses, counters->responses, sizeof(tally.responses));
     for (size_t i = 0; i < STATUS_CLASSES; i++)

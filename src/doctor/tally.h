@@ -12,6 +12,7 @@ struct tally {
     uint64_t requests, reused, opened;
     uint64_t stale, retries;
     uint64_t tunnels; /* CONNECTs, not upgrades */
+    uint64_t tunnelled[TUNNEL_REASONS];
     uint64_t tunnel_connect_time;
     uint64_t answers; /* final responses, and 101s */
     uint64_t responses[STATUS_CLASSES];

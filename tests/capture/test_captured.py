@@ -340,7 +340,7 @@ def test_untrusting_app_is_tunnelled_to_its_own_address(capturing, far_origin, d
         dial(443, SECOND).start_tls(ca.client_context(), HOST)
     wait_until(lambda: proxy.total()["rejected_certificates"] == 1)
     assert get(dial(443, SECOND).start_tls(ca.client_context(), HOST)).text == "ok"
-    assert origin.opened == 1
+    assert (len(origin.requests), proxy.total()["tunnels"]) == (1, 1)
 
 
 def test_doctor_lists_the_hosts_that_could_be_pooled(capturing, far_origin, dial, ca):

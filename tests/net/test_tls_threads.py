@@ -139,6 +139,7 @@ def test_apps_that_leave_in_the_queue_disturb_nobody(keepwarm, config, local_ca,
             app.reset() if index % 2 else app.client.close()
     assert all_are_served(apps[::6])
     proxy.close_clients()
+    proxy.admin("/drain", "POST")  # the connections that were opened for those that left
     wait_until(lambda: proxy.sockets() <= before)
 
 

@@ -150,7 +150,7 @@ def test_write_that_came_with_the_end_of_a_handshake_is_dropped_after_a_stall(op
                 incoming.write(client.send(outgoing.read()).read_some())
 
     shop = open_shop()
-    shop.warm_up()
+    shop.connect("tls")  # an app that has been served may have several handshakes under way
     shake_hands()  # with another one under way, a thread ends the handshake, in a later turn
     client, tls, outgoing = shake_hands()
     with shop.proxy.paused():

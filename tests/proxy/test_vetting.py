@@ -29,6 +29,12 @@ def reasons(proxy):
     return {reason: count for reason, count in proxy.route(ROUTE)["tunnelled"].items() if count}
 
 
+def finding(proxy):
+    (only,) = proxy.admin_json("/doctor")["findings"]
+    assert only["code"] == "not_intercepted"
+    return str(only)
+
+
 @each_version
 @pytest.mark.parametrize("mode", [ssl.CERT_REQUIRED, ssl.CERT_OPTIONAL])
 def test_app_with_its_own_certificate_is_tunnelled_from_its_first_call(start, make_origin, ca, app,
@@ -40,6 +46,7 @@ def test_app_with_its_own_certificate_is_tunnelled_from_its_first_call(start, ma
     assert [call(proxy, app) for _ in range(3)] == ["tunnelled"] * 3
     assert all(request.connection.client_certificate for request in origin.requests)
     assert reasons(proxy) == {"client_certificate": 3} and origin.opened == 4
+    assert "tls.cert_file" in finding(proxy)
 
 
 def test_private_ca_that_only_the_app_trusts_is_tunnelled_from_the_first_call(keepwarm, tls_origin,
@@ -47,6 +54,7 @@ def test_private_ca_that_only_the_app_trusts_is_tunnelled_from_the_first_call(ke
     proxy = keepwarm(intercepting(tls_origin))
     assert [call(proxy, app) for _ in range(3)] == ["tunnelled"] * 3
     assert reasons(proxy) == {"upstream_tls": 3} and tls_origin.opened == 4
+    assert "tls.ca_file" in finding(proxy)
     assert proxy.admin_json("/apps")["apps"][0]["not_pooled"] == "upstream_tls"
     assert 'reason="upstream_tls"} 3' in proxy.admin("/metrics").text
 
@@ -110,3 +118,45 @@ def test_first_hello_waits_for_our_handshake(start, peer, app):
     assert stays(lambda: not client.has_input())
     client.close()
     wait_until(lambda: proxy.stats()["clients"] == 0)
+
+
+@pytest.mark.parametrize("scheme", ["Negotiate", "NTLM"])
+def test_login_costs_one_call_and_is_remembered(start, tls_origin, app, scheme):
+    login = {"Authorization": f"{scheme} dG9rZW4="}
+    tls_origin.script(respond(401, headers={"WWW-Authenticate": scheme}))
+    proxy = start(tls_origin)
+    assert [call(proxy, app, headers=login) for _ in range(2)] == [401, "tunnelled"]
+    assert "intercept: always" in finding(proxy)
+    upgrade(proxy)
+    assert call(proxy, app) == "tunnelled" and reasons(proxy) == {"login": 1}
+    assert proxy.cli("apps", "--retry", HOST).returncode == 0
+    assert call(proxy, app) == "pooled"
+
+
+def test_a_challenge_to_log_in_sends_the_app_to_a_tunnel_unless_it_has_a_choice(start, tls_origin,
+                                                                                app):
+    tls_origin.script(respond(401, headers={"WWW-Authenticate": 'Negotiate, Basic realm="a"'}),
+                      respond(401, headers={"WWW-Authenticate": "Negotiate, NTLM"}))
+    proxy = start(tls_origin)
+    assert call(proxy, app) == 401
+    with connected(proxy).start_tls(app, HOST) as client:
+        assert client.get("/", headers={"Host": HOST}).header("Connection") == "close"
+    assert call(proxy, app) == "tunnelled"
+
+
+def test_certificate_asked_for_on_one_path_costs_one_call(start, make_origin, ca, app):
+    def ask(exchange):
+        sock = exchange.connection.sock
+        try:
+            sock.verify_client_post_handshake()
+            sock.do_handshake()
+        except ssl.SSLError:
+            pass
+        respond(403)(exchange)
+
+    origin = make_origin(tls=ca.server_context(require_client_cert=True))
+    origin.tls.verify_mode, origin.tls.post_handshake_auth = ssl.CERT_OPTIONAL, True
+    origin.script(respond(), ask)
+    proxy = start(origin)
+    assert [call(proxy, app) for _ in range(3)] == ["pooled", 403, "tunnelled"]
+    assert reasons(proxy) == {"client_certificate": 1}

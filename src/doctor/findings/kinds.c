@@ -15,5 +15,6 @@ const struct finding_kind *const finding_kinds[FINDING_CODES] = {
     [FINDING_STALE_CONNECTIONS] = &stale_connections,
     [FINDING_NO_REUSE] = &no_reuse,
     [FINDING_HANDSHAKE_CHURN] = &handshake_churn,
+    [FINDING_NOT_INTERCEPTED] = &not_intercepted,
     [FINDING_UNPOOLED_TUNNELS] = &unpooled_tunnels,
 };

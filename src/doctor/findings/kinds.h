@@ -23,6 +23,7 @@ enum finding_code {
     FINDING_STALE_CONNECTIONS,
     FINDING_NO_REUSE,
     FINDING_HANDSHAKE_CHURN,
+    FINDING_NOT_INTERCEPTED,
     FINDING_UNPOOLED_TUNNELS,
     FINDING_CODES,
 };
@@ -81,4 +82,4 @@ extern const struct finding_kind host_replaced;
 /* reuse.c */
 extern const struct finding_kind stale_connections, no_reuse, handshake_churn;
 /* tunnels.c */
-extern const struct finding_kind unpooled_tunnels, certificate_rejected;
+extern const struct finding_kind unpooled_tunnels, certificate_rejected, not_intercepted;
