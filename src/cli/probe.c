@@ -134,9 +134,6 @@ static bool probe_with(const struct config *config, const struct probe_request *
 {
     const struct url *url = &request->url;
     const struct rule *rule = config_match(config, &url->endpoint);
-    if (rule->settings.parent)
-        return fail(problem, "this origin is reached through a parent, and probe only connects "
-                             "directly; to do that, leave out -c");
     struct probe_target target = {.path = url->path, .config = config, .rule = rule};
     rule_destination(rule, url->https, &url->endpoint, &target.destination);
     target.tls = choose_tls(&rule->settings, &request->trust, problem);
@@ -186,7 +183,7 @@ int cli_probe(int argc, char **argv)
     const struct cli_option options[] = {
         {"max-wait", 0, "TIME",
          "How long to stay idle; 0 skips that (default " DEFAULT_MAX_WAIT ")", .value = &max_wait},
-        {"config", 'c', "FILE", "Use this file's DNS and TLS settings",
+        {"config", 'c', "FILE", "Use this file's DNS, TLS and parent settings",
          .value = &request.config_path},
         {"ca-file", 0, "FILE", "Trust these certificates", .value = &request.trust.ca_file},
         {"insecure", 'k', NULL, "Accept any certificate", .flag = &request.trust.insecure},
@@ -195,7 +192,7 @@ int cli_probe(int argc, char **argv)
     const struct usage usage = {
         .command = "probe",
         .synopsis = "[OPTION]... URL",
-        .about = "Sends a few HEAD requests directly to an upstream, measures its idle timeout,\n"
+        .about = "Sends a few HEAD requests to an upstream, measures its idle timeout,\n"
                  "and prints a rule for your file. It needs no daemon.",
         .options = options,
         .min_operands = 1,

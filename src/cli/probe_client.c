@@ -36,6 +36,7 @@ bool probe_client_init(struct probe_client *client, const struct probe_target *t
     log_init(&client->log, &client->loop);
     client->log.level = LEVEL_ERROR;
     task_init(&client->task, &client->loop, return_to_caller);
+    client->parent = parent_new(&target->rule->settings);
     client->runtime = tls_runtime_new(&client->loop);
     client->resolver = resolver_new(&client->loop, &client->log, &target->config->dns, problem);
     if (!client->resolver)
@@ -55,6 +56,7 @@ void probe_client_destroy(struct probe_client *client)
     if (client->resolver)
         resolver_free(client->resolver);
     tls_runtime_free(client->runtime);
+    parent_free(client->parent);
     task_cancel(&client->task);
     log_destroy(&client->log);
     loop_destroy(&client->loop);
@@ -84,7 +86,9 @@ static bool resolve_all(struct probe_client *client, mono_t deadline,
     const struct probe_target *target = client->target;
     struct failure failure = {.cause = "no DNS answer in time (connect_timeout)"};
     addresses->count = 0;
-    for (size_t i = 0; i < MAX(target->rule->connect_to_count, 1); i++) {
+    if (client->parent)
+        resolve(client, &client->parent->proxy.endpoint, deadline, addresses, &failure);
+    for (size_t i = 0; !client->parent && i < MAX(target->rule->connect_to_count, 1); i++) {
         const struct endpoint endpoint = rule_target(target->rule, i, &target->destination);
         resolve(client, &endpoint, deadline, addresses, &failure);
     }
@@ -113,6 +117,31 @@ static bool open_tcp(struct probe_client *client, mono_t deadline, struct probe_
                                 .dns = resolved - began,
                                 .tcp = clock_now() - resolved};
     return result == DIAL_DONE || fail(problem, "%s", failure.cause);
+}
+
+/* Of several entries in connect_to, it asks for the first. */
+static bool pass_parent(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
+                        struct problem *problem)
+{
+    const struct probe_target *target = client->target;
+    const struct endpoint endpoint = rule_target(target->rule, 0, &target->destination);
+    bool tunnels = !parent_takes_requests(target->rule, &target->destination);
+    mono_t began = clock_now();
+    struct parent_request request = {0};
+    parent_request_start(&request, client->parent, tunnels ? &endpoint : NULL, &client->stream,
+                         client->runtime);
+    struct failure failure;
+    enum parse_result result;
+    do
+        result = parent_request_step(&request, &client->stream,
+                                     target->config->limits.max_header_size, &failure);
+    while (result == PARSE_MORE && await(client, deadline));
+    parent_request_clear(&request);
+    dial->parent = clock_now() - began;
+    return result == PARSE_DONE ||
+           fail(problem, "%s",
+                result == PARSE_MORE ? "the parent proxy took too long (connect_timeout)"
+                                     : failure.cause);
 }
 
 static bool shake_hands(struct probe_client *client, mono_t deadline, struct probe_dial *dial,
@@ -144,16 +173,24 @@ bool probe_connect(struct probe_client *client, struct probe_dial *dial, struct 
 {
     disconnect(client);
     mono_t deadline = clock_now() + client->target->rule->settings.connect_timeout;
-    return open_tcp(client, deadline, dial, problem) &&
+    if (!open_tcp(client, deadline, dial, problem))
+        return client->parent && fail(problem, "parent proxy: %s (parent)", problem->text);
+    return (!client->parent || pass_parent(client, deadline, dial, problem)) &&
            (!client->target->destination.https || shake_hands(client, deadline, dial, problem));
 }
 
 static void write_head_request(struct buf *out, const struct probe_target *target)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    buf_printf(out, "HEAD %s%.*s HTTP/1.1\r\n",
-               slice_starts_nocase(target->path, SLICE("/")) ? "" : "/", SLICE_ARGS(target->path));
-    write_field(out, SLICE("Host"), slice_of(destination_authority(&target->destination, text)));
+    bool to_parent = parent_takes_requests(target->rule, &target->destination);
+    destination_authority(&target->destination, text);
+    buf_printf(out, "HEAD %s%s%s%.*s HTTP/1.1\r\n", to_parent ? "http://" : "",
+               to_parent ? text : "", slice_starts_nocase(target->path, SLICE("/")) ? "" : "/",
+               SLICE_ARGS(target->path));
+    write_field(out, SLICE("Host"), slice_of(text));
+    if (to_parent && target->rule->settings.parent->authorization)
+        write_field(out, SLICE("Proxy-Authorization"),
+                    slice_of(target->rule->settings.parent->authorization));
     write_field(out, SLICE("User-Agent"), SLICE("keepwarm-probe/" KEEPWARM_VERSION));
     write_field(out, SLICE("Accept"), SLICE("*/*"));
     buf_append(out, SLICE("\r\n"));
@@ -193,6 +230,11 @@ static enum parse_result take_final_head(struct probe_client *client, struct pro
         enum parse_result result = response_parse(&head, input, true, failure);
         if (result != PARSE_DONE)
             return result;
+        if (head.status == 407 &&
+            parent_takes_requests(client->target->rule, &client->target->destination)) {
+            fail_as_refused_by_parent(failure, &head);
+            return PARSE_FAILED;
+        }
         *reply = (struct probe_reply){.status = head.status,
                                       .http10 = head.http10,
                                       .keep_alive = head.keep_alive,
@@ -227,7 +269,8 @@ enum probe_outcome probe_ask(struct probe_client *client, struct probe_reply *re
     if (parsed == PARSE_MORE)
         return explain_no_answer(client, io, problem);
     if (parsed == PARSE_FAILED) {
-        fail(problem, "the answer is not valid HTTP: %s", failure.cause);
+        bool refused = failure.type == ERROR_PROXY_CONFIGURATION_ERROR;
+        fail(problem, "%s%s", refused ? "" : "the answer is not valid HTTP: ", failure.cause);
         return PROBE_GARBLED;
     }
     reply->took = clock_now() - began;

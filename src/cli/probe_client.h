@@ -4,7 +4,7 @@
 #include "config/config.h"
 #include "dns/resolver.h"
 #include "http/message.h"
-#include "net/stream.h"
+#include "upstream/parent.h"
 
 struct probe_target {
     struct destination destination;
@@ -21,6 +21,7 @@ struct probe_client {
     struct task task;
     struct resolver *resolver;
     struct tls_runtime *runtime;
+    struct parent *parent; /* or NULL */
     struct stream stream;
     struct buf input;
 };
@@ -28,7 +29,7 @@ struct probe_client {
 struct probe_dial {
     union address address;
     const char *tls_version; /* NULL without TLS */
-    duration_t dns, tcp, tls;
+    duration_t dns, tcp, parent, tls;
 };
 
 struct probe_reply {

@@ -74,8 +74,10 @@ static void print_latency(const struct findings *findings)
     const struct probe_dial *dial = &findings->dial;
     duration_t request = findings->replies[0].took;
     printf(LABEL "%.1f ms: DNS %.1f, TCP %.1f, ", "Cold",
-           to_milliseconds(dial->dns + dial->tcp + dial->tls + request), to_milliseconds(dial->dns),
-           to_milliseconds(dial->tcp));
+           to_milliseconds(dial->dns + dial->tcp + dial->parent + dial->tls + request),
+           to_milliseconds(dial->dns), to_milliseconds(dial->tcp));
+    if (dial->parent)
+        printf("parent %.1f, ", to_milliseconds(dial->parent));
     if (dial->tls_version)
         printf("TLS %.1f, ", to_milliseconds(dial->tls));
     printf("request %.1f\n", to_milliseconds(request));
@@ -91,8 +93,9 @@ void report_reuse(const struct probe_target *target, const struct findings *find
     const char *tls = findings->dial.tls_version;
     char route[ENDPOINT_TEXT_SIZE];
     char address[ADDRESS_TEXT_SIZE];
-    printf(LABEL "%s at %s\n", "Origin",
+    printf(LABEL "%s %s %s\n", "Origin",
            endpoint_format(&to->endpoint, scheme_prefix(to->https), route),
+           target->rule->settings.parent ? "through the parent at" : "at",
            address_format(&findings->dial.address, address));
     printf(LABEL "%u to HEAD, in HTTP/1.%d%s%s\n", "Answer", first->status, !first->http10,
            tls ? " over " : "", tls ? tls : "");

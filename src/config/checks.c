@@ -102,10 +102,10 @@ static bool check_users(const struct checker *checker, const struct rule *rule)
 
 static bool check_rule_listeners(struct checker *checker, const struct rule *rule)
 {
-    if (rule->listen.count > 0 && (rule->match_count > 1 || rule->matches[0].host[0] == '*'))
+    if (rule->listen.count > 0 && (rule->match_count > 1 || !endpoint_is_one_host(rule->matches)))
         return fail_at(checker->report, origin_of(checker->config, &rule->listen.addresses),
                        "listen leads to one host, so the rule's match can't be %s",
-                       rule->match_count > 1 ? "a list" : "a wildcard");
+                       rule->match_count > 1 ? "a list" : "a wildcard or a network");
     return add_listeners(checker, &rule->listen);
 }
 
@@ -144,6 +144,10 @@ static void warn_of_idle_settings(struct checker *checker, const struct rule *ru
         settings->pool.validate_after_inactivity == NEVER)
         warn_at(checker->config, &settings->validate_request,
                 "validate_request is never sent, because validate_after_inactivity is off");
+    if (is_set_here(checker, &settings->parent_ca_file) && settings->parent_ca_file &&
+        !(settings->parent && settings->parent->kind == PARENT_HTTPS))
+        warn_at(checker->config, &settings->parent_ca_file,
+                "parent_ca_file has no effect unless the parent is https://");
     if (rule->listen.count > 0 && settings->deny)
         warn_at(checker->config, &rule->listen.addresses,
                 "every request to this port is refused by deny");

@@ -55,7 +55,7 @@ struct endpoint rule_target(const struct rule *rule, size_t index,
 bool rule_fixed_destination(const struct rule *rule, size_t index, struct destination *destination)
 {
     struct endpoint asked = rule->matches[index];
-    if (asked.host[0] == '*')
+    if (!endpoint_is_one_host(&asked))
         return false;
     if (asked.port == 0)
         asked.port = default_port(rule->settings.intercept);

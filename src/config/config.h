@@ -45,9 +45,16 @@ enum intercept_policy {
     INTERCEPT_ALWAYS,
 };
 
+enum parent_kind {
+    PARENT_HTTP,
+    PARENT_HTTPS,
+    PARENT_SOCKS5,
+};
+
 struct parent_proxy {
+    enum parent_kind kind;
     struct endpoint endpoint;
-    char *authorization; /* "Basic ...", or NULL; a secret */
+    char *authorization; /* "Basic ...", the login message of SOCKS, or NULL; a secret */
 };
 
 struct validation_request {
@@ -71,6 +78,8 @@ struct route_settings {
     bool keep_host;
     enum http_version http_version;
     struct parent_proxy *parent;
+    char *parent_ca_file;
+    struct tls_context *parent_tls_context; /* NULL unless the parent is https:// */
     enum intercept_policy intercept;
     bool deny;
     struct account_list users;
@@ -96,7 +105,7 @@ struct rule {
     char *name;          /* unique among all rules; "defaults" for what no rule matches */
     const char *drop_in; /* the included file that holds it, as one line of UTF-8; else NULL */
     unsigned line;       /* where it starts, there or in the main file */
-    /* The host is a name, an address, "*.SUFFIX" or "*"; port 0 is every port. */
+    /* The host is a name, an address, a network, "*.SUFFIX" or "*"; port 0 is every port. */
     struct endpoint *matches;
     size_t match_count;
     struct rule_match *links;    /* one for each of `matches` */

@@ -34,6 +34,24 @@ static bool give_context(struct loader *loader, struct rule *rule)
     return rule->settings.tls_context || refuse_tls(loader, rule);
 }
 
+/* The rule's own TLS settings are for its upstreams, and none of them applies here. */
+static bool give_parent_context(struct loader *loader, struct rule *rule)
+{
+    struct route_settings *settings = &rule->settings;
+    struct problem *problem = loader->report->problem;
+    settings->parent_tls_context = NULL;
+    if (!settings->parent || settings->parent->kind != PARENT_HTTPS)
+        return true;
+    const struct tls_settings tls = {
+        .verify = true, .ca_file = settings->parent_ca_file, .min_version = TLS_SYSTEM_VERSION};
+    settings->parent_tls_context =
+        tls_contexts_get(loader->config->tls_contexts, loader->previous, &tls, problem);
+    return settings->parent_tls_context ||
+           fail_at(loader->report,
+                   origin_of_setting(loader->config, rule, &settings->parent_ca_file),
+                   "parent_ca_file: %s", problem->text);
+}
+
 static bool load_ca(struct config *config, const struct report *report)
 {
     if (!config->ca_cert_file)
@@ -56,6 +74,11 @@ static bool check_coverage(const struct config *config, const struct rule *rule,
                        "intercept under defaults is for every host, which the CA does not cover; "
                        "set it on a rule");
     for (size_t i = 0; i < rule->match_count; i++) {
+        if (endpoint_is_network(&rule->matches[i]))
+            return fail_at(report, origin_of(config, &rule->matches[i]),
+                           "intercept takes names and single addresses, not a network such as %s; "
+                           "give that a rule with intercept: false",
+                           rule->matches[i].host);
         if (!ca_covers(config->ca, rule->matches[i].host))
             return fail_at(report, origin_of(config, &rule->matches[i]),
                            "intercept: the CA in %s does not cover %s; make one that does with "
@@ -67,7 +90,8 @@ static bool check_coverage(const struct config *config, const struct rule *rule,
 
 static bool load_for_rule(struct loader *loader, struct rule *rule)
 {
-    return give_context(loader, rule) && check_coverage(loader->config, rule, loader->report);
+    return give_context(loader, rule) && give_parent_context(loader, rule) &&
+           check_coverage(loader->config, rule, loader->report);
 }
 
 bool credentials_load(struct config *config, const struct config *previous,

@@ -36,7 +36,7 @@ static const struct key tls_keys[] = {
 };
 
 static const struct key rule_keys[] = {
-    LIST("match", match_type, IN_RULE(matches), IN_RULE(match_count), NULL),
+    LIST("match", match_or_network_type, IN_RULE(matches), IN_RULE(match_count), NULL),
     VALUE("name", rule_name_type, IN_RULE(name), NULL),
     LIST("listen", listener_type, IN_RULE(listen.addresses), IN_RULE(listen.count), NULL),
     {.name = "connect_to",
@@ -73,6 +73,7 @@ static const struct key rule_keys[] = {
     VALUE("keep_host", boolean_type, IN_ROUTE(keep_host), "false", PROTECTS),
     VALUE("http_version", http_version_type, IN_ROUTE(http_version), "1.1"),
     OPTIONAL("parent", parent_type, IN_ROUTE(parent), "off", PROTECTS),
+    VALUE("parent_ca_file", path_type, IN_ROUTE(parent_ca_file), NULL, PROTECTS),
     VALUE("intercept", intercept_type, IN_ROUTE(intercept), "false"),
     VALUE("deny", boolean_type, IN_ROUTE(deny), "false", PROTECTS),
     LIST("users", allowed_user_type, IN_ROUTE(users.items), IN_ROUTE(users.count), "any", PROTECTS),

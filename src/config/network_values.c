@@ -32,30 +32,19 @@ static json_t *print_listener(const struct value_type *type, const void *value)
 const struct value_type listener_type = {
     .parse = parse_listener, .print = print_listener, .size = sizeof(struct listen_address)};
 
-static void clear_host_bits(struct network *network)
-{
-    bool is_v4 = network->base.any.sa_family == AF_INET;
-    uint8_t *bytes =
-        is_v4 ? (uint8_t *)&network->base.v4.sin_addr : network->base.v6.sin6_addr.s6_addr;
-    for (unsigned bit = network->prefix_bits; bit < (is_v4 ? 32 : 128); bit++)
-        bytes[bit / 8] &= (uint8_t) ~(0x80U >> bit % 8);
-}
-
 static bool parse_network(const struct input *in, void *value)
 {
     if (!network_parse(value, in->text))
         return fail(in->problem, "%s is not an address, or a network such as 10.0.0.0/8",
                     quote(in->text).text);
-    clear_host_bits(value);
+    network_shorten(value, ((struct network *)value)->prefix_bits);
     return true;
 }
 
 static json_t *print_network(const struct value_type *type, const void *value)
 {
     (void)type;
-    const struct network *network = value;
-    char text[ADDRESS_TEXT_SIZE];
-    return json_sprintf("%s/%u", address_format(&network->base, text), network->prefix_bits);
+    return json_string(network_format(value, (char[NETWORK_TEXT_SIZE]){0}));
 }
 
 const struct value_type network_type = {
@@ -203,6 +192,27 @@ static bool parse_match(const struct input *in, void *value)
     return true;
 }
 
+static bool parse_match_or_network(const struct input *in, void *value)
+{
+    struct network network;
+    char *ip = xstrndup(in->text, strcspn(in->text, "/"));
+    bool is_network = strchr(in->text, '/') && ip[0] &&
+                      !ip[strspn(ip, "0123456789abcdefABCDEF.:")] &&
+                      (isdigit((uint8_t)ip[0]) || strchr(ip, ':'));
+    free(ip);
+    if (!is_network)
+        return parse_match(in, value);
+    if (!parse_network(in, &network))
+        return fail(in->problem, "%s; a network covers every port", in->problem->text);
+    struct endpoint *match = value;
+    *match = (struct endpoint){0};
+    if (network.prefix_bits == (network.base.any.sa_family == AF_INET ? 32 : 128))
+        address_format(&network.base, match->host);
+    else
+        network_format(&network, match->host);
+    return true;
+}
+
 static json_t *print_endpoint(const struct value_type *type, const void *value)
 {
     (void)type;
@@ -214,6 +224,8 @@ const struct value_type endpoint_type = {
     .parse = parse_endpoint, .print = print_endpoint, .size = sizeof(struct endpoint)};
 const struct value_type match_type = {
     .parse = parse_match, .print = print_endpoint, .size = sizeof(struct endpoint)};
+const struct value_type match_or_network_type = {
+    .parse = parse_match_or_network, .print = print_endpoint, .size = sizeof(struct endpoint)};
 
 static bool parse_server_name(const struct input *in, void *value)
 {
@@ -245,28 +257,70 @@ static char *basic_authorization(struct arena *arena, struct slice userinfo)
     return field;
 }
 
+/* The message of RFC 1929: a 1, and then the user and the password, each after its length. */
+static char *socks_login(struct arena *arena, struct slice userinfo)
+{
+    const struct slice user = slice_split(&userinfo, ':');
+    char *message = arena_printf(arena, "\1");
+    for (int i = 0; message && i < 2; i++) {
+        struct buf decoded = {0};
+        url_decode(&decoded, i == 0 ? user : userinfo);
+        struct slice part = buf_slice(&decoded);
+        bool fits = part.len > 0 && part.len <= UINT8_MAX && slice_find(part, '\0') == part.len;
+        message =
+            fits ? arena_printf(arena, "%s%c%.*s", message, (int)part.len, SLICE_ARGS(part)) : NULL;
+        buf_clear(&decoded);
+    }
+    return message;
+}
+
+static const char *const parent_schemes[] = {
+    [PARENT_HTTP] = "http://", [PARENT_HTTPS] = "https://", [PARENT_SOCKS5] = "socks5://"};
+
+/* Takes the scheme off `text`. False if it has an unknown one. */
+static bool take_parent_scheme(struct slice *text, enum parent_kind *kind)
+{
+    /* curl's name for leaving DNS to the proxy, as keepwarm always does. */
+    struct slice scheme = SLICE("socks5h://");
+    *kind = PARENT_SOCKS5;
+    for (size_t i = 0; !slice_starts_nocase(*text, scheme); i++) {
+        if (i == COUNT_OF(parent_schemes)) {
+            *kind = PARENT_HTTP;
+            return !strstr(text->ptr, "://");
+        }
+        *kind = (enum parent_kind)i;
+        scheme = slice_of(parent_schemes[i]);
+    }
+    *text = slice_from(*text, scheme.len);
+    return true;
+}
+
 /* No message quotes the text, which holds a password. The last "@" ends it, whatever it holds. */
 static bool parse_parent(const struct input *in, void *value)
 {
     struct parent_proxy *parent = value;
     struct slice text = slice_of(in->text);
-    if (slice_starts_nocase(text, SLICE("http://")))
-        text = slice_from(text, strlen("http://"));
-    else if (strstr(text.ptr, "://"))
-        return fail(in->problem, "only http:// is supported: http://[USER:PASSWORD@]HOST:PORT");
+    if (!take_parent_scheme(&text, &parent->kind))
+        return fail(in->problem, "only http://, https:// and socks5:// are supported");
 
     const char *at_sign = strrchr(text.ptr, '@');
     if (at_sign) {
-        size_t len = (size_t)(at_sign - text.ptr);
-        parent->authorization = basic_authorization(in->arena, slice_first(text, len));
-        text = slice_from(text, len + 1);
+        struct slice userinfo = slice_first(text, (size_t)(at_sign - text.ptr));
+        parent->authorization = parent->kind == PARENT_SOCKS5
+                                    ? socks_login(in->arena, userinfo)
+                                    : basic_authorization(in->arena, userinfo);
+        if (!parent->authorization)
+            return fail(
+                in->problem,
+                "SOCKS takes a user and a password, each of 1 to 255 bytes and with no NUL");
+        text = slice_from(text, userinfo.len + 1);
     }
     if (text.len > 0 && text.ptr[text.len - 1] == '/')
         text.len--;
     const char *fault = endpoint_parse_setting(&parent->endpoint, text);
     if (fault || !parent->endpoint.port)
-        return fail(in->problem, "%s; write http://[USER:PASSWORD@]HOST:PORT",
-                    fault ? fault : "the port is missing");
+        return fail(in->problem, "%s; write %s[USER:PASSWORD@]HOST:PORT",
+                    fault ? fault : "the port is missing", parent_schemes[parent->kind]);
     return true;
 }
 
@@ -275,7 +329,7 @@ static json_t *print_parent(const struct value_type *type, const void *value)
     (void)type;
     const struct parent_proxy *parent = value;
     char text[ENDPOINT_TEXT_SIZE];
-    return json_sprintf("http://%s%s", parent->authorization ? "***@" : "",
+    return json_sprintf("%s%s%s", parent_schemes[parent->kind], parent->authorization ? "***@" : "",
                         endpoint_format(&parent->endpoint, "", text));
 }
 

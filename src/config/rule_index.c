@@ -5,6 +5,8 @@
 #include "config/key_readers.h"
 #include "config/origin.h"
 
+#define MOST_PREFIX_BITS 128
+
 /* The rules that have one pattern. Zeroed is none. */
 struct chain {
     struct rule_match *first, *last;
@@ -27,6 +29,8 @@ struct match_table {
     struct host_entry *hosts;
     struct host_entry *suffixes; /* ".example.com" for "*.example.com" */
     struct host_entry every_host;
+    bool has_networks;
+    bool has_prefix[2][MOST_PREFIX_BITS]; /* whether `hosts` has such networks; IPv6 is second */
 };
 
 struct name_entry {
@@ -66,6 +70,25 @@ static const struct rule_match *first_on_port(const struct host_entry *host, uin
     return host ? earlier(host->every_port.first, entry ? entry->chain.first : NULL) : NULL;
 }
 
+/* Looks up each network around an address, or around another network. */
+static const struct rule_match *first_network(const struct match_table *table,
+                                              const struct endpoint *asked)
+{
+    const struct rule_match *first = NULL;
+    struct network network;
+    if (!table->has_networks || !network_parse(&network, asked->host))
+        return NULL;
+    const bool *has_prefix = table->has_prefix[network.base.any.sa_family == AF_INET6];
+    for (unsigned bits = network.prefix_bits; bits-- > 0;) {
+        if (!has_prefix[bits])
+            continue;
+        network_shorten(&network, bits);
+        const char *text = network_format(&network, (char[NETWORK_TEXT_SIZE]){0});
+        first = earlier(first, first_on_port(find_host(table->hosts, text), asked->port));
+    }
+    return first;
+}
+
 /* `asked` may be a pattern, and the result then covers all of it. */
 static const struct rule_match *first_match(const struct match_table *table,
                                             const struct endpoint *asked)
@@ -74,6 +97,7 @@ static const struct rule_match *first_match(const struct match_table *table,
         first_on_port(find_host(table->hosts, asked->host), asked->port);
     for (const char *dot = asked->host; table->suffixes && (dot = strchr(dot, '.')); dot++)
         first = earlier(first, first_on_port(find_host(table->suffixes, dot), asked->port));
+    first = earlier(first, first_network(table, asked));
     return earlier(first, first_on_port(&table->every_host, asked->port));
 }
 
@@ -184,6 +208,11 @@ static struct chain *chain_for(struct config *config, struct match_table *table,
                                const struct endpoint *pattern)
 {
     struct host_entry *host = entry_for(config, table, pattern->host);
+    struct network network;
+    if (endpoint_is_network(pattern) && network_parse(&network, pattern->host)) {
+        table->has_networks = true;
+        table->has_prefix[network.base.any.sa_family == AF_INET6][network.prefix_bits] = true;
+    }
     if (pattern->port == 0)
         return &host->every_port;
     struct port_entry *entry = find_port(host, pattern->port);

@@ -37,7 +37,8 @@ extern const struct value_type boolean_type, count_type, limit_type, limit_or_ze
 
 /* In network_values.c. */
 extern const struct value_type listener_type, network_type, port_type, port_range_type, ip_type,
-    dns_server_type, endpoint_type, match_type, server_name_type, parent_type, validation_type;
+    dns_server_type, endpoint_type, match_type, match_or_network_type, server_name_type,
+    parent_type, validation_type;
 
 /* In accounts.c. */
 extern const struct value_type allowed_user_type, captured_user_type, captured_group_type,

@@ -138,6 +138,24 @@ bool network_parse(struct network *network, const char *text)
     return bits <= most;
 }
 
+void network_shorten(struct network *network, unsigned bits)
+{
+    bool is_v4 = network->base.any.sa_family == AF_INET;
+    uint8_t *bytes =
+        is_v4 ? (uint8_t *)&network->base.v4.sin_addr : network->base.v6.sin6_addr.s6_addr;
+    network->prefix_bits = bits;
+    for (unsigned bit = bits; bit < (is_v4 ? 32 : 128); bit++)
+        bytes[bit / 8] &= (uint8_t) ~(0x80U >> bit % 8);
+}
+
+const char *network_format(const struct network *network, char text[NETWORK_TEXT_SIZE])
+{
+    (void)snprintf(text, NETWORK_TEXT_SIZE, "%s/%u",
+                   address_format(&network->base, (char[ADDRESS_TEXT_SIZE]){0}),
+                   (uint8_t)network->prefix_bits);
+    return text;
+}
+
 bool network_contains(const struct network *network, const union address *address)
 {
     struct slice base = ip_bytes(&network->base);

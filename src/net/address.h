@@ -9,6 +9,7 @@
 
 /* "[IPv6]:65535" and a NUL. */
 #define ADDRESS_TEXT_SIZE (INET6_ADDRSTRLEN + 8)
+#define NETWORK_TEXT_SIZE (ADDRESS_TEXT_SIZE + 4)
 
 /* The family is AF_INET or AF_INET6; a peer on a unix socket has AF_UNIX and its process. */
 union address {
@@ -76,4 +77,7 @@ bool endpoint_is_host_only(const struct endpoint *);
 
 /* ADDRESS or ADDRESS/BITS. */
 bool network_parse(struct network *, const char *text);
+/* Makes it the network of so many bits around it, with the other bits cleared. */
+void network_shorten(struct network *, unsigned bits);
+const char *network_format(const struct network *, char text[NETWORK_TEXT_SIZE]);
 bool network_contains(const struct network *, const union address *);

@@ -57,7 +57,7 @@ static void unwatch(struct stream *stream)
 int stream_detach(struct stream *stream)
 {
     if (stream->tls)
-        tls_free(stream);
+        tls_detach(stream);
     unwatch(stream);
     int fd = stream->fd;
     stream->fd = -1;

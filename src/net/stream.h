@@ -90,7 +90,10 @@ void stream_acknowledge(struct stream *);
  */
 void stream_pace(struct stream *);
 
-/* Takes `ssl`, a client. `already_read` is what the socket has given of it so far. */
+/*
+ * Takes `ssl`, a client. `already_read` is what the socket has given of it so far. If the stream
+ * has TLS already, as to a proxy, this runs inside that, and is the one that others then see.
+ */
 void stream_start_tls(struct stream *, struct tls_runtime *, SSL *ssl, struct slice already_read);
 /*
  * Whether the owner may work on an app's handshake in this turn. If not, it is woken to ask again.

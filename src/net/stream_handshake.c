@@ -21,7 +21,7 @@ struct handshake {
     bool in_pool;
 
     pthread_mutex_t lock; /* so that the number is not given to another socket during a send */
-    int fd;               /* -1 once the stream has let go of the socket */
+    int fd;               /* -1 if only the loop may send, or the socket is closed */
 };
 
 bool tls_runtime_admit(struct tls_runtime *runtime, struct task *owner)
@@ -102,7 +102,7 @@ static void begin(struct stream_tls *tls)
     *tls->handshake = (struct handshake){.job = {.run = take_step, .done = on_step_done},
                                          .tls = tls,
                                          .result = IO_AGAIN,
-                                         .fd = tls->stream->fd};
+                                         .fd = tls->carrier ? -1 : tls->stream->fd};
     pthread_mutex_init(&tls->handshake->lock, NULL);
 }
 
@@ -175,7 +175,8 @@ ssize_t stream_handshake(struct stream *stream)
         return IO_AGAIN;
     for (;;) {
         struct handshake *handshake = tls->handshake;
-        if (handshake && handshake->in_pool && socket_read_may_succeed(stream))
+        if (handshake && handshake->in_pool &&
+            (socket_read_may_succeed(stream) || tls_layer_has_input(tls->carrier)))
             thread_pool_await(tls->runtime->threads, &handshake->job);
         if (handshake && handshake->in_pool) {
             stream_watch(stream);

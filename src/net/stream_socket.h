@@ -18,7 +18,7 @@ ssize_t tls_write(struct stream *, struct slice);
 /* Sends close_notify. False while that still waits to be written. */
 bool tls_shutdown(struct stream *);
 void tls_moved(struct stream *);
-void tls_free(struct stream *);
+void tls_detach(struct stream *);
 const char *tls_error(const struct stream *);
 /* OpenSSL's SSL_R_ code for that error, or 0. */
 int tls_error_reason(const struct stream *);

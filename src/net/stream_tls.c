@@ -1,6 +1,7 @@
 /* TLS on a stream. OpenSSL does its I/O through the stream, so one place knows what may block. */
 #include "net/stream_tls.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <openssl/err.h>
 #include <sys/socket.h>
@@ -8,6 +9,9 @@
 #include "tls/context.h"
 
 #define READS_WITHOUT_DATA_PER_TURN 3
+
+static ssize_t read_records(struct stream_tls *, char *into, size_t room);
+static ssize_t write_record(struct stream_tls *, struct slice);
 
 /* A peer can send TLS messages without end, and OpenSSL would go on reading them. */
 ssize_t tls_receive(struct stream_tls *tls, char *into, size_t room)
@@ -20,7 +24,8 @@ ssize_t tls_receive(struct stream_tls *tls, char *into, size_t room)
         task_yield(owner);
         return IO_AGAIN;
     }
-    ssize_t len = socket_read(tls->stream, into, room, 0);
+    ssize_t len = tls->carrier ? read_records(tls->carrier, into, room)
+                               : socket_read(tls->stream, into, room, 0);
     tls->reads_without_data += len > 0;
     return len;
 }
@@ -45,7 +50,9 @@ static int bio_read(BIO *bio, char *into, int room)
 ssize_t tls_send(struct stream_tls *tls, struct slice bytes)
 {
     int flags = tls->more_to_write ? MSG_MORE : 0;
-    ssize_t len = tls->write_failed ? IO_ERROR : socket_write(tls->stream, bytes, flags);
+    ssize_t len = tls->write_failed ? IO_ERROR
+                  : tls->carrier    ? write_record(tls->carrier, bytes)
+                                    : socket_write(tls->stream, bytes, flags);
     tls->write_failed = len == IO_ERROR;
     return tls->write_failed ? (ssize_t)bytes.len : len;
 }
@@ -114,8 +121,10 @@ static void attach(struct stream_tls *tls, SSL *ssl)
 static struct stream_tls *tls_new(struct stream *stream, struct tls_runtime *runtime,
                                   struct slice already_read)
 {
+    struct stream_tls *carrier = stream->tls;
+    assert(!carrier || (carrier->established && !carrier->carrier));
     stream->tls = xmalloc(sizeof(*stream->tls));
-    *stream->tls = (struct stream_tls){.stream = stream, .runtime = runtime};
+    *stream->tls = (struct stream_tls){.stream = stream, .carrier = carrier, .runtime = runtime};
     buf_append(&stream->tls->input, already_read);
     return stream->tls;
 }
@@ -134,7 +143,8 @@ void stream_accept_tls(struct stream *stream, struct tls_runtime *runtime,
 
 void tls_moved(struct stream *stream)
 {
-    stream->tls->stream = stream;
+    for (struct stream_tls *tls = stream->tls; tls; tls = tls->carrier)
+        tls->stream = stream;
 }
 
 void tls_destroy(struct stream_tls *tls)
@@ -146,8 +156,10 @@ void tls_destroy(struct stream_tls *tls)
     free(tls);
 }
 
-void tls_free(struct stream *stream)
+void tls_detach(struct stream *stream)
 {
+    if (stream->tls->carrier)
+        tls_destroy(stream->tls->carrier);
     handshake_abandon(stream->tls);
     stream->tls = NULL;
 }
@@ -200,20 +212,23 @@ ssize_t tls_outcome(struct stream_tls *tls, int result)
     return IO_ERROR;
 }
 
-bool tls_has_input(const struct stream *stream)
+bool tls_layer_has_input(const struct stream_tls *tls)
 {
-    const struct stream_tls *tls = stream->tls;
-    if (!tls->established)
+    if (!tls || !tls->established)
         return false;
     /* A read may have stopped to write, as when a server asks for a certificate late. */
-    bool resumes = stream->writable && SSL_want_write(tls->ssl);
+    bool resumes = tls->stream->writable && SSL_want_write(tls->ssl);
     return tls->broken || resumes || SSL_has_pending(tls->ssl) || buf_len(&tls->input) > 0 ||
            SSL_get_shutdown(tls->ssl) & SSL_RECEIVED_SHUTDOWN;
 }
 
-ssize_t tls_read(struct stream *stream, char *into, size_t room)
+bool tls_has_input(const struct stream *stream)
 {
-    struct stream_tls *tls = stream->tls;
+    return tls_layer_has_input(stream->tls) || tls_layer_has_input(stream->tls->carrier);
+}
+
+static ssize_t read_records(struct stream_tls *tls, char *into, size_t room)
+{
     size_t total = 0;
     ssize_t len = IO_ERROR;
     /* An end or a failure behind some data is met again by the next call. */
@@ -229,6 +244,11 @@ ssize_t tls_read(struct stream *stream, char *into, size_t room)
     return total > 0 ? (ssize_t)total : len;
 }
 
+ssize_t tls_read(struct stream *stream, char *into, size_t room)
+{
+    return read_records(stream->tls, into, room);
+}
+
 ssize_t tls_peek(struct stream *stream)
 {
     char byte;
@@ -238,9 +258,8 @@ ssize_t tls_peek(struct stream *stream)
     return tls->broken ? IO_ERROR : tls_outcome(tls, SSL_peek(tls_prepared(tls), &byte, 1));
 }
 
-ssize_t tls_write(struct stream *stream, struct slice bytes)
+static ssize_t write_record(struct stream_tls *tls, struct slice bytes)
 {
-    struct stream_tls *tls = stream->tls;
     if (!tls->established || tls->broken || tls->write_failed)
         return IO_ERROR;
     /* Each call writes one record. They share packets, as one plain write's bytes would. */
@@ -250,19 +269,29 @@ ssize_t tls_write(struct stream *stream, struct slice bytes)
     ssize_t len = tls_outcome(tls, result);
     if (len != IO_EOF && !tls->write_failed)
         return len;
-    if (!stream->error)
-        stream->error = EPIPE;
+    if (!tls->stream->error)
+        tls->stream->error = EPIPE;
     return IO_ERROR;
+}
+
+ssize_t tls_write(struct stream *stream, struct slice bytes)
+{
+    return write_record(stream->tls, bytes);
+}
+
+static bool send_close_notify(struct stream_tls *tls)
+{
+    if (!tls || !tls->established || tls->broken || tls->notified ||
+        !SSL_is_init_finished(tls->ssl))
+        return true;
+    tls->notified = SSL_shutdown(tls->ssl) >= 0 || tls->stream->writable;
+    ERR_clear_error();
+    return tls->notified;
 }
 
 bool tls_shutdown(struct stream *stream)
 {
-    struct stream_tls *tls = stream->tls;
-    if (!tls->established || tls->broken || tls->notified || !SSL_is_init_finished(tls->ssl))
-        return true;
-    tls->notified = SSL_shutdown(tls->ssl) >= 0 || stream->writable;
-    ERR_clear_error();
-    return tls->notified;
+    return send_close_notify(stream->tls) && send_close_notify(stream->tls->carrier);
 }
 
 const char *tls_error(const struct stream *stream)

@@ -22,7 +22,8 @@ struct tls_runtime {
  */
 struct stream_tls {
     /* These belong to the loop. */
-    struct stream *stream; /* NULL if it was closed while a thread had the rest */
+    struct stream *stream;      /* NULL if it was closed while a thread had the rest */
+    struct stream_tls *carrier; /* the TLS that this one runs inside, or NULL for the socket */
     struct tls_runtime *runtime;
     struct tls_acceptor *acceptor; /* NULL for a client */
     struct handshake *handshake;   /* NULL before its first step and after its last */
@@ -52,6 +53,8 @@ ssize_t tls_outcome(struct stream_tls *, int result);
 ssize_t tls_receive(struct stream_tls *, char *into, size_t room);
 /* A write to the socket that hides a failure: it gives a count or IO_AGAIN. */
 ssize_t tls_send(struct stream_tls *, struct slice);
+/* Whether this layer has more to give without the one below it. NULL has nothing. */
+bool tls_layer_has_input(const struct stream_tls *);
 void tls_destroy(struct stream_tls *);
 
 /* Makes sure that no thread has the connection, by waiting for its step if need be. */

@@ -5,16 +5,14 @@
 struct backends *backends_new(struct resolver *resolver, const struct rule *rule,
                               const struct destination *destination)
 {
-    const struct parent_proxy *parent = rule->settings.parent;
+    struct parent *parent = parent_new(&rule->settings);
     size_t count = MAX(rule->connect_to_count, 1);
     struct backends *set = xcalloc(1, sizeof(*set) + count * sizeof(set->names[0]));
-    *set = (struct backends){1, resolver, .has_parent = parent != NULL, .name_count = count};
-    if (parent && parent->authorization)
-        set->parent_authorization = xstrdup(parent->authorization);
+    *set = (struct backends){1, resolver, .parent = parent, .name_count = count};
     for (struct backend_name *name = set->names; name < set->names + count; name++) {
         name->set = set;
         name->target = rule_target(rule, (size_t)(name - set->names), destination);
-        name->first_hop = parent ? parent->endpoint : name->target;
+        name->first_hop = parent ? parent->proxy.endpoint : name->target;
         TAILQ_INIT(&name->backends);
         host_watch_endpoint(&name->dns, resolver, &name->first_hop, NULL);
     }
@@ -42,7 +40,7 @@ void backends_unref(struct backends *set)
         forget_backends(name, true);
         host_watch_stop(&name->dns);
     }
-    free(set->parent_authorization);
+    parent_free(set->parent);
     free(set);
 }
 

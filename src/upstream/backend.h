@@ -4,6 +4,7 @@
 #include "config/config.h"
 #include "dns/resolver.h"
 #include "tls/client.h"
+#include "upstream/parent.h"
 
 /* How long a backend is left out. A server that restarts is usually back by then. */
 #define BACKEND_PAUSE (10 * SECOND)
@@ -44,9 +45,8 @@ struct backend_name {
 struct backends {
     unsigned references;
     struct resolver *resolver;
-    bool has_parent;
-    char *parent_authorization; /* a secret; NULL if there is none */
-    uint64_t turn;              /* dials so far */
+    struct parent *parent; /* or NULL */
+    uint64_t turn;         /* dials so far */
     size_t name_count;
     struct backend_name names[];
 };

@@ -13,7 +13,7 @@ struct connector *connector_new(struct route *route, struct open_plan plan, stru
     connector->stream = stream;
     connector->owner = owner;
     /* A reload may have brought these while the call waited. */
-    if (route->rule->connect_to || route->backends->has_parent)
+    if (route->rule->connect_to || route->backends->parent)
         plan.pair = (struct address_pair){0};
     connector->plan = plan;
     connector->may_fall_back = plan.pair.to.any.sa_family != AF_UNSPEC;
@@ -22,8 +22,8 @@ struct connector *connector_new(struct route *route, struct open_plan plan, stru
     connector->backends = route->backends;
     connector->backends->references++;
     connector->tls = plan.pooled && route->destination.https;
-    connector->ends_at_parent = connector->backends->has_parent && plan.pooled && !connector->tls &&
-                                plan.alpn != ALPN_HTTP2 && !route->rule->connect_to;
+    connector->ends_at_parent = plan.pooled && plan.alpn != ALPN_HTTP2 &&
+                                parent_takes_requests(route->rule, &route->destination);
     if (!connector->may_fall_back)
         lookup_start(&connector->lookup, connector->backends, plan.public_only, owner);
     return connector;
@@ -256,9 +256,11 @@ static enum open_phase on_connected(struct connector *connector)
     }
     if (connector->plan.pooled)
         tcp_keep_alive(connector->stream->fd, route_settings(connector->route)->tcp_keepalive);
-    if (!connector->backends->has_parent || connector->ends_at_parent)
+    if (!connector->backends->parent)
         return start_tls(connector);
-    parent_request_start(&connector->parent, connector->backend->name);
+    parent_request_start(&connector->parent, connector->backends->parent,
+                         connector->ends_at_parent ? NULL : &connector->backend->name->target,
+                         connector->stream, io->tls);
     return OPEN_ASKING_PARENT;
 }
 
@@ -277,7 +279,7 @@ static enum open_phase dial(struct connector *connector)
         struct failure failure;
         if (!eyeballs_failure(eyeballs, i, &failure))
             continue;
-        if (connector->backends->has_parent)
+        if (connector->backends->parent)
             failure_blame_parent(&failure);
         give_up_on(connector, tried.backends[i], &failure);
     }
@@ -341,6 +343,11 @@ enum open_phase connector_step(struct connector *connector)
     if (connector->phase == OPEN_HANDSHAKING)
         connector->phase = handshake(connector);
     return connector->phase;
+}
+
+SSL *connector_ssl(const struct connector *connector)
+{
+    return connector->tls ? stream_ssl(connector->stream) : NULL;
 }
 
 struct open_times connector_times(const struct connector *connector)

@@ -64,6 +64,8 @@ struct connector *connector_new(struct route *, struct open_plan, struct stream 
 enum open_phase connector_step(struct connector *);
 /* After OPEN_DONE: the backend is of no use after all. Closes the stream, and wakes the owner. */
 void connector_reject(struct connector *, const struct failure *);
+/* After OPEN_DONE: the TLS with the upstream, and never that with a parent. NULL if none. */
+SSL *connector_ssl(const struct connector *);
 /* Up to now, whatever has come of it. */
 struct open_times connector_times(const struct connector *);
 /* NULL is ignored. */

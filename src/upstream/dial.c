@@ -67,7 +67,7 @@ static void establish(struct connection *conn, unsigned capacity)
 {
     struct route *route = conn->route;
     mono_t now = task_now(&conn->task);
-    SSL *ssl = stream_ssl(&conn->stream);
+    SSL *ssl = connector_ssl(conn->connector);
     route->counters.opened++;
     route->counters.tls_resumed += ssl && SSL_session_reused(ssl);
     histogram_record(&route->counters.connect, now - conn->connector->began);
@@ -102,7 +102,7 @@ static void establish(struct connection *conn, unsigned capacity)
 /* Returns how many requests the connection takes at once: 0 while it waits, or after a failure. */
 static unsigned start_transport(struct connection *conn, struct failure *failure)
 {
-    SSL *ssl = stream_ssl(&conn->stream);
+    SSL *ssl = connector_ssl(conn->connector);
     bool required = conn->connector->plan.alpn == ALPN_HTTP2;
     bool http2 = ssl ? tls_client_chose_http2(ssl) : required;
     conn->transport = http2 ? &http2_transport : &http1_transport;

@@ -17,7 +17,7 @@ void lookup_start(struct lookup *lookup, const struct backends *set, bool public
                   struct task *owner)
 {
     *lookup = (struct lookup){owner,           task_now(owner),
-                              public_only,     set->has_parent,
+                              public_only,     set->parent != NULL,
                               set->name_count, xcalloc(set->name_count, sizeof(*lookup->names))};
     for (size_t i = 0; i < lookup->count; i++)
         host_watch_endpoint(&lookup->names[i].watch, set->resolver, &set->names[i].first_hop,

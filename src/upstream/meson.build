@@ -23,6 +23,7 @@ sources += files(
   'replay.c',
   'route.c',
   'saved_routes.c',
+  'socks.c',
   'upstreams.c',
   'view.c',
   'waiter.c',

@@ -2,18 +2,79 @@
 
 #include "http/field.h"
 #include "http/writer.h"
+#include "tls/client.h"
 
 #define MOST_INTERIM 8
 #define LONGEST_SCHEME 24
 
-void parent_request_start(struct parent_request *request, const struct backend_name *name)
+struct parent *parent_new(const struct route_settings *settings)
 {
-    const char *authority = endpoint_format(&name->target, "", (char[ENDPOINT_TEXT_SIZE]){0});
-    const char *authorization = name->set->parent_authorization;
-    buf_printf(&request->output, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", authority, authority);
+    if (!settings->parent)
+        return NULL;
+    struct parent *parent = xmalloc(sizeof(*parent));
+    *parent = (struct parent){.proxy = *settings->parent};
+    if (parent->proxy.authorization)
+        parent->proxy.authorization = xstrdup(parent->proxy.authorization);
+    if (settings->parent_tls_context)
+        parent->tls = tls_context_ref(settings->parent_tls_context);
+    return parent;
+}
+
+void parent_free(struct parent *parent)
+{
+    if (!parent)
+        return;
+    free(parent->proxy.authorization);
+    tls_context_unref(parent->tls);
+    free(parent);
+}
+
+bool parents_are_equal(const struct route_settings *one, const struct route_settings *other)
+{
+    const struct parent_proxy *a = one->parent, *b = other->parent;
+    if (!a || !b)
+        return a == b;
+    return a->kind == b->kind && endpoint_equal(&a->endpoint, &b->endpoint) &&
+           a->endpoint.absolute == b->endpoint.absolute &&
+           strcmp(a->authorization ? a->authorization : "",
+                  b->authorization ? b->authorization : "") == 0 &&
+           (a->kind != PARENT_HTTPS ||
+            memcmp(&one->parent_tls_context->identity, &other->parent_tls_context->identity,
+                   sizeof(struct tls_identity)) == 0);
+}
+
+bool parent_takes_requests(const struct rule *rule, const struct destination *destination)
+{
+    const struct parent_proxy *parent = rule->settings.parent;
+    return parent && parent->kind != PARENT_SOCKS5 && !destination->https && !rule->connect_to;
+}
+
+static void write_connect(struct buf *out, const struct endpoint *target, const char *authorization)
+{
+    const char *authority = endpoint_format(target, "", (char[ENDPOINT_TEXT_SIZE]){0});
+    buf_printf(out, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n", authority, authority);
     if (authorization)
-        write_field(&request->output, SLICE("Proxy-Authorization"), slice_of(authorization));
-    buf_append(&request->output, SLICE("\r\n"));
+        write_field(out, SLICE("Proxy-Authorization"), slice_of(authorization));
+    buf_append(out, SLICE("\r\n"));
+}
+
+void parent_request_start(struct parent_request *request, const struct parent *parent,
+                          const struct endpoint *target, struct stream *stream,
+                          struct tls_runtime *runtime)
+{
+    const struct parent_proxy *proxy = &parent->proxy;
+    request->parent = parent;
+    request->wants_tunnel = target != NULL;
+    if (parent->tls)
+        stream_start_tls(stream, runtime,
+                         tls_client_new(parent->tls, proxy->endpoint.host, ALPN_HTTP1, NULL),
+                         SLICE(""));
+    if (proxy->kind == PARENT_SOCKS5) {
+        request->socks = (struct socks){target, .login = proxy->authorization};
+        socks_start(&request->socks, &request->output);
+    } else if (target) {
+        write_connect(&request->output, target, proxy->authorization);
+    }
 }
 
 void parent_request_clear(struct parent_request *request)
@@ -82,19 +143,46 @@ static enum parse_result judge_reply(struct parent_request *request, size_t limi
     return PARSE_FAILED;
 }
 
+/* Its type is not that of a TLS failure, which would be held against the upstream. */
+static enum parse_result shake_hands(struct stream *stream, struct failure *failure)
+{
+    ssize_t result = stream_handshake(stream);
+    if (result > 0 || result == IO_AGAIN)
+        return result > 0 ? PARSE_DONE : PARSE_MORE;
+    if (result == IO_ERROR && stream_error_type(stream) == ERROR_TLS_CERTIFICATE_ERROR)
+        failure_set(failure, ERROR_PROXY_CONFIGURATION_ERROR,
+                    "the parent proxy's certificate is not accepted: %s (parent, parent_ca_file)",
+                    stream_error(stream));
+    else
+        failure_set(failure, ERROR_PROXY_CONFIGURATION_ERROR,
+                    "the TLS handshake with the parent proxy failed: %s; its port may be for "
+                    "http:// (parent)",
+                    result == IO_EOF ? "it hung up" : stream_error(stream));
+    return PARSE_FAILED;
+}
+
 enum parse_result parent_request_step(struct parent_request *request, struct stream *stream,
                                       size_t head_limit, struct failure *failure)
 {
-    ssize_t len = stream_flush(stream, &request->output);
-    /* A byte at a time, as whatever follows the head belongs to the tunnel. */
-    while (len > 0 && (len = stream_fill(stream, &request->input, 1)) > 0) {
-        enum parse_result result = judge_reply(request, head_limit, failure);
+    enum parse_result result = request->parent->tls ? shake_hands(stream, failure) : PARSE_DONE;
+    if (result != PARSE_DONE || !request->wants_tunnel)
+        return result;
+    bool is_socks = request->parent->proxy.kind == PARENT_SOCKS5;
+    ssize_t len;
+    /* A byte at a time, as whatever follows the reply belongs to the tunnel. */
+    while ((len = stream_flush(stream, &request->output)) > 0 &&
+           (len = stream_fill(stream, &request->input, 1)) > 0) {
+        result = is_socks ? socks_step(&request->socks, &request->input, &request->output, failure)
+                          : judge_reply(request, head_limit, failure);
         if (result != PARSE_MORE)
             return result;
     }
     if (len == IO_AGAIN)
         return PARSE_MORE;
-    failure_set(failure, ERROR_CONNECTION_TERMINATED, "it hung up on CONNECT");
+    bool has_cause = len == IO_ERROR && request->parent->tls;
+    failure_set(failure, ERROR_CONNECTION_TERMINATED, "it hung up on %s%s%s",
+                is_socks ? "the SOCKS 5 request" : "CONNECT", has_cause ? ": " : "",
+                has_cause ? stream_error(stream) : "");
     failure_blame_parent(failure);
     return PARSE_FAILED;
 }

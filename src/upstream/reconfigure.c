@@ -21,13 +21,6 @@ static bool same_connect_to(const struct rule *a, const struct rule *b)
     return same;
 }
 
-static bool same_parent(const struct parent_proxy *a, const struct parent_proxy *b)
-{
-    return a && b ? same_endpoint(&a->endpoint, &b->endpoint) &&
-                        same_text(a->authorization, b->authorization)
-                  : a == b;
-}
-
 static bool same_tls(const struct route_settings *a, const struct route_settings *b)
 {
     return same_text(a->tls_server_name, b->tls_server_name) &&
@@ -39,7 +32,7 @@ static bool same_tls(const struct route_settings *a, const struct route_settings
 static bool same_way(const struct route *route, const struct rule *rule)
 {
     const struct route_settings *old = route_settings(route);
-    return same_connect_to(route->rule, rule) && same_parent(old->parent, rule->settings.parent) &&
+    return same_connect_to(route->rule, rule) && parents_are_equal(old, &rule->settings) &&
            old->http_version == rule->settings.http_version &&
            (!route->destination.https || same_tls(old, &rule->settings));
 }

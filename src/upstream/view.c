@@ -64,7 +64,7 @@ void route_each_backend(const struct route *route, backend_visitor *visit, void 
     FOR_EACH_BACKEND (backend, route->backends) {
         struct backend_view view = {
             .ejected = backend->ejected, .failures = backend->failures, .penalty = BACKEND_PAUSE};
-        if (route->backends->has_parent && route->backends->name_count > 1)
+        if (route->backends->parent && route->backends->name_count > 1)
             endpoint_format(&backend->name->target, "", view.address);
         else
             address_format(&backend->address, view.address);

@@ -25,6 +25,11 @@ static bool covers(const struct endpoint *match, const struct endpoint *asked)
 {
     if (match->port && match->port != asked->port)
         return false;
+    struct network network;
+    union address address;
+    if (endpoint_is_network(match))
+        return network_parse(&network, match->host) && address_parse(&address, asked->host, 0) &&
+               network_contains(&network, &address);
     if (match->host[0] != '*')
         return strcmp(match->host, asked->host) == 0;
     size_t suffix = strlen(match->host + 1);
@@ -53,6 +58,7 @@ static void check_rule(const struct config *config, const struct rule *rule)
     for (size_t i = 0; i < rule->match_count; i++) {
         struct endpoint asked = rule->matches[i];
         asked.port = asked.port ? asked.port : 80;
+        asked.host[strcspn(asked.host, "/")] = '\0';
         if (asked.host[0] == '*')
             asked.host[0] = 'a';
         REQUIRE(config_match(config, &asked) == first_rule_by_scan(config, &asked));

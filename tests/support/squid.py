@@ -9,7 +9,7 @@ import tempfile
 from .real_server import RealServer
 
 CONFIG = """
-http_port 127.0.0.1:{port}
+{listener}
 visible_hostname parent.example.test
 hosts_file {folder}/hosts
 dns_nameservers 127.0.0.1
@@ -41,10 +41,11 @@ http_access deny !signed_in
 class Squid(RealServer):
     """Forwards only to `host`, which it resolves to 127.0.0.1. `login` is (user, password).
 
+    With `certificate`, which is (cert_file, key_file), its port speaks TLS.
     It logs a CONNECT when the tunnel ends.
     """
 
-    def __init__(self, port, host, login=None):
+    def __init__(self, port, host, login=None, certificate=None):
         # Started as root it becomes another user, who can't reach pytest's folders.
         self._folder = folder = pathlib.Path(tempfile.mkdtemp(prefix="keepwarm-squid-"))
         super().__init__(folder, port)
@@ -53,8 +54,12 @@ class Squid(RealServer):
         if login:
             hashed = subprocess.check_output(["openssl", "passwd", "-apr1", login[1]], text=True)
             (folder / "passwords").write_text(f"{login[0]}:{hashed}")
+        listener = f"http_port 127.0.0.1:{port}"
+        if certificate:
+            cert, key = (shutil.copy(file, folder) for file in certificate)
+            listener = f"https_port 127.0.0.1:{port} tls-cert={cert} tls-key={key}"
         (folder / "squid.conf").write_text(CONFIG.format(
-            port=port, folder=folder, host=host,
+            listener=listener, folder=folder, host=host,
             authentication=AUTHENTICATION.format(folder=folder) if login else ""))
         if os.geteuid() == 0:
             for path in (folder, *folder.iterdir()):

@@ -18,23 +18,25 @@ TOKEN = base64.b64encode(":".join(LOGIN).encode()).decode()
 
 
 @pytest.fixture(scope="module")
-def start_squid():
-    """start_squid(login) gives a Squid, which the tests in this file share."""
+def start_squid(ca):
+    """start_squid(login, tls=False) gives a Squid, which the tests in this file share."""
     with contextlib.ExitStack() as stack:
         ports, running = stack.enter_context(contextlib.closing(Ports())), {}
 
-        def start(login):
-            if login not in running:
-                running[login] = Squid(ports.reserve(), HOST, login)
-                stack.callback(running[login].close)
-            return running[login]
+        def start(login, tls=False):
+            if (login, tls) not in running:
+                running[login, tls] = Squid(ports.reserve(), HOST, login, tls and ca.issue())
+                stack.callback(running[login, tls].close)
+            return running[login, tls]
         yield start
 
 
-@pytest.fixture(params=[None, LOGIN], ids=["open", "password"])
+@pytest.fixture(params=[(None, "http"), (LOGIN, "http"), (LOGIN, "https")],
+                ids=["open", "password", "tls"])
 def squid(request, start_squid):
-    server = start_squid(request.param)
-    server.parent = f"http://{USERINFO if request.param else ''}{server.authority}"
+    login, scheme = request.param
+    server = start_squid(login, scheme == "https")
+    server.parent = f"{scheme}://{USERINFO if login else ''}{server.authority}"
     return server
 
 
@@ -42,7 +44,8 @@ def squid(request, start_squid):
 def child(keepwarm, ca):
     """child(parent, **settings) starts a daemon that sends everything to that parent."""
     def start(parent, top=None, /, **settings):
-        return keepwarm({"defaults": {"parent": parent, "tls": {"ca_file": ca.file}},
+        trust = {"parent_ca_file": ca.file} if parent.startswith("https:") else {}
+        return keepwarm({"defaults": {"parent": parent, "tls": {"ca_file": ca.file}, **trust},
                          "upstreams": [{"match": HOST, **settings}], **(top or {})})
     return start
 

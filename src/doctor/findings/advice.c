@@ -22,7 +22,7 @@ struct duration_text brief(duration_t duration)
 
 static bool is_for_one_host(const struct rule *rule)
 {
-    return rule->match_count == 1 && rule->matches[0].host[0] != '*';
+    return rule->match_count == 1 && endpoint_is_one_host(rule->matches);
 }
 
 static void append_match(struct buf *out, const struct route *route)

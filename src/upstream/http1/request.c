@@ -15,7 +15,7 @@ static void stage_head(struct h1_session *h1, const struct call *call)
     struct parent_hop hop;
     if (h1->ends_at_parent)
         hop = (struct parent_hop){destination_authority(&conn->route->destination, authority),
-                                  conn->backend->name->set->parent_authorization};
+                                  conn->backend->name->set->parent->proxy.authorization};
     write_request(&h1->output, &call->request, h1->ends_at_parent ? &hop : NULL);
     h1->now.head_staged = true;
 }
