@@ -9,7 +9,8 @@ import subprocess
 import pytest
 
 from support import Client, wait_until
-from support.capture import HOST, ip, nft
+from support.capture import FAR, HOST, ip, nft
+from support.certs import Authority
 from support.private_host import FILE, SITE, as_uid
 from support.users import NOBODY, WWW_DATA
 
@@ -185,6 +186,9 @@ def test_what_it_cannot_do_is_refused_with_the_cure(host):
     assert "any site" in refusal("'*'", code=2)
     assert "as root" in host.run(f"{as_uid(WWW_DATA)} keepwarm add {HOST} -c {FILE}", code=1)
     assert "--all" in host.keepwarm("remove", code=2)
+    host.configure(admin="off")
+    assert "Nothing needed" in host.keepwarm("remove --all")
+    host.configure()
     host.start_daemon(uid=0)
     assert "could read the root's key" in refusal()
     assert "no daemon answers" in refusal(admin=3999)
@@ -194,3 +198,23 @@ def test_edit_of_the_drop_in_is_not_overwritten(host):
     host.keepwarm(f"add {HOST}")
     host.run(f"echo '    users: [root]' >>{DROP_IN}")
     assert "was edited" in host.keepwarm(f"add {PAY}", code=1)
+
+
+def test_host_that_would_be_tunnelled_is_explained_and_not_added(host, network, make_origin, ca,
+                                                                 tmp_path):
+    stranger = Authority(tmp_path)
+    with network.on_other_host():
+        for port, tls in ((444, stranger.server_context(HOST)),
+                          (445, ca.server_context(HOST, require_client_cert=True))):
+            make_origin(host=FAR, port=port, tls=tls)
+    host.start_daemon()
+    host.keepwarm(f"add {PAY}")
+    before = host.files()
+    for port, cure in ((444, "tls.ca_file"), (445, "tls.cert_file"), (446, "host's name")):
+        output = host.keepwarm(f"add {HOST}:{port}", code=1)
+        assert cure in output and host.files() == before
+
+    host.run(f"cat >{SITE}/stranger.pem <{stranger.file}")
+    host.configure(upstreams=[
+        {"match": f"{HOST}:444", "intercept": True, "tls": {"ca_file": "stranger.pem"}}])
+    host.keepwarm(f"add {HOST}:444")

@@ -101,7 +101,7 @@ def test_apps_lose_no_call_from_add_to_purge(network, machine, vendor, ca):
             assert killed.endswith("Nothing has changed.\n") and nft("list", "ruleset") == ""
 
             added = machine.run(ADD).stdout
-            print(waiting.stdout, waiting.stderr, killed, added)
+
             wait_until(lambda: pooled_units() >= {"shop.service", "php-fpm.service"})
             assert "Nothing needed to change" in machine.run(ADD).stdout
             machine.run("! setpriv --reuid keepwarm --regid keepwarm --clear-groups "
@@ -114,7 +114,7 @@ def test_apps_lose_no_call_from_add_to_purge(network, machine, vendor, ca):
                 wait_until(lambda: "table inet keepwarm\n" not in nft("list", "tables"))
                 in_flight.start_tls(ca.client_context(), HOST)
                 assert in_flight.post("/", headers={"Host": HOST}).text == "data"
-            print(removal.result(4 * PATIENCE).stdout)
+            removal.result(4 * PATIENCE)
             assert_nothing_is_left(machine)
             await_java()
         finally:

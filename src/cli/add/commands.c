@@ -49,7 +49,12 @@ static bool open_job(struct job *job)
     unsetenv("SSL_CERT_FILE");
     unsetenv("SSL_CERT_DIR");
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
-    if (!site_open(&job->site, job->file, &job->problem) ||
+    return site_open(&job->site, job->file, &job->problem);
+}
+
+static bool read_state(struct job *job)
+{
+    if (!site_survey(&job->site, &job->problem) ||
         !plan_read(&job->before, &job->site, &job->problem))
         return false;
     job->after.hosts = must_exist(json_deep_copy(job->before.hosts));
@@ -280,7 +285,8 @@ static int stop_for_restart(struct job *job, const struct programs *programs)
     if (change_commit(&job->change, &job->before) && change_clean_up(&job->change, &job->before))
         fail(&job->problem,
              "the host is not added yet, because these programs read the trust store only when "
-             "they start, and would lose a call: %.*s\nThe root stays trusted. Restart them, and "
+             "they start, and would lose a call: %.*s\nThis stops with the root trusted. Restart "
+             "them, and "
              "run this again.",
              SLICE_ARGS(slice_first(buf_slice(&programs->need_restart), 700)));
     return report_failure(&job->problem);
@@ -363,7 +369,7 @@ int cli_add(int argc, char **argv)
     job.named = must_exist(json_object());
     if (!read_hosts(&job, operands))
         return close_job(&job, usage_error(&usage, "%s", job.problem.text));
-    if (!open_job(&job) || !plan_adding(&job))
+    if (!open_job(&job) || !read_state(&job) || !plan_adding(&job))
         return close_job(&job, report_failure(&job.problem));
     return close_job(&job, job.change.dry_run ? add(&job) : supervise(add, undo_killed, &job));
 }
@@ -391,7 +397,14 @@ int cli_remove(int argc, char **argv)
     job.named = must_exist(json_object());
     if (!read_hosts(&job, operands))
         return close_job(&job, usage_error(&usage, "%s", job.problem.text));
-    if (!open_job(&job) || !plan_removal(&job, all))
+    if (!open_job(&job))
+        return close_job(&job, report_failure(&job.problem));
+    /* An uninstaller runs this, whatever state the other files are in. */
+    if (!is_present(job.site.drop_in) && !is_present(job.site.folder)) {
+        puts("Nothing needed to change.");
+        return close_job(&job, EXIT_FINE);
+    }
+    if (!read_state(&job) || !plan_removal(&job, all))
         return close_job(&job, report_failure(&job.problem));
     return close_job(&job, supervise(remove_hosts, finish_killed_removal, &job));
 }

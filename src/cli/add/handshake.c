@@ -25,11 +25,14 @@
  */
 #define OWN_CIPHERS "ECDHE-ECDSA-AES128-GCM-SHA256:ECDHE-RSA-AES128-GCM-SHA256"
 
+#define ROUTE_TARGET_SIZE (ENDPOINT_TEXT_SIZE + 32)
+
 enum outcome {
     TRUSTED,
     UNTRUSTED,
     NOT_SERVED, /* by keepwarm's CA */
-    REFUSED,
+    BROKEN,
+    UNCONNECTED,
 };
 
 struct result {
@@ -77,7 +80,6 @@ static int connect_through_proxy(const struct handshake *handshake, struct resul
     const char *status = strcasestr(reply, "Proxy-Status: ");
     status = status ? status : reply;
     fail(&result->detail, "the proxy answered \"%.*s\"", (int)strcspn(status, "\r\n"), status);
-    result->outcome = REFUSED;
     close(fd);
     return -1;
 }
@@ -106,9 +108,11 @@ static void shake_hands(int fd, const struct endpoint *host, X509 *ca, struct re
     if (!address_parse(&(union address){0}, host->host, 0))
         SSL_set_tlsext_host_name(ssl, host->host);
     if (SSL_connect(ssl) != 1) {
+        result->outcome = BROKEN;
         fail(&result->detail, "the handshake failed");
     } else if (!SSL_get0_peer_certificate(ssl) ||
                !certificate_signed_by(SSL_get0_peer_certificate(ssl), ca)) {
+        result->outcome = NOT_SERVED;
         fail(&result->detail, "the certificate was not keepwarm's");
     } else {
         long verdict = SSL_get_verify_result(ssl);
@@ -132,7 +136,7 @@ static bool become(uid_t user, struct problem *problem)
 /* A socket belongs to the user who made it, so a child takes that user. */
 static struct result attempt(const struct handshake *handshake, X509 *ca)
 {
-    struct result result = {REFUSED, {"the check's process failed"}};
+    struct result result = {UNCONNECTED, {"the check's process failed"}};
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return result;
@@ -140,7 +144,6 @@ static struct result attempt(const struct handshake *handshake, X509 *ca)
     if (child == 0) {
         close(handshake->site->lock);
         if (become(handshake->user, &result.detail)) {
-            result.outcome = NOT_SERVED;
             int fd = handshake->is_captured ? connect_directly(&handshake->host, &result.detail)
                                             : connect_through_proxy(handshake, &result);
             if (fd >= 0)
@@ -156,6 +159,14 @@ static struct result attempt(const struct handshake *handshake, X509 *ca)
     if (child > 0)
         waitpid(child, NULL, 0);
     return result;
+}
+
+static const char *route_target(const struct handshake *handshake, const char *path,
+                                char target[ROUTE_TARGET_SIZE])
+{
+    (void)snprintf(target, ROUTE_TARGET_SIZE, "%s?route=%s", path,
+                   endpoint_format(&handshake->host, "https://", (char[ENDPOINT_TEXT_SIZE]){0}));
+    return target;
 }
 
 /* Why the daemon says that it tunnels this host, though a rule intercepts it. */
@@ -186,14 +197,29 @@ static const char *cure_for(enum tunnel_reason reason)
     case TUNNEL_UPSTREAM_UNREACHABLE:
         return "Check the host's name, and that the firewall lets the daemon's user out.";
     case TUNNEL_UPSTREAM_TLS:
-        return "`keepwarm probe` with the host's URL shows why. If the host has a private CA, "
-               "write a rule with `intercept: true` and `tls.ca_file`, and run this again.";
+        return "Write a rule with `intercept: true` and the `tls` settings that the host needs, "
+               "such as `tls.ca_file` for a private CA, and run this again.";
     case TUNNEL_CLIENT_CERTIFICATE:
         return "Write a rule with `intercept: true`, `tls.cert_file` and `tls.key_file`, and run "
                "this again.";
     default:
         return "`keepwarm doctor` says more.";
     }
+}
+
+/* Whether the daemon has a route for the host. `cause` is its last failure to connect, or empty. */
+static bool ask_cause(const struct handshake *handshake, struct problem *cause)
+{
+    char target[ROUTE_TARGET_SIZE];
+    json_t *stats =
+        admin_get_json(&handshake->site->admin, route_target(handshake, "/stats", target), cause);
+    const json_t *route = json_array_get(json_object_get(stats, "routes"), 0);
+    const json_t *backend = json_array_get(json_object_get(route, "backends"), 0);
+    const char *failure = json_string_value(json_object_get(backend, "last_failure"));
+    fail(cause, "%s%s", failure ? "\nThe daemon says: " : "", failure ? failure : "");
+    bool has_route = route != NULL;
+    json_decref(stats);
+    return has_route;
 }
 
 static bool explain(const struct handshake *handshake, const struct result *result,
@@ -204,14 +230,29 @@ static bool explain(const struct handshake *handshake, const struct result *resu
     if (result->outcome == UNTRUSTED)
         return fail(problem, "the handshake with %s reached keepwarm, but is not trusted: %s", host,
                     result->detail.text);
+    /* A tunnel that could not connect is not counted, so it has no reason. */
+    struct problem cause;
+    if (ask_cause(handshake, &cause) && reason == NO_TUNNEL && result->outcome == BROKEN)
+        reason = TUNNEL_UPSTREAM_UNREACHABLE;
     if (reason != NO_TUNNEL)
-        return fail(problem, "calls to %s would be tunnelled, and not pooled (%s). %s\n%s", host,
-                    tunnel_reason_name(reason), tunnel_reason_sentence(reason), cure_for(reason));
+        return fail(problem, "calls to %s would be tunnelled, and not pooled (%s). %s%s\n%s", host,
+                    tunnel_reason_name(reason), tunnel_reason_sentence(reason), cause.text,
+                    cure_for(reason));
     return fail(problem, "the handshake with %s did not end at keepwarm: %s.%s", host,
                 result->detail.text,
-                handshake->is_captured
+                handshake->is_captured && result->outcome == NOT_SERVED
                     ? "\nCapture leaves out this host's own addresses, and those in capture.except."
                     : "");
+}
+
+/* What the daemon remembers of the upstream may be from before a cure. */
+static void have_upstream_tried_again(const struct handshake *handshake)
+{
+    char target[ROUTE_TARGET_SIZE];
+    struct admin_reply reply;
+    if (admin_post(&handshake->site->admin, route_target(handshake, "/apps/retry", target), &reply,
+                   &(struct problem){""}))
+        buf_clear(&reply.body);
 }
 
 bool handshake_check(const struct handshake *handshake, struct problem *problem)
@@ -219,6 +260,8 @@ bool handshake_check(const struct handshake *handshake, struct problem *problem)
     STACK_OF(X509) *chain = ca_read_chain("the CA", handshake->ca_file, problem);
     if (!chain)
         return false;
+    if (ask_reason(handshake) != NO_TUNNEL)
+        have_upstream_tried_again(handshake);
     struct result result;
     enum tunnel_reason reason = NO_TUNNEL;
     for (int left = handshake->is_captured ? CAPTURE_ATTEMPTS : 1;;) {
@@ -227,7 +270,8 @@ bool handshake_check(const struct handshake *handshake, struct problem *problem)
             break;
         /* The daemon counts a tunnel when it has ended. */
         usleep(ATTEMPT_MICROSECONDS);
-        if ((reason = ask_reason(handshake)) != NO_TUNNEL || --left == 0)
+        reason = ask_reason(handshake);
+        if (reason != NO_TUNNEL || result.outcome != NOT_SERVED || --left == 0)
             break;
     }
     ca_chain_free(chain);

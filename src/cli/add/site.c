@@ -128,10 +128,13 @@ static bool find_daemon(struct site *site, struct problem *problem)
 bool site_open(struct site *site, const char *file, struct problem *problem)
 {
     *site = (struct site){.lock = -1};
-    if (!name_files(site, file, problem) || !take_lock(site, problem) ||
-        !check_folder(site, problem))
-        return false;
-    site->is_service = is_system_file(file) && is_present("/run/systemd/system");
+    return name_files(site, file, problem) && take_lock(site, problem) &&
+           check_folder(site, problem);
+}
+
+bool site_survey(struct site *site, struct problem *problem)
+{
+    site->is_service = is_system_file(site->file) && is_present("/run/systemd/system");
     site->others = config_survey(site->file, site->drop_in, problem);
     return site->others && find_daemon(site, problem);
 }

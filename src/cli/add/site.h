@@ -20,6 +20,8 @@ struct site {
 
 /* Changes nothing. Waits until no other `add` or `remove` is at work. Close it even if it fails. */
 bool site_open(struct site *, const char *file, struct problem *);
+/* Reads the other files, and finds the daemon. */
+bool site_survey(struct site *, struct problem *);
 void site_close(struct site *);
 
 /* The path of a file in `folder`. */
