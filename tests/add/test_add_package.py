@@ -27,6 +27,7 @@ def start_apps(machine, ca):
         shutil.copy(file, machine.folder)
     shutil.copy(ca.file, machine.folder / "origin.crt")
     (machine.folder / "pay.php").write_text(PAY)
+    (machine.folder / "java.log").touch()
     (machine.folder / "cainfo.php").write_text("<?php echo ini_get('curl.cainfo');")
     # With one root in the store, the tool that updates it is quick.
     machine.run(f"""

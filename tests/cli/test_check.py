@@ -166,9 +166,10 @@ def test_commands_that_only_find_the_daemon_read_nothing_else(proxy, tmp_path):
     assert run_cli("stats", "-c", file).returncode == 0
 
 
-def test_sample_file_changes_no_default_and_its_examples_are_valid(check):
+def test_sample_file_changes_only_include_and_its_examples_are_valid(check):
     defaults = settings(check("", "--json"))
-    assert settings(run_cli("check", "-c", SAMPLE, "--json")) == defaults
+    assert settings(run_cli("check", "-c", SAMPLE, "--json")) == {
+        **defaults, "include": [f"{SAMPLE.parent}/conf.d/*.yaml"]}
 
     uncommented = re.sub(r"(?m)^( *)# (?=(- |  )?[a-z_]+:)", r"\1", SAMPLE.read_text())
     with_examples = settings(check(uncommented, "--json"))
