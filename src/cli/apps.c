@@ -43,12 +43,13 @@ static json_t *group_unpooled(const json_t *apps)
         struct buf key = {0};
         append_printable(&key, app, "route");
         append_printable(&key, app, "not_pooled");
-        const json_t *earlier = json_object_getn(groups, buf_slice(&key).ptr, buf_len(&key));
+        buf_append(&key, (struct slice){"", 1});
+        const json_t *earlier = json_object_get(groups, buf_slice(&key).ptr);
         double seconds = json_number_value(json_object_get(app, "would_save_seconds")) +
                          json_number_value(json_object_get(earlier, "would_save_seconds"));
         json_t *group = json_deep_copy(app);
         json_object_set_new(group, "would_save_seconds", json_real(seconds));
-        json_object_setn_new(groups, buf_slice(&key).ptr, buf_len(&key), group);
+        json_object_set_new(groups, buf_slice(&key).ptr, group);
         buf_clear(&key);
     }
     return groups;
