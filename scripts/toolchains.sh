@@ -71,7 +71,7 @@ from_debian() {
     cp -a "$unpacked"/usr/lib/*-linux-gnu/* "$1/lib"
     find "$1/include" -path '*-linux-gnu/*' -prune -exec cp -a {} "$1/include" \;
     sed -i -e "s|^prefix=/usr$|prefix=$1|" -e "s|^libdir=.*|libdir=$1/lib|" \
-        -e "s|^includedir=.*|includedir=$1/include|" "$1"/lib/pkgconfig/*.pc
+        -e "s|/usr/include|$1/include|; s|-L/usr/[^ ]*|-L$1/lib|" "$1"/lib/pkgconfig/*.pc
     touch "$unpacked/done"
 }
 
