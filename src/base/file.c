@@ -5,7 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#include "base/platform.h"
 
 #define READ_SIZE 16384
 #define FOLDER_MODE 0755
@@ -55,6 +58,18 @@ bool file_replace(const char *path, struct slice content, mode_t mode)
                     (rename(draft, path) == 0 || discard(draft));
     free(draft);
     return replaced;
+}
+
+int file_open_nameless(const char *label)
+{
+    int fd = (int)syscall(SYS_memfd_create, label, MFD_CLOEXEC);
+    /* That came with Linux 3.17. */
+    FILE *file = fd < 0 && errno == ENOSYS ? tmpfile() : NULL;
+    if (file) {
+        fd = fcntl(fileno(file), F_DUPFD_CLOEXEC, 0);
+        (void)fclose(file);
+    }
+    return fd;
 }
 
 bool folder_make(const char *path)

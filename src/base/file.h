@@ -17,5 +17,8 @@ bool file_create(const char *path, struct slice content, mode_t);
 /* Creates or replaces a file, such that a reader sees all of the old one or all of the new. */
 bool file_replace(const char *path, struct slice content, mode_t);
 
+/* A descriptor for a file that is in no folder, or -1. The label is only for debugging. */
+int file_open_nameless(const char *label);
+
 /* Makes a folder and its missing parents, open for everyone to read. */
 bool folder_make(const char *path);

@@ -11,6 +11,8 @@ static _Noreturn void become(const struct process *process, volatile int *error)
 {
     for (size_t i = 0; i < process->kept_count; i++)
         fcntl(process->kept[i], F_SETFD, 0);
+    if (process->stdout_fd)
+        dup2(process->stdout_fd, STDOUT_FILENO);
     if (process->stderr_fd)
         dup2(process->stderr_fd, STDERR_FILENO);
     sigprocmask(SIG_SETMASK, process->blocked, NULL);

@@ -13,9 +13,9 @@ struct process {
     bool search_path;
     char *const *argv;
     char *const *environment;
-    const sigset_t *blocked; /* NULL for the caller's */
-    int stderr_fd;           /* 0 for the caller's */
-    const int *kept;         /* descriptors that stay open, despite FD_CLOEXEC */
+    const sigset_t *blocked;  /* NULL for the caller's */
+    int stdout_fd, stderr_fd; /* 0 for the caller's */
+    const int *kept;          /* descriptors that stay open, despite FD_CLOEXEC */
     size_t kept_count;
 };
 

@@ -2,12 +2,13 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "base/file.h"
+#include "base/process.h"
 
 /* The tools run others from sbin, which is not on the PATH that `su` or cron leaves. */
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -15,13 +16,12 @@
 
 static int spawn(pid_t *child, char *const *command, int output)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-    int error = posix_spawnp(child, command[0], &actions, NULL, command, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return error;
+    return process_start(child, &(struct process){.program = command[0],
+                                                  .search_path = true,
+                                                  .argv = command,
+                                                  .environment = environ,
+                                                  .stdout_fd = output,
+                                                  .stderr_fd = output});
 }
 
 bool tool_run(char *const *command, struct buf *output)
@@ -31,7 +31,7 @@ bool tool_run(char *const *command, struct buf *output)
     setenv("PATH", SYSTEM_PATH, true);
     (void)signal(SIGCHLD, SIG_DFL);
     /* A file, since a pipe would end the tool halfway if this process were killed. */
-    int file = memfd_create("output", MFD_CLOEXEC);
+    int file = file_open_nameless("output");
     pid_t child = 0;
     int status = -1;
     int error = file < 0 ? errno : spawn(&child, command, file);

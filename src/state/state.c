@@ -1,15 +1,12 @@
 #include "state/state.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/blocking_call.h"
-#include "base/platform.h"
+#include "base/file.h"
 #include "state/file.h"
 
 /* Between two saves, so that a burst of lessons costs one. */
@@ -189,23 +186,11 @@ void state_stop(struct state *state)
 
 /* From one process to the next, in a file that has no name */
 
-static int open_nameless_file(void)
-{
-    int fd = (int)syscall(SYS_memfd_create, "keepwarm-state", MFD_CLOEXEC);
-    /* That came with Linux 3.17. */
-    FILE *file = fd < 0 && errno == ENOSYS ? tmpfile() : NULL;
-    if (file) {
-        fd = fcntl(fileno(file), F_DUPFD_CLOEXEC, 0);
-        (void)fclose(file);
-    }
-    return fd;
-}
-
 int state_hand_over(struct state *state)
 {
     format_now(state);
     struct slice text = buf_slice(&state->writer.text);
-    int fd = open_nameless_file();
+    int fd = file_open_nameless("keepwarm-state");
     if (fd < 0 || write(fd, text.ptr, text.len) != (ssize_t)text.len) {
         log_warn(state->log, "cannot pass the state to the new process: %s", strerror(errno));
         if (fd >= 0)

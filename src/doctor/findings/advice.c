@@ -63,8 +63,9 @@ static void add_lines(json_t *settings, struct slice lines)
     while (lines.len > 0) {
         struct slice value = slice_split(&lines, '\n');
         struct slice key = slice_split(&value, ':');
-        json_object_setn_new(settings, key.ptr, key.len,
-                             json_stringn(value.ptr + 1, value.len - 1));
+        char *name = xstrndup(key.ptr, key.len);
+        json_object_set_new(settings, name, json_stringn(value.ptr + 1, value.len - 1));
+        free(name);
     }
 }
 
