@@ -19,6 +19,8 @@ from .proxies import keepwarm_with
 TABLE = "Time per curl call that finds the pool empty, ms"
 LINK_DELAYS = (0.020, 0.100)
 IDLE_TIMEOUT = 0.05
+# With other groups than nginx has, a direct call would take one more round trip.
+CURL_ENV = {"LC_ALL": "C", "OPENSSL_CONF": str(Path(__file__).with_name("openssl.cnf"))}
 
 
 def empty_pool(lab: Lab, _: Origin) -> Iterator[Row]:
@@ -51,7 +53,7 @@ def _rows(lab: Lab, hosts: DistantHosts, link: str, ca: Path, roots: Path) -> It
         said = subprocess.run(
             [program("curl"), "-q", "-so", "/dev/null", "--max-time", "30", "--cacert", roots,
              "-w", "%{time_total} %{http_code} %{certs}", *way, f"https://{host}.example.test/"],
-            capture_output=True, text=True, env={"LC_ALL": "C"}).stdout
+            capture_output=True, text=True, env=CURL_ENV).stdout
         seconds, status, certificates = said.split(" ", 2)
         is_right = status == "200" and ("keepwarm" in certificates) == ("-x" in way)
         return Figure([float(seconds) * 1000], int(not is_right))

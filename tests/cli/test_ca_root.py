@@ -36,8 +36,17 @@ def init(tmp_path):
         "ca", "init", "--root", root, "--dir", "ca", *args, cwd=tmp_path, **options)
 
 
+@pytest.fixture(scope="module")
+def made_once(tmp_path_factory):
+    """A root's key is slow to make."""
+    folder = tmp_path_factory.mktemp("made_once")
+    LocalCa(folder / "ca", HOST, root=folder / "root")
+    return folder
+
+
 @pytest.fixture
-def local_ca(tmp_path):
+def local_ca(made_once, tmp_path):
+    shutil.copytree(made_once / "root", tmp_path / "root")
     return LocalCa(tmp_path / "ca", HOST, root=tmp_path / "root")
 
 

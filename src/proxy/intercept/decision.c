@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "proxy/capture/captured.h"
+#include "proxy/capture/relay_loop.h"
 #include "proxy/guard.h"
 #include "proxy/intercept/interceptor.h"
 
@@ -114,7 +115,10 @@ static struct decision judge_route(struct client *client, const struct preconnec
     if (reason != NO_TUNNEL)
         return decided(reason);
     bool waits = !insists && vetting_needs_handshake(vetting, plan);
-    if (!candidate->preconnect && (waits || preconnect_is_useful(plan)))
+    /* If our dial comes back as a hello, each would start the next, with no request to end that. */
+    bool dials_ahead =
+        !relay_loop_is_possible(client, plan->route->rule) && preconnect_is_useful(plan);
+    if (!candidate->preconnect && (waits || dials_ahead))
         candidate->preconnect = preconnect_start(plan, waits, &client->task);
     if (!waits)
         return decided(NO_TUNNEL);
