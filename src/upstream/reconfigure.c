@@ -153,6 +153,8 @@ static void move_routes(struct upstreams *upstreams)
 
 void upstreams_configure(struct upstreams *upstreams, struct config *config)
 {
+    /* What the pool has ordered may need the old settings, such as `validate_request`. */
+    upstreams_settle(upstreams);
     struct config *previous = upstreams->config;
     upstreams->config = config_ref(config);
     pool_set_max_total(&upstreams->pool, config->limits.max_total);

@@ -1,5 +1,6 @@
 """Checking an idle connection by a round trip, for paths that drop it without a word."""
 
+import signal
 import subprocess
 
 import pytest
@@ -39,6 +40,18 @@ def test_the_body_of_a_validation_never_reaches_the_app(origin, keepwarm):
     origin.script(respond(), respond_chunked(b"all ", b"well"), respond(body=b"for the app"))
     assert [proxy.post(origin).text for _ in range(2)] == ["ok", "for the app"]
     assert origin.opened == 1
+
+
+def test_a_reload_may_turn_validation_off_just_as_one_is_due(origin, keepwarm):
+    proxy = keepwarm({"defaults": PATIENTLY})
+    client = proxy.connect()
+    assert client.get(origin).status == 200
+    proxy.settle()
+    proxy.configure({})
+    with proxy.paused():
+        client.send_request("GET", origin)
+        proxy.process.send_signal(signal.SIGHUP)
+    assert client.response().status == 200
 
 
 def test_a_busy_connection_is_not_validated(origin, keepwarm):
