@@ -176,13 +176,13 @@ def test_request_outlives_its_rule_and_totals_never_fall(keepwarm, origin):
 
 
 @both_protocols
-def test_renamed_rule_keeps_its_connection_and_counters(keepwarm, origin):
+def test_only_a_rule_of_the_same_name_keeps_its_connection_and_counters(keepwarm, origin):
     proxy = keepwarm()
-    for name in ("first", "second"):
-        proxy.get(origin)
+    for name, opened, requests in ("first", 1, 1), ("first", 1, 2), ("second", 2, 1):
         reload(proxy, {"upstreams": [{"match": origin.authority, "name": name}]})
-    proxy.get(origin)
-    assert (proxy.route(origin, "second")["requests"], origin.opened) == (3, 1)
+        assert proxy.get(origin).status == 200
+        assert (origin.opened, proxy.route(origin, name)["requests"]) == (opened, requests)
+    wait_until(lambda: origin.open_now == 1)
 
 
 @both_protocols
