@@ -10,7 +10,8 @@
 #include "proxy/session.h"
 
 #define ACCEPTS_PER_TURN 64
-#define PAUSE (100 * MILLISECOND)
+/* No event tells that another process has freed a descriptor, and to try at once would spin. */
+#define ACCEPT_PAUSE (100 * MILLISECOND)
 
 static void publish_own_addresses(struct proxy *proxy)
 {
@@ -49,7 +50,7 @@ static void set_paused(struct proxy_listener *listener, bool paused)
 {
     struct proxy *proxy = listener->proxy;
     if (paused)
-        task_wake_at(&listener->task, task_now(&listener->task) + PAUSE);
+        task_wake_at(&listener->task, task_now(&listener->task) + ACCEPT_PAUSE);
     if (paused == listener->paused)
         return;
     listener->paused = paused;

@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 
 #include "net/tcp.h"
+#include "proxy/polling.h"
 
 /* A half-closed app on another host sends nothing when it closes, but it then refuses a probe. */
 #define HALF_CLOSED_KEEP_ALIVE (15 * SECOND)
@@ -10,8 +11,6 @@
 #define SHORTEST_LOOK_INTERVAL (50 * MILLISECOND)
 /* The kernel dates a close from the acknowledgement of its FIN, which may be delayed this long. */
 #define DELAYED_ACK (100 * MILLISECOND)
-/* No event tells that a probe was acknowledged. */
-#define PROBE_POLL (5 * MILLISECOND)
 /* Several round trips to any host. An app that has not answered by then counts as present. */
 #define PROBE_PATIENCE SECOND
 
@@ -105,7 +104,7 @@ static void tell_close_from_half_close(struct presence *presence, struct client 
     if (probed && is_unknown) {
         presence->state = PRESENCE_PROBED;
         presence->probed_at = task_now(&client->task);
-        presence->next_look = presence->probed_at + PROBE_POLL;
+        presence->next_look = presence->probed_at + POLL_INTERVAL;
     } else {
         take_as_half_closed(presence, client);
     }
@@ -125,7 +124,7 @@ static void look(struct presence *presence, struct client *client, bool may_prob
     } else if (presence->state == PRESENCE_PROBED) {
         mono_t now = task_now(&client->task);
         if (tcp_unacknowledged(fd) > 0 && now < presence->probed_at + PROBE_PATIENCE)
-            presence->next_look = now + PROBE_POLL;
+            presence->next_look = now + POLL_INTERVAL;
         else
             take_as_half_closed(presence, client);
     } else if (peer == PEER_FINISHED && client->address.any.sa_family != AF_UNIX &&

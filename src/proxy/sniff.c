@@ -10,8 +10,9 @@
 #include "proxy/tunnel.h"
 
 #define FIRST_READ (16 * KIB)
-/* After this much silence the upstream is dialled, in case it is the one to speak first. */
+/* An app that speaks first has done so by then. A silent one may be waiting for a greeting. */
 #define GREETING_DELAY (300 * MILLISECOND)
+/* There the server almost never speaks first, so a slow app should not cost a wasted dial. */
 #define GREETING_DELAY_ON_WEB_PORTS (2 * SECOND)
 
 /* Starts a held tunnel, or refuses the client. False to wait. */

@@ -12,7 +12,7 @@
 #define WORTH_SPLICING (16 * KIB)
 /* With more at once, the socket's buffer grows to tens of MiB, which a slow reader fills. */
 #define SPLICE_SIZE (256 * KIB)
-/* How long the upstream has to take the last bytes of a client that has closed. */
+/* Several round trips, in which the upstream can take the last bytes of a closed client. */
 #define AFTER_CLIENT_CLOSED SECOND
 
 enum tunnel_state {

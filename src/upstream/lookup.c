@@ -5,8 +5,8 @@
 #include "net/happy_eyeballs.h"
 #include "upstream/parent.h"
 
-/* How long a name that has its answer waits for the others. */
-#define PATIENCE (250 * MILLISECOND)
+/* A healthy name server answers sooner. One slow name must not hold up those that are known. */
+#define WAIT_FOR_OTHER_NAMES (250 * MILLISECOND)
 
 struct name_lookup {
     struct host_watch watch;
@@ -39,7 +39,7 @@ enum lookup_result lookup_step(struct lookup *lookup, mono_t deadline, struct fa
         found = found || name->result == LOOKUP_FOUND;
         waiting = waiting || name->result == LOOKUP_WAITING;
     }
-    if (waiting && !task_due(lookup->owner, found ? lookup->began + PATIENCE : deadline))
+    if (waiting && !task_due(lookup->owner, found ? lookup->began + WAIT_FOR_OTHER_NAMES : deadline))
         return LOOKUP_WAITING;
     if (found)
         return LOOKUP_FOUND;

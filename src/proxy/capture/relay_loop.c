@@ -1,13 +1,14 @@
 #include "proxy/capture/relay_loop.h"
 
 #include "proxy/capture/captured.h"
+#include "proxy/polling.h"
 #include "proxy/tunnel.h"
 
 /* A loop goes round quickly, so the search for its tunnels can be short. */
 #define NEWEST_CLIENTS 256
 #define MOST_UNANSWERED_COPIES 16
-#define PATIENCE SECOND
-#define POLL (10 * MILLISECOND)
+/* In a burst of honest calls, the relay has answered some by then. A loop answers none. */
+#define RELAY_ANSWER_TIME SECOND
 
 bool relay_loop_is_possible(const struct client *client, const struct rule *rule)
 {
@@ -56,8 +57,8 @@ bool relay_loop_check(struct client *client, const struct target *target, uint64
     const struct tunnel *copy = find_copies(client, hello_random ? 1 : MOST_UNANSWERED_COPIES);
     if (!copy || (!hello_random && !comes_from_relays_user(client, copy)))
         return true;
-    if (!hello_random && !task_due(&client->task, client->since + PATIENCE)) {
-        task_wake_at(&client->task, task_now(&client->task) + POLL);
+    if (!hello_random && !task_due(&client->task, client->since + RELAY_ANSWER_TIME)) {
+        task_wake_at(&client->task, task_now(&client->task) + POLL_INTERVAL);
         return false;
     }
     failure_set(failure, ERROR_PROXY_LOOP_DETECTED,

@@ -3,8 +3,7 @@
 #include <openssl/evp.h>
 
 #include "ca/certificate.h"
-
-#define KEY_POLL (10 * MILLISECOND)
+#include "proxy/polling.h"
 
 static bool make_key(struct job *job)
 {
@@ -46,7 +45,7 @@ bool interceptor_await_rsa_key(struct interceptor *interceptor, struct task *own
         thread_pool_add(interceptor->key_maker, &interceptor->key_job, true);
     }
     if (interceptor->key_state != KEY_DONE)
-        task_wake_at(owner, task_now(owner) + KEY_POLL);
+        task_wake_at(owner, task_now(owner) + POLL_INTERVAL);
     return interceptor->key_state == KEY_DONE;
 }
 

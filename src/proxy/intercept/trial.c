@@ -12,6 +12,7 @@
 #define MOST_APPS 4096
 /* Some apps reject a certificate just by closing. So may a healthy one, now and then. */
 #define CLOSES_TO_TUNNEL 3
+/* Long enough for an hourly job to reach that count, while rare closes never add up to it. */
 #define CLOSE_MEMORY (24 * HOUR)
 /* Apps that check a certificate after the handshake have closed by then. Others open ahead. */
 #define TIME_TO_OBJECT (500 * MILLISECOND)
