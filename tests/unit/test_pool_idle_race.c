@@ -26,7 +26,7 @@ static void close_all(struct rig *rig)
 }
 
 /* Whether a POST takes the route's only connection at this idle age. */
-static bool is_safe(struct rig *rig, duration_t age)
+static bool post_reuses_at(struct rig *rig, duration_t age)
 {
     close_all(rig);
     rig_idle(rig, 0, 1);
@@ -61,8 +61,8 @@ static struct pool_conn *idle_with_hint(struct rig *rig, duration_t timeout)
 static void at_first_only_750_ms_is_safe(void **state)
 {
     struct rig *rig = *state;
-    assert_true(is_safe(rig, 750 * MILLISECOND - 1));
-    assert_false(is_safe(rig, 750 * MILLISECOND));
+    assert_true(post_reuses_at(rig, 750 * MILLISECOND - 1));
+    assert_false(post_reuses_at(rig, 750 * MILLISECOND));
 }
 
 static void an_app_that_posts_every_10_s_pays_two_handshakes(void **state)
@@ -89,8 +89,8 @@ static void a_connection_that_idles_out_has_taught_its_age(void **state)
     rig_configure(rig, UNLIMITED);
     rig_idle(rig, 0, 1);
     rig_wait(rig, HOUR);
-    assert_true(is_safe(rig, 54 * SECOND - 1));
-    assert_false(is_safe(rig, 54 * SECOND));
+    assert_true(post_reuses_at(rig, 54 * SECOND - 1));
+    assert_false(post_reuses_at(rig, 54 * SECOND));
 }
 
 static void a_get_takes_the_connection_that_a_post_left_and_proves_its_age(void **state)
@@ -106,17 +106,17 @@ static void a_get_takes_the_connection_that_a_post_left_and_proves_its_age(void 
 
     rig_wait(rig, 20 * SECOND);
     rig_release(rig, rig_ask(rig, 0));
-    assert_true(is_safe(rig, 18 * SECOND));
+    assert_true(post_reuses_at(rig, 18 * SECOND));
 }
 
 static void a_close_sets_the_age_up_or_down(void **state)
 {
     struct rig *rig = *state;
     see_close(rig, 30 * SECOND);
-    assert_true(is_safe(rig, 28 * SECOND));
+    assert_true(post_reuses_at(rig, 28 * SECOND));
     see_close(rig, 400 * MILLISECOND);
-    assert_true(is_safe(rig, 299 * MILLISECOND));
-    assert_false(is_safe(rig, 300 * MILLISECOND));
+    assert_true(post_reuses_at(rig, 299 * MILLISECOND));
+    assert_false(post_reuses_at(rig, 300 * MILLISECOND));
 }
 
 static void an_older_connection_does_not_undo_an_early_close(void **state)
@@ -155,7 +155,7 @@ static void an_unused_connection_speaks_only_for_unused_ones(void **state)
     }
     assert_true(post_after(rig, 0));
     pool_route_keep_warm(&rig->pool, &rig->routes[0], false, KIND_HTTP1);
-    assert_false(is_safe(rig, 5 * SECOND));
+    assert_false(post_reuses_at(rig, 5 * SECOND));
 }
 
 static void after_a_loss_an_open_connection_proves_nothing_and_an_answer_does(void **state)
@@ -217,7 +217,7 @@ static void the_rule_can_be_turned_off(void **state)
     struct rig *rig = *state;
     rig->limits.learn_idle_timeout = false;
     rig_configure(rig, UNLIMITED);
-    assert_true(is_safe(rig, MINUTE));
+    assert_true(post_reuses_at(rig, MINUTE));
 }
 
 int main(void)
