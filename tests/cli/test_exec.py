@@ -381,3 +381,17 @@ def test_env_for_systemd_names_files_that_any_user_can_read(proxy, variables, tm
 def test_exec_falls_back_to_a_temporary_folder(shell, tmp_path):
     result = shell('echo "$SSL_CERT_FILE"', XDG_STATE_HOME="/dev/null", TMPDIR=str(tmp_path))
     assert result.stdout.startswith(f"{tmp_path}/keepwarm-{os.geteuid()}/")
+
+
+def test_replacing_the_users_proxy_is_mentioned_unless_the_daemon_has_a_parent(keepwarm, tmp_path):
+    def warns(**env):
+        said = proxy.cli("exec", "--dir", tmp_path / "files", "--", "true", env=env, check=True)
+        assert "secret" not in said.stderr
+        return "has no parent" in said.stderr
+
+    proxy, company = keepwarm(), "http://me:secret@proxy.example.test:3128"
+    assert warns(https_proxy=company) and warns(ALL_PROXY="socks5://127.0.0.1:1080")
+    assert not warns() and not warns(http_proxy=proxy.url, HTTP_PROXY=f"localhost:{proxy.port}")
+    for config in {"defaults": {"parent": company}}, {
+            "upstreams": [{"match": "*.example.test", "parent": company}]}:
+        assert proxy.reload(config).status == 200 and not warns(https_proxy=company)

@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "cli/admin_client.h"
+#include "http/url.h"
 
 #define MAX_ANSWER_SIZE (64 * KIB)
 
@@ -155,6 +156,47 @@ static bool ask_for_ca(struct app_env *env, const struct listen_address *admin)
            fail(env->problem, "the daemon answered /ca.pem with %d", reply.status);
 }
 
+/* Whether a proxy variable's value leads somewhere other than the daemon. */
+static bool is_other_proxy(const struct app_env *env, const char *value)
+{
+    char *text = xasprintf("http://%s", strstr(value, "://") ? strstr(value, "://") + 3 : value);
+    struct url url;
+    bool is_ours =
+        !url_parse(&url, slice_of(text)) && url.endpoint.port == env->proxy.port &&
+        (endpoint_equal(&url.endpoint, &env->proxy) || endpoint_is_host_only(&url.endpoint));
+    free(text);
+    return *value && !is_ours;
+}
+
+static bool has_parent(const json_t *rule)
+{
+    const char *parent = json_string_value(json_object_get(rule, "parent"));
+    return parent && strstr(parent, "://");
+}
+
+/* Calls that the user's proxy carried would now go direct. Its URL may hold a password. */
+static void warn_of_replaced_proxy(const struct app_env *env, const struct listen_address *admin)
+{
+    static const char *const names[] = {"https_proxy", "HTTPS_PROXY", "http_proxy",
+                                        "HTTP_PROXY",  "all_proxy",   "ALL_PROXY"};
+    size_t name = 0;
+    while (name < COUNT_OF(names) && !is_other_proxy(env, inherited(names[name])))
+        name++;
+    if (name == COUNT_OF(names))
+        return;
+    json_t *config = admin_get_json(admin, "/config", &(struct problem){""});
+    const json_t *rules = json_object_get(config, "upstreams");
+    bool found = has_parent(json_object_get(config, "defaults"));
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        found = found || has_parent(json_array_get(rules, i));
+    if (config && !found)
+        (void)fprintf(stderr,
+                      "keepwarm: the proxy in your %s is no longer used, and the daemon has no "
+                      "parent, so calls go direct; to keep that proxy, set it as defaults.parent\n",
+                      names[name]);
+    json_decref(config);
+}
+
 bool app_env_prepare(struct app_env *env, const struct listen_address *admin, const char *folder,
                      struct problem *problem)
 {
@@ -163,6 +205,7 @@ bool app_env_prepare(struct app_env *env, const struct listen_address *admin, co
     cache_init(&env->cache);
     if (!ask_for_listener(env, admin) || !ask_for_ca(env, admin))
         return false;
+    warn_of_replaced_proxy(env, admin);
     app_env_set(env, "http_proxy", env->proxy_url);
     app_env_set(env, "https_proxy", env->proxy_url);
     app_env_set(env, "HTTP_PROXY", env->proxy_url);
