@@ -1,5 +1,7 @@
 #include "proxy/intercept/vetting.h"
 
+#include <assert.h>
+
 #include "proxy/intercept/host.h"
 #include "state/section.h"
 
@@ -78,6 +80,7 @@ static void forget(struct vetting *table, struct objection *objection)
 {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the head of the table has no predecessor */
     HASH_DEL(table->objections, objection);
+    assert(table->objections != objection);
     preconnect_free(objection->look);
     task_cancel(&objection->task);
     free(objection->rule_name);
