@@ -1,5 +1,6 @@
 #include "upstream/lookup.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "net/happy_eyeballs.h"
@@ -26,6 +27,7 @@ void lookup_start(struct lookup *lookup, const struct backends *set, bool public
 
 enum lookup_result lookup_step(struct lookup *lookup, mono_t deadline, struct failure *failure)
 {
+    assert(lookup->count > 0);
     struct failure last;
     bool found = false, waiting = false;
     for (struct name_lookup *name = lookup->names; name < lookup->names + lookup->count; name++) {
@@ -39,7 +41,8 @@ enum lookup_result lookup_step(struct lookup *lookup, mono_t deadline, struct fa
         found = found || name->result == LOOKUP_FOUND;
         waiting = waiting || name->result == LOOKUP_WAITING;
     }
-    if (waiting && !task_due(lookup->owner, found ? lookup->began + WAIT_FOR_OTHER_NAMES : deadline))
+    if (waiting &&
+        !task_due(lookup->owner, found ? lookup->began + WAIT_FOR_OTHER_NAMES : deadline))
         return LOOKUP_WAITING;
     if (found)
         return LOOKUP_FOUND;

@@ -1,5 +1,7 @@
 #include "upstream/replay.h"
 
+#include <assert.h>
+
 #include "upstream/call.h"
 
 bool request_is_repeatable(const struct head *request, enum retry_policy policy)
@@ -44,6 +46,7 @@ const char *replay_obstacle(const struct call *call, enum loss loss)
 
 bool replay_decide(struct call *call)
 {
+    assert(call->state == CALL_ACTIVE);
     struct replay *replay = &call->replay;
     enum loss loss = call->attempt.loss;
     if (loss == LOSS_FINAL)

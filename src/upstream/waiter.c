@@ -1,8 +1,11 @@
 #include "upstream/waiter.h"
 
+#include <assert.h>
+
 void waiter_answered(struct waiter *waiter, const struct route *route)
 {
     enum rejection rejection = waiter->lease.rejection;
+    assert(waiter->lease.state == (rejection ? LEASE_NONE : LEASE_HELD));
     if (rejection == REJECT_DIAL_FAILED)
         *waiter->failure = route->dial_failure;
     else if (rejection)

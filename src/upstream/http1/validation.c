@@ -1,4 +1,6 @@
 /* Checks an idle HTTP/1 connection by a round trip. */
+#include <assert.h>
+
 #include "upstream/http1/state.h"
 #include "upstream/wire_log.h"
 
@@ -8,6 +10,7 @@ void validation_start(struct connection *conn)
 {
     struct h1_session *h1 = conn->session;
     const struct validation_request *request = route_settings(conn->route)->validate_request;
+    assert(request && !h1->validation && conn->pool.state == CONN_VALIDATING);
     const struct head head = {
         .method = slice_of(request->method),
         .field_count = 1,
