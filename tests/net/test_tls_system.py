@@ -7,7 +7,7 @@ import time
 import pytest
 import trustme
 
-from support import wait_until
+from support.clock import Clock
 
 URL = "https://api.example.test/"
 TLS_1_2, TLS_1_3 = ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3
@@ -35,9 +35,10 @@ def policy(tmp_path):
     return write
 
 
-def test_tickets_end_with_the_certificate(make_origin, keepwarm, ca):
-    proxy = keepwarm({"defaults": {"max_requests": 1, "tls": {"ca_file": ca.file}}})
-    end = int(time.time()) + 3
+def test_tickets_end_with_the_certificate(make_origin, keepwarm, ca, tmp_path):
+    clock = Clock(tmp_path)
+    proxy = keepwarm({"defaults": {"max_requests": 1, "tls": {"ca_file": ca.file}}}, env=clock.env)
+    end = int(time.time()) + 600  # the tickets themselves last longer
     not_after = datetime.datetime.fromtimestamp(end, datetime.timezone.utc)
     origins = []
     for version in (TLS_1_2, TLS_1_3):
@@ -47,7 +48,7 @@ def test_tickets_end_with_the_certificate(make_origin, keepwarm, ca):
     for origin in origins:
         assert [proxy.get(origin).status for _ in range(3)] == [200] * 3
         assert [each.resumed for each in origin.connections] == [False, True, True]
-    wait_until(lambda: time.time() > end + 1)
+    clock.skip(602)
     for origin in origins:
         assert "expired" in proxy.get(origin).text and len(origin.requests) == 3
 

@@ -20,10 +20,21 @@ __attribute__((constructor)) static void map_file(void)
 }
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
-int clock_gettime(clockid_t clock, struct timespec *time)
+int clock_gettime(clockid_t clock, struct timespec *now)
 {
-    int result = (int)syscall(SYS_clock_gettime, clock, time);
+    int result = (int)syscall(SYS_clock_gettime, clock, now);
     if (result == 0 && skipped)
-        time->tv_sec += *skipped;
+        now->tv_sec += *skipped;
     return result;
+}
+
+/* OpenSSL dates certificates and sessions by this. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
+time_t time(time_t *into)
+{
+    struct timespec now = {0};
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (into)
+        *into = now.tv_sec;
+    return now.tv_sec;
 }
