@@ -43,6 +43,9 @@ add_project_arguments(
 if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
+if not cc.has_header_symbol('sys/stat.h', 'ALLPERMS', args: '-D_GNU_SOURCE') # musl
+  add_project_arguments('-DACCESSPERMS=0777', '-DALLPERMS=07777', language: 'c')
+endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 subdir('src')

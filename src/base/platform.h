@@ -10,7 +10,6 @@
 #include <netinet/tcp.h>
 #include <stdint.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <linux/fib_rules.h>
 #include <linux/inet_diag.h>
@@ -19,9 +18,6 @@
 #include <linux/netfilter/nf_tables.h>
 #include <linux/version.h>
 
-#ifndef ACCESSPERMS
-#define ACCESSPERMS 0777
-#endif
 #ifndef _PATH_HOSTS
 #define _PATH_HOSTS "/etc/hosts" /* NOLINT(bugprone-reserved-identifier) */
 #endif

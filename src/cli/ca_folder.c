@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/platform.h"
 
 #define ACL_ATTRIBUTE "system.posix_acl_access"
 

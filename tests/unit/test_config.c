@@ -294,7 +294,7 @@ static void variables_come_from_the_environment(void **state)
 static void passwords_are_decoded_and_never_shown(void **state)
 {
     (void)state;
-    const char *yaml = "defaults: {parent: 'http://u:s%33cr@t/+@p:1', validate_request: /?s3cr}";
+    const char *yaml = "defaults: {parent: 'http://u:s%33cr@t/+@p:1', validate_request: '/?s3cr'}";
     struct config *config = parse(yaml);
     assert_string_equal(config->defaults.settings.parent->authorization, "Basic dTpzM2NyQHQvKw==");
     config_unref(config);
