@@ -9,6 +9,7 @@ layers = [
   'ca',
   'peer',
   'http',
+  'http2',
   'pool',
   'config',
   'capture',

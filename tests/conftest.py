@@ -28,6 +28,7 @@ from support.certs import Authority  # noqa: E402
 from support.daemon import Daemon  # noqa: E402
 from support.distant_hosts import DistantHosts  # noqa: E402
 from support.dns import DnsStub  # noqa: E402
+from support.http2_client import MirroringDaemon  # noqa: E402
 from support.network import TwoHosts  # noqa: E402
 from support.nginx import Nginx  # noqa: E402
 from support.origin import Origin  # noqa: E402
@@ -64,7 +65,7 @@ def dns(cleanup):
 
 @pytest.fixture
 def protocol():
-    """What origins speak and daemons expect. `@both_protocols` overrides it."""
+    """What origins speak and daemons expect. `@both_protocols` and `@all_protocols` override it."""
     return "1.1"
 
 
@@ -75,10 +76,12 @@ def origins():
 
 
 @pytest.fixture
-def make_origin(cleanup, origins, protocol):
+def make_origin(cleanup, origins, protocol, ca):
     """make_origin(**options) starts another scripted origin; see Origin for the options."""
     def make(**options):
-        origins.append(Origin(**{"protocol": protocol, **options}))
+        usual = ({"protocol": "auto", "tls": ca.server_context()} if protocol == "mirror"
+                 else {"protocol": protocol})
+        origins.append(Origin(**{**usual, **options}))
         return cleanup.enter_context(contextlib.closing(origins[-1]))
     return make
 
@@ -96,7 +99,7 @@ def tls_origin(make_origin, ca):
 
 
 @pytest.fixture
-def keepwarm(cleanup, tmp_path, free_port, dns, origins, protocol):
+def keepwarm(cleanup, tmp_path, free_port, dns, origins, protocol, ca):
     """keepwarm(config) starts a daemon; see Daemon for the arguments.
 
     Afterwards each daemon must come to rest with nothing leased or pending, exit 0 on SIGTERM,
@@ -107,7 +110,8 @@ def keepwarm(cleanup, tmp_path, free_port, dns, origins, protocol):
 
         def start(config=None, **options):
             folder = tmp_path / f"keepwarm{len(daemons)}"
-            daemons.append(Daemon(folder, free_port, dns, protocol))
+            daemons.append(MirroringDaemon(folder, free_port, dns, ca=ca) if protocol == "mirror"
+                           else Daemon(folder, free_port, dns, protocol))
             checks.callback(daemons[-1].finish)
             return daemons[-1].start(config, **options)
 

@@ -35,6 +35,7 @@ enum scheme_policy {
 
 enum http_version {
     HTTP_VERSION_1_1,
+    HTTP_VERSION_MIRROR,
     HTTP_VERSION_AUTO,
     HTTP_VERSION_2,
 };

@@ -71,7 +71,7 @@ static const struct key rule_keys[] = {
     VALUE("scheme", scheme_type, IN_ROUTE(scheme), "keep", PROTECTS),
     VALUE("rewrite_to_http", boolean_type, IN_ROUTE(rewrite_to_http), "false"),
     VALUE("keep_host", boolean_type, IN_ROUTE(keep_host), "false", PROTECTS),
-    VALUE("http_version", http_version_type, IN_ROUTE(http_version), "1.1"),
+    VALUE("http_version", http_version_type, IN_ROUTE(http_version), "mirror"),
     OPTIONAL("parent", parent_type, IN_ROUTE(parent), "off", PROTECTS),
     VALUE("parent_ca_file", path_type, IN_ROUTE(parent_ca_file), NULL, PROTECTS),
     VALUE("intercept", intercept_type, IN_ROUTE(intercept), "false"),

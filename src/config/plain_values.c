@@ -115,9 +115,9 @@ const struct value_type abandoned_writes_type =
     KEYWORDS({"auto", ABANDONED_AUTO}, {"send", ABANDONED_SEND}, {"drop", ABANDONED_DROP});
 const struct value_type scheme_type = KEYWORDS({"keep", SCHEME_KEEP}, {"https", SCHEME_HTTPS});
 const struct value_type http_version_type =
-    KEYWORDS({"1.1", HTTP_VERSION_1_1}, {"auto", HTTP_VERSION_AUTO}, {"2", HTTP_VERSION_2},
-             {"HTTP/1.1", HTTP_VERSION_1_1}, {"2.0", HTTP_VERSION_2}, {"HTTP/2", HTTP_VERSION_2},
-             {"h2", HTTP_VERSION_2});
+    KEYWORDS({"mirror", HTTP_VERSION_MIRROR}, {"1.1", HTTP_VERSION_1_1},
+             {"auto", HTTP_VERSION_AUTO}, {"2", HTTP_VERSION_2}, {"HTTP/1.1", HTTP_VERSION_1_1},
+             {"2.0", HTTP_VERSION_2}, {"HTTP/2", HTTP_VERSION_2}, {"h2", HTTP_VERSION_2});
 const struct value_type tls_version_type =
     KEYWORDS({"system", TLS_SYSTEM_VERSION}, {"1.0", TLS1_VERSION}, {"1.1", TLS1_1_VERSION},
              {"1.2", TLS1_2_VERSION}, {"1.3", TLS1_3_VERSION}, {"TLSv1", TLS1_VERSION},

@@ -110,6 +110,7 @@ void request_init(struct request *request, const struct head *head,
 {
     request->framing = head->framing;
     request->upgrade = changes->upgrade;
+    request->from_http2 = changes->from_http2;
     request->takes_trailers = head_lists(head, FIELD_TE, SLICE("trailers"));
     note_keep_alive(request, head);
     buf_reserve(&request->packed, head->text.len + HEAD_SLACK);

@@ -13,6 +13,7 @@ struct request_changes {
     struct slice host;
     struct slice via; /* our entry, or empty for none */
     bool upgrade;     /* pass Upgrade on */
+    bool from_http2;
 
     /* If set: a Destination on http://`way_in`, or on this endpoint's host, becomes https://`host`.
      */
@@ -25,6 +26,7 @@ struct request {
     uint32_t method_len, path_len;
     enum framing framing;
     bool upgrade;
+    bool from_http2;     /* its cookies may then be in several fields */
     bool takes_trailers; /* the app said so, in TE */
     /* The app's Connection if that says only keep-alive, as a signature may cover it; else "". */
     char keep_alive[sizeof("keep-alive")];

@@ -75,6 +75,23 @@ static void write_target(struct buf *out, struct slice path, const struct parent
         buf_append(out, path);
 }
 
+/* HTTP/2 may split Cookie into crumbs, and HTTP/1 allows only one (RFC 9113, 8.2.3). */
+static void write_fields_of_http2(struct buf *out, struct slice fields)
+{
+    struct buf cookie = {.store = out->store};
+    for (struct field field; packed_field_next(&fields, &field);) {
+        if (!slice_equal(field.name, SLICE("cookie"))) {
+            write_field(out, field.name, field.value);
+        } else if (field.value.len > 0) {
+            buf_append(&cookie, buf_len(&cookie) > 0 ? SLICE("; ") : SLICE(""));
+            buf_append(&cookie, field.value);
+        }
+    }
+    if (buf_len(&cookie) > 0)
+        write_field(out, SLICE("cookie"), buf_slice(&cookie));
+    buf_clear(&cookie);
+}
+
 void write_request(struct buf *out, const struct request *request, const struct parent_hop *parent)
 {
     buf_reserve(out, buf_len(&request->packed) + HEAD_SLACK);
@@ -85,8 +102,12 @@ void write_request(struct buf *out, const struct request *request, const struct 
     if (parent && parent->authorization)
         write_field(out, SLICE("Proxy-Authorization"), slice_of(parent->authorization));
     struct slice fields = request_fields(request);
-    for (struct field field; packed_field_next(&fields, &field);)
-        write_field(out, field.name, field.value);
+    if (request->from_http2) {
+        write_fields_of_http2(out, fields);
+    } else {
+        for (struct field field; packed_field_next(&fields, &field);)
+            write_field(out, field.name, field.value);
+    }
     if (request->upgrade)
         buf_append(out, SLICE("Connection: Upgrade\r\n"));
     else if (request->keep_alive[0])

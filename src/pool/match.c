@@ -34,15 +34,21 @@ static bool has_room_for(const struct pool *pool, const struct pool_conn *conn,
 static enum match match_idle(const struct pool *pool, const struct pool_conn *conn,
                              const struct needs *needs)
 {
-    const struct pool_limits *limits = &conn->route->limits;
-    bool can_ping = conn->kinds == KIND_HTTP2;
-    bool is_due = (can_ping || limits->has_validate_request) &&
-                  pool->now - conn->idle_since >= limits->validate_after_inactivity;
-    if (is_due)
-        return MATCH_VALIDATE;
-    if (!needs->no_replay || conn_is_safe(pool, conn))
+    const struct pool_route *route = conn->route;
+    duration_t age = pool->now - conn->idle_since;
+    bool is_due = age >= route->limits.validate_after_inactivity;
+    if (conn->kinds != KIND_HTTP2) {
+        if (is_due && route->limits.has_validate_request)
+            return MATCH_VALIDATE;
+        return !needs->no_replay || conn_is_safe(pool, conn) ? MATCH_TAKE : MATCH_TOO_OLD;
+    }
+    /* A request that could leave a dead connection goes out together with its PING. */
+    if ((!needs->no_replay && !needs->is_write) ||
+        (!is_due && (!needs->no_replay || conn_is_safe(pool, conn))))
         return MATCH_TAKE;
-    return can_ping ? MATCH_VALIDATE : MATCH_TOO_OLD;
+    bool is_safe = route->limits.validate_after_inactivity > 0 &&
+                   age < safe_age_without_ping(&route->safe_age, route->round_trip);
+    return is_safe ? MATCH_TAKE : MATCH_VALIDATE;
 }
 
 static enum match match_of(const struct pool *pool, const struct pool_conn *conn,

@@ -38,7 +38,7 @@ void pool_set_max_total(struct pool *pool, unsigned max_total)
 
 void pool_route_init(struct pool_route *route, const struct pool_limits *limits)
 {
-    *route = (struct pool_route){.limits = *limits, .warm_kind = KIND_HTTP1};
+    *route = (struct pool_route){.limits = *limits, .warm_kinds = KIND_HTTP1};
     pool_route_forget_upstream(route);
     TAILQ_INIT(&route->conns);
     TAILQ_INIT(&route->queue);
@@ -77,12 +77,12 @@ void pool_route_set_limits(struct pool *pool, struct pool_route *route,
 }
 
 void pool_route_keep_warm(struct pool *pool, struct pool_route *route, bool keep_warm,
-                          enum http_kind kind)
+                          unsigned kinds)
 {
-    if (route->keeps_warm != keep_warm)
+    if (route->keeps_warm != keep_warm || route->warm_kinds != kinds)
         route_touch(pool, route);
     route->keeps_warm = keep_warm;
-    route->warm_kind = kind;
+    route->warm_kinds = kinds;
 }
 
 void pool_route_set_dial_capacity(struct pool_route *route, unsigned capacity)
@@ -351,6 +351,7 @@ void pool_conn_replace(struct pool *pool, struct pool_conn *conn, enum close_rea
 
 void pool_conn_unresponsive(struct pool *pool, struct pool_conn *conn)
 {
+    conn->route->safe_age.answered = 0;
     pool_conn_replace(pool, conn, CLOSE_VALIDATION_FAILED);
     close_idle(pool, conn->route, CLOSE_VALIDATION_FAILED);
 }

@@ -36,7 +36,8 @@ struct needs {
     enum http_kind kind;
     bool fresh;     /* only one that is opened for it */
     bool no_replay; /* an idle one only at an age that is known to be safe */
-    bool alone;     /* one that carries nothing else, unless the limits allow no other */
+    bool is_write;
+    bool alone; /* one that carries nothing else, unless the limits allow no other */
 };
 
 TAILQ_HEAD(conn_list, pool_conn);
@@ -123,7 +124,8 @@ struct pool_route {
     unsigned failed_dials; /* in a row */
 
     bool keeps_warm;
-    enum http_kind warm_kind;
+    unsigned warm_kinds;      /* min_idle applies to each of these */
+    enum http_kind warm_kind; /* of the next dial for it */
     mono_t warming_paused_until;
 
     struct conn_list conns; /* all that count against the limits */
@@ -195,8 +197,8 @@ void pool_route_init(struct pool_route *, const struct pool_limits *);
 void pool_route_destroy(struct pool *, struct pool_route *);
 /* Applies new limits to the connections and waiters that it has. */
 void pool_route_set_limits(struct pool *, struct pool_route *, const struct pool_limits *);
-/* Whether min_idle applies, and which kind of connection it opens. */
-void pool_route_keep_warm(struct pool *, struct pool_route *, bool keep_warm, enum http_kind);
+/* Whether min_idle applies, and to which kinds of connection. */
+void pool_route_keep_warm(struct pool *, struct pool_route *, bool keep_warm, unsigned kinds);
 void pool_route_set_dial_capacity(struct pool_route *, unsigned capacity);
 /* The route leads elsewhere now, so what it has learned of its connections no longer holds. */
 void pool_route_forget_upstream(struct pool_route *);

@@ -13,11 +13,14 @@ void safe_age_note(struct safe_age *safe, mono_t now, enum idle_fate fate, durat
         safe->last_close = safe->survived_any = age;
         safe->last_close_at = now;
         safe->survived_used = MIN(safe->survived_used, age);
+        safe->answered = MIN(safe->answered, age);
     }
     if (fate == IDLE_LOST) {
         /* It may have been forgotten at any earlier age. */
         safe->needs_answers = true;
-        age = safe->survived_used = safe->survived_any = 0;
+        age = safe->survived_used = safe->survived_any = safe->answered = 0;
+    } else if (fate == IDLE_ANSWERED) {
+        safe->answered = MAX(safe->answered, age);
     } else if (fate == IDLE_OPEN) {
         /* Only the time since the last close counts, or an older connection would outweigh it. */
         age = safe->needs_answers ? 0 : MIN(age, now - safe->last_close_at);
@@ -36,6 +39,16 @@ duration_t safe_age_limit(const struct safe_age *safe, bool used, duration_t hin
         assumed = MIN(assumed, age_before_timeout(safe->last_close, round_trip));
     duration_t survived = used ? safe->survived_used : safe->survived_any;
     return MAX(assumed, age_before_timeout(survived, round_trip));
+}
+
+duration_t safe_age_without_ping(const struct safe_age *safe, duration_t round_trip)
+{
+    /* The pauses of an app that calls at fixed times differ a little. */
+    duration_t limit = safe->answered + (safe->needs_answers ? 0 : safe->answered / 32);
+    /* Not every server sends GOAWAY. */
+    if (safe->last_close && safe->last_close >= safe->answered)
+        limit = MIN(limit, age_before_timeout(safe->last_close, round_trip));
+    return limit;
 }
 
 duration_t age_before_timeout(duration_t timeout, duration_t round_trip)

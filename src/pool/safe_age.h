@@ -14,7 +14,8 @@ struct safe_age {
     mono_t last_close_at;
     /* The longest ages survived. Servers time unused connections separately, so those say less. */
     duration_t survived_used, survived_any;
-    bool needs_answers; /* the path has lost a connection, so looking open proves nothing */
+    duration_t answered; /* the longest after which a round trip was made */
+    bool needs_answers;  /* the path has lost a connection, so looking open proves nothing */
 };
 
 /* What became of a connection after it had idled for some time. */
@@ -31,6 +32,12 @@ void safe_age_note(struct safe_age *, mono_t now, enum idle_fate, duration_t age
 /* The idle age below which a connection is known to be safe. `hinted` is NEVER without a hint. */
 duration_t safe_age_limit(const struct safe_age *, bool used, duration_t hinted,
                           duration_t round_trip);
+
+/*
+ * The same for HTTP/2, up to which a write need not wait for a PING. It has no margin, since GOAWAY
+ * tells of a close that crosses a request. What is left to fear is a path that has forgotten it.
+ */
+duration_t safe_age_without_ping(const struct safe_age *, duration_t round_trip);
 
 /* The idle age at which to stop using a connection that the upstream ends at `timeout`. */
 duration_t age_before_timeout(duration_t timeout, duration_t round_trip);

@@ -50,16 +50,39 @@ static void limit_queue(struct pool *pool, struct pool_route *route)
         fairness_leave(&route->claim);
 }
 
+static bool has_enough_ready(const struct pool_route *route, enum http_kind kind)
+{
+    static const enum conn_state ready[] = {CONN_IDLE, CONN_SHARED, CONN_SPARE};
+    unsigned count = 0;
+    for (size_t i = 0; i < COUNT_OF(ready); i++) {
+        const struct pool_conn *conn;
+        TAILQ_FOREACH (conn, &route->in_state[ready[i]], state_link) {
+            if (conn->kinds & kind && ++count >= route->limits.min_idle)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Sets the route's `warm_kind` to one of which too few are ready. False if there is none. */
+static bool find_kind_to_warm(struct pool_route *route)
+{
+    for (route->warm_kind = KIND_HTTP1; route->warm_kind <= KIND_HTTP2; route->warm_kind++) {
+        if (route->warm_kinds & route->warm_kind && !has_enough_ready(route, route->warm_kind))
+            return true;
+    }
+    return false;
+}
+
 /* True to dial for min_idle now. Otherwise sets the route's timer for the next look, if needed. */
 static bool keep_warm(struct pool *pool, struct pool_route *route)
 {
     const struct pool_limits *limits = &route->limits;
-    const unsigned *count = route->count;
     /* Each of these ends with a change to the route. */
-    if (count[CONN_IDLE] + count[CONN_SHARED] + count[CONN_SPARE] >= limits->min_idle ||
-        !route->keeps_warm || limits->ttl == 0 || !TAILQ_EMPTY(&route->queue) ||
-        route->size >= limits->max_per_route ||
-        route_dialing(route) >= (route->failed_dials ? 1 : limits->max_connecting))
+    if (limits->min_idle == 0 || !route->keeps_warm || limits->ttl == 0 ||
+        !TAILQ_EMPTY(&route->queue) || route->size >= limits->max_per_route ||
+        route_dialing(route) >= (route->failed_dials ? 1 : limits->max_connecting) ||
+        !find_kind_to_warm(route))
         return false;
     mono_t due = pool_is_full(pool) ? pool->now + WARMING_PAUSE : route->warming_paused_until;
     if (due > pool->now)

@@ -12,6 +12,7 @@ enum client_state {
     CLIENT_STARTING_TLS,
     CLIENT_READING, /* a request's head, or idle before one */
     CLIENT_IN_EXCHANGE,
+    CLIENT_IN_HTTP2,
     CLIENT_IN_TUNNEL,
     CLIENT_FINISHING, /* writing the last of a response */
     CLIENT_LINGERING, /* discarding input, as a close with some unread would be a reset */
@@ -33,6 +34,7 @@ struct client {
     struct proxy_listener *listener;
     LIST_ENTRY(client) link;
     struct exchange *exchange;
+    struct app_session *http2;
     struct tunnel *tunnel; /* while sniffing, a held one or NULL */
     struct pin *pin;
     struct candidate *candidate; /* for interception, until it has shown that it accepts that */
@@ -53,6 +55,7 @@ struct client {
     bool gone;
     bool allowed : 1; /* by `allow`, as it stands now */
     bool served : 1;
+    bool chose_http2 : 1; /* by ALPN */
     bool turned_away : 1;
     bool acknowledged : 1;
     bool awaits_input : 1;   /* the last read found nothing */

@@ -136,6 +136,7 @@ struct exchange *exchange_start(struct channel *channel, const struct head *head
         .host = upstream_host(target, &route->destination, host),
         .via = proxy_via(proxy, head->http10, may_loop),
         .upgrade = request_upgrades(head),
+        .from_http2 = client->chose_http2,
         .hide_tls_of = exchange->authority ? &route->destination.endpoint : NULL,
         .way_in = target->authority};
     const struct call_plan plan = {.route = route,
@@ -144,7 +145,8 @@ struct exchange *exchange_start(struct channel *channel, const struct head *head
                                    .pair = target->pair,
                                    .would_dial = !client->served,
                                    .public_only = target->public_only,
-                                   .pin = &client->pin};
+                                   .pin = &client->pin,
+                                   .pin_owner = &client->task};
     call_start(&exchange->call, &plan, head, &changes);
     abandonment_init(&exchange->abandonment, channel, &exchange->call);
     return exchange;

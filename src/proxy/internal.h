@@ -30,7 +30,7 @@ struct proxy {
     struct apps apps;
     struct interceptor *interceptor;
 
-    struct recycler spare_clients, spare_channels, spare_exchanges;
+    struct recycler spare_clients, spare_channels, spare_streams, spare_exchanges;
     char via[2][VIA_SIZE]; /* by whether the message was HTTP/1.0 */
     char date[sizeof("Sun, 06 Nov 1994 08:49:37 GMT")];
     mono_t date_expires;

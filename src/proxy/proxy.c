@@ -46,6 +46,7 @@ void proxy_free(struct proxy *proxy)
     close(proxy->socket_table);
     recycler_clear(&proxy->spare_clients);
     recycler_clear(&proxy->spare_channels);
+    recycler_clear(&proxy->spare_streams);
     recycler_clear(&proxy->spare_exchanges);
     free(proxy);
 }

@@ -5,6 +5,7 @@
 #include "proxy/exchange.h"
 #include "proxy/guard.h"
 #include "proxy/http1/session.h"
+#include "proxy/http2/session.h"
 #include "proxy/intercept/intercept.h"
 #include "proxy/reply.h"
 #include "proxy/sniff.h"
@@ -63,6 +64,8 @@ static bool step(struct client *client)
         return http1_read_request(client);
     case CLIENT_IN_EXCHANGE:
         return exchange_step(client->exchange);
+    case CLIENT_IN_HTTP2:
+        return http2_step(client->http2);
     case CLIENT_IN_TUNNEL:
         return tunnel_step(client->tunnel);
     case CLIENT_FINISHING:
@@ -81,7 +84,7 @@ static bool step(struct client *client)
  */
 static void keep_alive_if_silent(struct client *client)
 {
-    if (client->kept_alive || !(client->exchange || client->tunnel) ||
+    if (client->kept_alive || !(client->exchange || client->tunnel || client->http2) ||
         !task_due(&client->task, client->since + KEEP_ALIVE_AFTER))
         return;
     client->kept_alive = true;
@@ -141,6 +144,8 @@ void session_reconfigure(struct client *client)
     guard_reconsider(client);
     if (client->tunnel)
         tunnel_reconsider(client->tunnel);
+    if (client->http2)
+        http2_reconsider(client->http2);
     task_wake(&client->task);
 }
 
@@ -149,6 +154,8 @@ void session_end(struct client *client)
     struct proxy *proxy = client_proxy(client);
     if (client->exchange)
         exchange_abort(client->exchange);
+    if (client->http2)
+        http2_abort(client->http2);
     if (client->tunnel)
         tunnel_abort(client->tunnel);
     pin_end(&client->pin);

@@ -90,10 +90,10 @@ static struct lease_end end_attempt(struct call *call)
         route_note_backend_failure(plan->route, conn->backend,
                                    call->failure.type ? &call->failure : &unanswered);
     } else if (!end.close && call->logs_in && !conn->drained) {
-        pin_login(plan->pin, &call->waiter.lease, plan->owner, plan->client);
+        pin_login(plan->pin, &call->waiter.lease, plan->pin_owner, plan->client);
     } else if (!end.close && end.keeps) {
         plan->route->counters.kept++;
-        pin_keep(plan->pin, conn, plan->owner);
+        pin_keep(plan->pin, conn, plan->pin_owner);
     }
     return end;
 }
@@ -144,12 +144,13 @@ static void ask_pool(struct call *call, enum asking asking)
 {
     struct route *route = call->plan.route;
     struct lease *lease = &call->waiter.lease;
-    bool needs_http1 = call->logs_in || call->request.upgrade || !route_may_use_http2(route);
+    bool needs_http1 = call->logs_in || call->request.upgrade;
     const struct needs needs = {
         .pair = call->plan.pair,
-        .kind = needs_http1 ? KIND_HTTP1 : KIND_HTTP2,
+        .kind = needs_http1 ? KIND_HTTP1 : route_kind_for(route, call->request.from_http2),
         .fresh = asking == ASK_FRESH,
         .no_replay = call->no_replay,
+        .is_write = call->is_write,
         /* Only a reset of the whole connection takes a write back from the kernel. */
         .alone = call->is_write && route_settings(route)->abandoned_writes != ABANDONED_SEND,
     };
@@ -208,6 +209,7 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
     call->no_replay = !call->replay.repeatable || request->framing == FRAMING_CHUNKED ||
                       request->length > buf_allowance(&call->body, CALL_WINDOW);
     route->counters.requests++;
+    *(changes->from_http2 ? &route->has_http2_apps : &route->has_http1_apps) = true;
     TAILQ_INSERT_TAIL(&route->calls, call, link);
 
     call->has_pinned_lease = *plan->pin && pin_take_login(plan->pin, route, &call->waiter.lease);

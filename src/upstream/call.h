@@ -23,6 +23,7 @@ struct call_plan {
     bool would_dial;  /* going direct, the app would have opened a connection for it */
     bool public_only; /* may not reach loopback or link-local addresses */
     struct pin **pin; /* the client's; a call may use, make or end one */
+    struct task *pin_owner;
 };
 
 /* For the access log. */

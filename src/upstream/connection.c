@@ -143,7 +143,7 @@ void connection_note_stray(struct connection *conn, bool is_body)
 bool connection_note_http1_required(struct connection *conn)
 {
     struct route *route = conn->route;
-    if (route_settings(route)->http_version != HTTP_VERSION_AUTO)
+    if (route_settings(route)->http_version == HTTP_VERSION_2)
         return false;
     if (!route->requires_http1)
         log_info(route->upstreams->io->log,

@@ -76,8 +76,11 @@ static void establish(struct connection *conn, unsigned capacity)
         note_certificate_request(conn, ssl);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
     conn->dial_retransmitted = tcp_has_retransmitted(conn->stream.fd);
-    if (conn->pool.kinds == KIND_HTTP2)
+    if (conn->pool.kinds == KIND_HTTP2) {
         pool_route_set_dial_capacity(&route->pool, capacity);
+        route->offers_http2 = conn->transport->kind == KIND_HTTP2;
+        route->offer_seen_at = now;
+    }
 
     conn->backend = conn->connector->backend;
     conn->use.conn = &conn->pool;

@@ -14,7 +14,6 @@ sources += files(
   'http2/request.c',
   'http2/response.c',
   'http2/session.c',
-  'http2/window.c',
   'lookup.c',
   'parent.c',
   'pin.c',

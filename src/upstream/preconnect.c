@@ -6,7 +6,7 @@
 static struct needs needs_of(const struct preconnect_plan *plan)
 {
     return (struct needs){.pair = plan->pair,
-                          .kind = route_may_use_http2(plan->route) ? KIND_HTTP2 : KIND_HTTP1};
+                          .kind = route_kind_for(plan->route, plan->app_uses_http2)};
 }
 
 static bool has_suitable(const struct preconnect_plan *plan, enum conn_state state)

@@ -11,6 +11,7 @@ struct preconnect_plan {
     struct route *route;
     const struct address_pair *pair; /* that the app chose, or NULL; not kept */
     bool public_only;                /* see struct lookup */
+    bool app_uses_http2;             /* or would, if the upstream offers it */
 };
 
 struct preconnect {

@@ -65,7 +65,25 @@ bool route_may_use_http2(const struct route *route)
 {
     enum http_version version = route_settings(route)->http_version;
     return version == HTTP_VERSION_2 ||
-           (version == HTTP_VERSION_AUTO && route->destination.https && !route->requires_http1);
+           (version != HTTP_VERSION_1_1 && route->destination.https && !route->requires_http1);
+}
+
+enum http_kind route_kind_for(const struct route *route, bool app_uses_http2)
+{
+    bool is_wanted = app_uses_http2 || route_settings(route)->http_version != HTTP_VERSION_MIRROR;
+    return is_wanted && route_may_use_http2(route) ? KIND_HTTP2 : KIND_HTTP1;
+}
+
+enum http2_offer route_http2_offer(const struct route *route)
+{
+    if (!route_may_use_http2(route))
+        return OFFER_NONE;
+    if (route->offers_http2 || route_settings(route)->http_version == HTTP_VERSION_2)
+        return OFFER_HTTP2;
+    /* Dials for HTTP/1.1 would never show that the upstream has begun to offer it. */
+    bool is_recent = route->offer_seen_at &&
+                     route->upstreams->io->loop->now - route->offer_seen_at < UNUSED_LIFETIME;
+    return is_recent ? OFFER_NONE : OFFER_UNKNOWN;
 }
 
 void route_reset_backends(struct route *route)
@@ -73,7 +91,8 @@ void route_reset_backends(struct route *route)
     struct backends *previous = route->backends;
     route->backends = backends_new(route->upstreams->resolver, route->rule, &route->destination);
     backends_unref(previous);
-    route->requires_http1 = route->sends_stray_bodies = false;
+    route->offer_seen_at = 0;
+    route->offers_http2 = route->requires_http1 = route->sends_stray_bodies = false;
     route->handshake = (struct handshake_report){0};
     pool_route_forget_upstream(&route->pool);
 }
@@ -87,8 +106,11 @@ void route_apply_limits(struct route *route)
 
 void route_keep_warm(struct route *route, bool warm)
 {
+    unsigned kinds = route->has_http2_apps ? route_kind_for(route, true) : 0;
+    if (route->has_http1_apps || !kinds)
+        kinds |= route_kind_for(route, false);
     pool_route_keep_warm(&route->upstreams->pool, &route->pool, warm && !route->upstreams->draining,
-                         route_may_use_http2(route) ? KIND_HTTP2 : KIND_HTTP1);
+                         kinds);
 }
 
 static struct route *route_new(struct upstreams *upstreams, const struct rule *rule,

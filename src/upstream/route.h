@@ -73,6 +73,9 @@ struct route {
     struct config *config;
     struct rule *lost_rule; /* stands in for a rule that a reload removed */
     struct backends *backends;
+    bool has_http1_apps, has_http2_apps;
+    bool offers_http2;       /* in the last handshake that asked for it */
+    mono_t offer_seen_at;    /* or 0 */
     bool requires_http1;     /* the upstream has said so, over HTTP/2 */
     bool sends_stray_bodies; /* after replies that may have none */
     mono_t strays_since;     /* it sent bytes that nobody asked for, so nothing is shared; or 0 */
@@ -130,7 +133,18 @@ void route_release(struct route *);
 /* The host and port as the app gave them, which is what rules match. */
 struct endpoint route_asked(const struct route *);
 
+/* Whether its rule and its upstream allow that for any request. */
 bool route_may_use_http2(const struct route *);
+/* The kind of connection that an app's requests ask for. */
+enum http_kind route_kind_for(const struct route *, bool app_uses_http2);
+
+enum http2_offer {
+    OFFER_UNKNOWN, /* a dial for KIND_HTTP2 will tell */
+    OFFER_NONE,
+    OFFER_HTTP2,
+};
+enum http2_offer route_http2_offer(const struct route *);
+
 struct pool_snapshot route_snapshot(const struct route *);
 
 /* A final response came after `elapsed`. */

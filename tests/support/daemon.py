@@ -52,7 +52,9 @@ class Daemon:
         self.url = f"http://127.0.0.1:{self.port}"
         self.admin_address = f"127.0.0.1:{self.admin_port}"
         self.process = None
-        self._dns, self._protocol = dns, protocol
+        self.presets = {"defaults": {"http_version": 2}} if protocol == "2" else {}
+        self.client_type = Client
+        self._dns = dns
         self._clients = []
         self._has_admin = True
 
@@ -63,9 +65,7 @@ class Daemon:
         Text may say ${PORT}, ${ADMIN_PORT} and ${DNS}.
         """
         ours = {"listen": f"127.0.0.1:{self.port}", "admin": self.admin_address,
-                "dns": {"servers": [self._dns.address]}}
-        if self._protocol == "2":
-            ours["defaults"] = {"http_version": 2}
+                "dns": {"servers": [self._dns.address]}, **self.presets}
         if isinstance(config, str):
             missing = {key: value for key, value in ours.items()
                        if not re.search(f"^{key}:", config, re.MULTILINE | re.IGNORECASE)}
@@ -105,12 +105,12 @@ class Daemon:
 
     def connect(self, address=None, **options):
         """A Client, which is closed at teardown."""
-        self._clients.append(Client(address or self.port, **options))
+        self._clients.append(self.client_type(address or self.port, **options))
         return self._clients[-1]
 
     def request(self, method, target, **options):
         """One request, on a connection of its own."""
-        with Client(self.port) as client:
+        with self.client_type(self.port) as client:
             return client.request(method, target, **options)
 
     def get(self, target, **options):

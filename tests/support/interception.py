@@ -40,6 +40,12 @@ def shared_ca():
     return LocalCa(pathlib.Path(_shared_folder().name), "*.example.test")
 
 
+@functools.cache
+def loopback_ca():
+    """The same for origins that are called by their address."""
+    return LocalCa(pathlib.Path(_shared_folder().name) / "loopback", "127.0.0.1", "*.example.test")
+
+
 def intercepting(upstream, local_ca=None, **settings):
     """A config whose one rule intercepts HOST, and leads it to `upstream`."""
     return {"ca": (local_ca or shared_ca()).section, "upstreams": [

@@ -3,6 +3,7 @@
 #include "http/parser.h"
 #include "proxy/capture/captured.h"
 #include "proxy/http1/channel.h"
+#include "proxy/http2/session.h"
 #include "proxy/intercept/intercept.h"
 #include "proxy/protocol.h"
 #include "proxy/reply.h"
@@ -55,6 +56,8 @@ static bool read_more_of_head(struct client *client)
         intercept_end_trial(client, len);
     if (len <= 0)
         client_enter(client, CLIENT_DONE);
+    else if (client->chose_http2)
+        http2_start(client);
     else if (!begun && leading_line_breaks(buf_slice(input)) < (size_t)len)
         client->since = task_now(&client->task);
     return true;

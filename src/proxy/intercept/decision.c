@@ -20,7 +20,7 @@ static bool names_another_host(const struct client *client, const struct target 
     return *name && !names_our_port && strcmp(name, target->asked.host) != 0;
 }
 
-/* The one choice of ALPN. False if the app offers nothing that is served. */
+/* Unless both ends offer HTTP/2. False if the app offers nothing that is served. */
 static bool choose_protocol(const struct client_hello *hello, struct tls_terms *terms)
 {
     terms->protocol = hello->offers_http11 ? "http/1.1" : hello->offers_http10 ? "http/1.0" : NULL;
@@ -116,25 +116,33 @@ static struct decision judge_route(struct client *client, const struct preconnec
         return decided(reason);
     bool waits = !insists && vetting_needs_handshake(vetting, plan);
     /* If our dial comes back as a hello, each would start the next, with no request to end that. */
-    bool dials_ahead =
-        !relay_loop_is_possible(client, plan->route->rule) && preconnect_is_useful(plan);
-    if (!candidate->preconnect && (waits || dials_ahead))
+    bool may_dial = !relay_loop_is_possible(client, plan->route->rule);
+    bool awaits_offer =
+        may_dial && plan->app_uses_http2 && route_http2_offer(plan->route) == OFFER_UNKNOWN;
+    if (!candidate->preconnect &&
+        (waits || awaits_offer || (may_dial && preconnect_is_useful(plan))))
         candidate->preconnect = preconnect_start(plan, waits, &client->task);
-    if (!waits)
-        return decided(NO_TUNNEL);
-    if (!candidate->preconnect->is_over)
+    if ((waits || awaits_offer) && !candidate->preconnect->is_over)
         return (struct decision){.action = DECISION_WAIT};
-    return decided(vetting_judge_failure(plan->route, &candidate->preconnect->failure));
+    return decided(waits ? vetting_judge_failure(plan->route, &candidate->preconnect->failure)
+                         : NO_TUNNEL);
 }
 
-static struct decision judge_upstream(struct client *client, struct target *target)
+/* Changes the terms to HTTP/2 if the upstream offers that too. */
+static struct decision judge_upstream(struct client *client, struct target *target,
+                                      bool offers_http2, struct tls_terms *terms)
 {
     if (!captured_locate(client, target))
         return (struct decision){.action = DECISION_WAIT};
     /* Nothing is dialled for a client that is to be refused. Its request can be told why. */
     if (!guard_tunnel(client, target, &(struct failure){0}))
         return decided(NO_TUNNEL);
-    const struct preconnect_plan plan = {.route = target_acquire_route(target, client),
+    struct route *route = target_acquire_route(target, client);
+    enum http2_offer offer = offers_http2 ? route_http2_offer(route) : OFFER_NONE;
+    if (offer == OFFER_HTTP2)
+        terms->protocol = "h2";
+    const struct preconnect_plan plan = {.route = route,
+                                         .app_uses_http2 = offer != OFFER_NONE,
                                          .pair = target->pair,
                                          .public_only = target->public_only};
     struct decision decision =
@@ -164,7 +172,9 @@ struct decision intercept_decide(struct client *client, struct target *target,
         return decided(trial_verdict(trial));
 
     bool has_key = !terms.rsa || interceptor_await_rsa_key(interceptor, &client->task);
-    struct decision upstream = judge_upstream(client, target);
+    /* HTTP/2 forbids old TLS. */
+    struct decision upstream =
+        judge_upstream(client, target, hello->offers_h2 && !terms.old, &terms);
     if (upstream.action != DECISION_SERVE)
         return upstream;
     if (!has_key)

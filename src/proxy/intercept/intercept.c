@@ -21,6 +21,7 @@ void intercept_start(struct client *client, const struct target *target,
                       ca_accept(client_config(client)->ca, target->asked.host, terms, rsa_key),
                       buf_slice(&client->input));
     buf_clear(&client->input);
+    client->chose_http2 = terms->protocol && strcmp(terms->protocol, "h2") == 0;
     trial_note_shown(&client->candidate->trial);
     client_enter(client, CLIENT_STARTING_TLS);
 }
@@ -86,10 +87,14 @@ void intercept_end_trial(struct client *client, ssize_t result)
     enum protocol protocol = protocol_of(buf_slice(&client->input));
     if (result <= 0)
         judge_departure(client, result);
-    else if (protocol_is_plain_http(protocol) && protocol != PROTOCOL_OTHER_HTTP)
+    else if (protocol == PROTOCOL_UNDECIDED ||
+             (protocol_is_plain_http(protocol) &&
+              (protocol == PROTOCOL_OTHER_HTTP) == client->chose_http2))
         judge(client, TRIAL_REQUEST, NULL);
     else
-        judge(client, TRIAL_OTHER_PROTOCOL, "what it speaks inside TLS is not HTTP/1");
+        judge(client, TRIAL_OTHER_PROTOCOL,
+              client->chose_http2 ? "what it speaks inside TLS is not HTTP/2"
+                                  : "what it speaks inside TLS is not HTTP/1");
     candidate_end(client);
 }
 

@@ -1,14 +1,11 @@
 /* What nghttp2 reports of the frames that come and go. */
 #include "upstream/http2/state.h"
 
-/* For a peer that names no limit, or a higher one: what one failure may take with it. */
-#define MOST_STREAMS 1000
-
 unsigned h2_capacity(const struct h2_session *h2)
 {
     uint32_t limit =
         nghttp2_session_get_remote_settings(h2->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
-    return h2->has_settings ? MIN(limit, MOST_STREAMS) : 0;
+    return h2->has_settings ? MIN(limit, H2_MOST_STREAMS) : 0;
 }
 
 void h2_retire(struct h2_session *h2, enum close_reason reason)
@@ -186,25 +183,5 @@ nghttp2_session *h2_frames_new(struct h2_session *h2)
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_close);
     nghttp2_session_callbacks_set_before_frame_send_callback(callbacks, on_sending);
-
-    nghttp2_option *options = NULL;
-    nghttp2_option_new(&options);
-    nghttp2_option_set_no_auto_window_update(must_exist(options), 1);
-    nghttp2_option_set_no_http_messaging(options, 1);
-    nghttp2_option_set_no_closed_streams(options, 1);
-    nghttp2_option_set_max_send_header_block_length(options, 2 * MIB);
-#if HAVE_NGHTTP2_MAX_CONTINUATIONS
-    /* Its own limit is 8, but Tomcat writes a head in frames of 1 KiB. */
-    nghttp2_option_set_max_continuations(options, 4096);
-#endif
-#if NGHTTP2_VERSION_NUM >= 0x014300
-    /* Data still on its way to a stream that we reset counts as a glitch. */
-    nghttp2_option_set_glitch_rate_limit(options, UINT32_MAX, UINT32_MAX);
-#endif
-
-    nghttp2_session *session = NULL;
-    nghttp2_session_client_new2(&session, callbacks, h2, options);
-    nghttp2_session_callbacks_del(callbacks);
-    nghttp2_option_del(options);
-    return must_exist(session);
+    return h2_session_new(H2_CLIENT, callbacks, h2);
 }

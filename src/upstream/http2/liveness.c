@@ -15,26 +15,43 @@ static duration_t longest_silence(const struct liveness *liveness)
     return after > 0 ? after : SECOND;
 }
 
-bool liveness_ping(struct liveness *liveness)
+/* False if no PING is out afterwards. */
+static bool send_ping(struct liveness *liveness)
 {
     struct connection *conn = liveness->conn;
     if (liveness->pinged_at || liveness->unresponsive || conn->dead ||
         liveness->pings == MOST_PINGS)
         return liveness->pinged_at != 0;
     liveness->pings++;
-    pool_conn_validating(connection_pool(conn), &conn->pool);
     nghttp2_submit_ping(liveness->session, NGHTTP2_FLAG_NONE, NULL);
     liveness->pinged_at = now_of(liveness);
     task_wake(&conn->task);
     return true;
 }
 
-bool liveness_admit(struct liveness *liveness)
+bool liveness_ping(struct liveness *liveness)
 {
+    if (!send_ping(liveness))
+        return false;
+    pool_conn_validating(connection_pool(liveness->conn), &liveness->conn->pool);
+    return true;
+}
+
+bool liveness_admit(struct liveness *liveness, const struct call *call)
+{
+    const struct pool_conn *conn = &liveness->conn->pool;
+    if (liveness->unresponsive || conn->state == CONN_VALIDATING)
+        return false;
     duration_t silence = now_of(liveness) - MAX(liveness->last_heard, liveness->silent_since);
-    if (silence >= longest_silence(liveness))
-        liveness_ping(liveness);
-    return !liveness->pinged_at && !liveness->unresponsive;
+    bool is_silent = silence >= longest_silence(liveness);
+    if (!call->no_replay && !call->is_write) {
+        if (is_silent)
+            send_ping(liveness);
+        return true;
+    }
+    /* The pool has judged an idle age, but knows nothing of a silence before it. */
+    bool was_idle = call->attempt.conn_idled > 0 && !liveness->was_left;
+    return !(liveness->pinged_at || (is_silent && !was_idle)) || !liveness_ping(liveness);
 }
 
 static void give_up(struct liveness *liveness)

@@ -29,8 +29,11 @@ struct liveness {
 
 /* The connection takes no new stream until the answer comes. False if no PING may be sent. */
 bool liveness_ping(struct liveness *);
-/* Whether it may be given another request now. If it has been silent too long, it gets a PING. */
-bool liveness_admit(struct liveness *);
+/*
+ * Whether it may be given the call now. If it has been silent too long, it gets a PING. A request
+ * that can be replayed elsewhere goes out together with that, and any other waits for the answer.
+ */
+bool liveness_admit(struct liveness *, const struct call *);
 /* From the connection's task: sends a PING that is due, or gives up on one. */
 void liveness_check(struct liveness *);
 

@@ -4,25 +4,6 @@
 /* HPACK readers take no longer field, and end the whole connection over one. */
 #define LONGEST_FIELD (64 * KIB)
 
-/* nghttp2 copies both, and puts the name in lower case. */
-static nghttp2_nv pair(struct slice name, struct slice value)
-{
-    return (nghttp2_nv){(uint8_t *)name.ptr, (uint8_t *)value.ptr, name.len, value.len, 0};
-}
-
-static bool submit_trailers(const struct h2_stream *stream)
-{
-    struct slice trailers = buf_slice(&stream->call->trailers);
-    nghttp2_nv *pairs = xcalloc(trailers.len / 4 + 1, sizeof(*pairs)); /* "a:\r\n" at least */
-    size_t count = 0;
-    for (struct field field; trailer_next(&trailers, &field);)
-        pairs[count++] = pair(field.name, field.value);
-    bool submitted =
-        count > 0 && !nghttp2_submit_trailer(stream->session, stream->id, pairs, count);
-    free(pairs);
-    return submitted;
-}
-
 static ssize_t provide_body(nghttp2_session *session, int32_t id, uint8_t *into, size_t room,
                             uint32_t *flags, nghttp2_data_source *source, void *context)
 {
@@ -37,7 +18,7 @@ static ssize_t provide_body(nghttp2_session *session, int32_t id, uint8_t *into,
     call->attempt.sending = call_unsent(call).len == 0 ? SENDING_CAUGHT_UP : SENDING_BEHIND;
     if (call_request_sent(call)) {
         *flags |= NGHTTP2_DATA_FLAG_EOF;
-        if (buf_len(&call->trailers) > 0 && submit_trailers(stream))
+        if (h2_submit_trailers(session, id, buf_slice(&call->trailers)))
             *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
     } else if (data.len == 0) {
         stream->deferred = true;
@@ -63,19 +44,19 @@ bool h2_stream_submit(struct h2_stream *stream)
     const struct request *request = &call->request;
     bool https = call->attempt.conn->route->destination.https;
     nghttp2_nv pairs[MAX_FIELDS + 8];
-    pairs[0] = pair(SLICE(":method"), request_method(request));
-    pairs[1] = pair(SLICE(":scheme"), https ? SLICE("https") : SLICE("http"));
-    pairs[3] = pair(SLICE(":path"), request_path(request));
+    pairs[0] = h2_pair(SLICE(":method"), request_method(request));
+    pairs[1] = h2_pair(SLICE(":scheme"), https ? SLICE("https") : SLICE("http"));
+    pairs[3] = h2_pair(SLICE(":path"), request_path(request));
     size_t count = 4;
     struct slice fields = request_fields(request);
     for (struct field field; packed_field_next(&fields, &field);) {
         if (field.id == FIELD_HOST)
-            pairs[2] = pair(SLICE(":authority"), field.value);
+            pairs[2] = h2_pair(SLICE(":authority"), field.value);
         else
-            pairs[count++] = pair(field.name, field.value);
+            pairs[count++] = h2_pair(field.name, field.value);
     }
     if (request->takes_trailers)
-        pairs[count++] = pair(SLICE("te"), SLICE("trailers"));
+        pairs[count++] = h2_pair(SLICE("te"), SLICE("trailers"));
     if (is_too_long(pairs, count)) {
         h2_stream_fail(stream, LOSS_FINAL, ERROR_HTTP_REQUEST_ERROR, "the request was not sent",
                        "a header is over HTTP/2's limit of 64 KiB (http_version)");

@@ -62,18 +62,11 @@ static const char *take_status(struct h2_stream *stream, const struct field *fie
 
 static const char *check_field(struct h2_stream *stream, const struct field *field)
 {
-    const struct slice name = field->name, value = field->value;
-    if (!nghttp2_check_header_name((const uint8_t *)name.ptr, name.len) || name.ptr[0] == ':')
-        return "a header name is not a token in lower case";
-    if (!nghttp2_check_header_value((const uint8_t *)value.ptr, value.len))
-        return "a header value holds a control character";
-    if (field_is_hop_by_hop(field->id) && field->id != FIELD_PROXY_AUTHENTICATE &&
-        field->id != FIELD_TE)
-        return "it has a header that only HTTP/1 allows";
+    const char *fault = h2_check_field(field);
     uint64_t length;
-    if (field->id != FIELD_CONTENT_LENGTH || stream->phase != H2_AWAITING_HEAD)
-        return NULL;
-    if (!slice_to_number(value, &length) ||
+    if (fault || field->id != FIELD_CONTENT_LENGTH || stream->phase != H2_AWAITING_HEAD)
+        return fault;
+    if (!slice_to_number(field->value, &length) ||
         (stream->length >= 0 && length != (uint64_t)stream->length))
         return "Content-Length is not one number";
     stream->length = (int64_t)length;
@@ -197,8 +190,7 @@ static size_t unpack_head(const struct h2_stream *stream, struct head *head)
     for (struct slice next = rest; packed_field_next(&next, &field) && field.name.ptr[0] != ':';
          rest = next) {
         field.hop_by_hop = field_is_hop_by_hop(field.id);
-        head->fields[head->field_count++] = field;
-        head->present |= 1U << field.id;
+        head_add(head, &field);
     }
     return stream->whole_heads - rest.len;
 }

@@ -6,7 +6,6 @@
 
 #define READ_SIZE (64 * KIB)
 #define READS_PER_TURN 8
-#define WRITE_BATCH (64 * KIB)
 
 static void end_session(struct h2_session *h2, enum error_type type, const char *cause)
 {
@@ -88,7 +87,7 @@ static void write_frames(struct h2_session *h2)
     bool has_more = true;
     while ((result = stream_flush(&h2->conn->stream, &h2->output)) > 0 && has_more) {
         submit_next(h2);
-        while (has_more && buf_len(&h2->output) < WRITE_BATCH) {
+        while (has_more && buf_len(&h2->output) < H2_WRITE_BATCH) {
             const uint8_t *frame;
             ssize_t len = nghttp2_session_mem_send(h2->session, &frame);
             if (len > 0)
@@ -150,7 +149,7 @@ static bool begin(struct call *call)
         connection_retire(conn, CLOSE_GOAWAY);
         return false;
     }
-    if (!liveness_admit(&h2->liveness))
+    if (!liveness_admit(&h2->liveness, call))
         return false;
     struct h2_stream *stream = recycler_take(&h2->streams, sizeof(*stream));
     memset(stream, 0, offsetof(struct h2_stream, failure.cause));
@@ -219,7 +218,8 @@ static struct h2_session *session_new(struct connection *conn)
     TAILQ_INIT(&h2->unsent);
     h2->session = h2_frames_new(h2);
     h2->liveness = (struct liveness){.conn = conn, .session = h2->session};
-    windows_init(&h2->windows, h2->session, &conn->task.loop->buffers.budget, clock_now());
+    windows_init(&h2->windows, h2->session, &conn->task.loop->buffers.budget, clock_now(),
+                 (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0});
     return h2;
 }
 

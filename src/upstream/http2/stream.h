@@ -1,8 +1,9 @@
 /* One HTTP/2 stream: a call's request as frames, and frames as its response. */
 #pragma once
 
+#include "http2/library.h"
+#include "http2/window.h"
 #include "upstream/call.h"
-#include "upstream/http2/window.h"
 
 enum h2_phase {
     H2_AWAITING_HEAD, /* or the next one, after an interim head */

@@ -1,4 +1,4 @@
-#include "upstream/http2/window.h"
+#include "http2/window.h"
 
 /* About what TCP sends in the first round trip of a connection. */
 #define FIRST (16 * KIB)
@@ -47,11 +47,11 @@ static void widen(struct window *window, size_t wanted)
 }
 
 void windows_init(struct windows *windows, nghttp2_session *session, struct budget *budget,
-                  mono_t now)
+                  mono_t now, nghttp2_settings_entry also)
 {
     *windows = (struct windows){.session = session, .budget = budget, .greeted_at = now};
     const nghttp2_settings_entry settings[] = {
-        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
+        also,
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, FIRST},
     };
     nghttp2_submit_settings(session, NGHTTP2_FLAG_NONE, settings, COUNT_OF(settings));

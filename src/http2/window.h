@@ -1,6 +1,6 @@
 /*
  * How much each stream may be sent ahead of its reader. A window starts small. For a larger
- * response it is widened as far as the memory budget allows, and it then grows while it is the
+ * body it is widened as far as the memory budget allows, and it then grows while it is the
  * link, and not the reader, that holds the stream back.
  */
 #pragma once
@@ -28,17 +28,18 @@ struct window {
     mono_t round_began;
 };
 
-/* Submits the session's SETTINGS. */
-void windows_init(struct windows *, nghttp2_session *, struct budget *, mono_t now);
+/* Submits the session's SETTINGS, with one setting of the caller's. */
+void windows_init(struct windows *, nghttp2_session *, struct budget *, mono_t now,
+                  nghttp2_settings_entry);
 void windows_note_confirmation(struct windows *, mono_t now);
 
-/* Just before its stream is submitted. The caller then sets `stream_id`. */
+/* Before any of its data can come. The caller then sets `stream_id`. */
 void window_open(struct window *, struct windows *);
 /* Once no more can come. Safe on a zeroed or closed one. */
 void window_close(struct window *);
 /* Its request is going out. */
 void window_note_request(struct window *);
-/* The final head has come, for a body of this length; -1 if that is not known. */
+/* The head has come, for a body of this length; -1 if that is not known. */
 void window_note_head(struct window *, int64_t length);
 void window_note_data(struct window *, size_t len, mono_t now);
 /* The reader has taken `len` bytes. True if there is now a frame to write. */

@@ -1,0 +1,4 @@
+sources += files(
+  'library.c',
+  'window.c',
+)
