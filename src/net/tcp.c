@@ -201,9 +201,9 @@ static bool covers(const union address *listener, const union address *local,
 bool peer_is_among(int fd, uint16_t peer_port, const union address *listeners, size_t count)
 {
     union address local, peer;
-    for (const union address *listener = listeners; listener < listeners + count; listener++) {
-        if (address_port(listener) == peer_port && both_ends(fd, &local, &peer) &&
-            covers(listener, &local, &peer))
+    for (size_t i = 0; i < count; i++) {
+        if (address_port(&listeners[i]) == peer_port && both_ends(fd, &local, &peer) &&
+            covers(&listeners[i], &local, &peer))
             return true;
     }
     return false;
