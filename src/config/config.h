@@ -219,7 +219,7 @@ bool config_load_admin(const char *path, struct listen_address *, struct problem
 struct config *config_load_capture(const char *path, struct problem *);
 
 /* False for a pipe, which would block or read as an empty file. `path` may be NULL. */
-bool config_can_be_read_again(const char *path, struct problem *);
+bool config_check_rereadable(const char *path, struct problem *);
 
 /* The system's file if it exists, else NULL. */
 const char *config_default_path(void);

@@ -171,7 +171,7 @@ static bool read_command_line(struct config *config, const struct config_source 
     return fine;
 }
 
-bool config_can_be_read_again(const char *path, struct problem *problem)
+bool config_check_rereadable(const char *path, struct problem *problem)
 {
     struct stat status;
     return !path || stat(path, &status) != 0 || !S_ISFIFO(status.st_mode) ||
@@ -257,7 +257,7 @@ bool config_keeps_schemes(const char *path, struct problem *problem)
     const struct key *wanted[] = {key_find(config_keys, "include"), key_find(route_keys, "scheme"),
                                   NULL};
     struct loading loading = {.config = config, .problem = problem, .wanted = wanted};
-    bool keeps = config_can_be_read_again(path, problem) && read_files(&loading, NULL) &&
+    bool keeps = config_check_rereadable(path, problem) && read_files(&loading, NULL) &&
                  keeps_scheme(config, &config->defaults, problem);
     for (size_t i = 0; keeps && i < config->rule_count; i++)
         keeps = keeps_scheme(config, &config->rules[i], problem);
@@ -293,7 +293,7 @@ struct config *config_survey(const char *path, const char *left_out, struct prob
     struct config *config = config_new(path);
     struct loading loading = {
         .config = config, .problem = problem, .wanted = wanted, .left_out = left_out};
-    return kept_if(config_can_be_read_again(path, problem) && read_files(&loading, NULL) &&
+    return kept_if(config_check_rereadable(path, problem) && read_files(&loading, NULL) &&
                        rule_index_build(config, &(struct report){path, problem}) &&
                        config_look_up_accounts(config, problem),
                    config);

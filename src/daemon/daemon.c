@@ -159,7 +159,7 @@ static struct config *read_again(const struct daemon *daemon, struct problem *pr
 {
     struct config_source source = daemon->launch->source;
     source.path = settings(daemon)->path ? settings(daemon)->path : config_default_path();
-    return config_can_be_read_again(source.path, problem) ? config_read(&source, problem) : NULL;
+    return config_check_rereadable(source.path, problem) ? config_read(&source, problem) : NULL;
 }
 
 static void start_reload(struct daemon *daemon)
@@ -236,7 +236,7 @@ static bool begin_upgrade(void *context, struct problem *problem)
     bool begun =
         check_steady(daemon, problem) && successor_check_possible(problem) &&
         (!daemon->lookup || fail(problem, "a reload is under way; try again when it ends")) &&
-        config_can_be_read_again(settings(daemon)->path, problem) &&
+        config_check_rereadable(settings(daemon)->path, problem) &&
         start_successor(daemon, problem);
     if (begun)
         log_info(&daemon->log, "upgrading: started process %d", successor_pid(daemon->successor));
