@@ -2,25 +2,16 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 #include <uthash.h>
+
+#include "base/json_writer.h"
 
 #define RATE_PERIOD (10 * SECOND)
 #define LINES_PER_TEXT 10
 #define MAX_MESSAGE 2048
 
 static const char *const log_level_names[] = {"error", "warn", "info", "debug"};
-
-void log_append_time(struct buf *line)
-{
-    struct timespec now;
-    struct tm parts;
-    char text[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    (void)strftime(text, sizeof(text), "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    buf_printf(line, "%s.%03ldZ", text, now.tv_nsec / 1000000);
-}
 
 void log_append_escaped(struct buf *line, struct slice text)
 {
@@ -40,7 +31,7 @@ static void write_line(struct log *log, enum log_level level, const char *messag
     if (log->journal) {
         buf_printf(&line, "<%d>", syslog_priorities[level]);
     } else {
-        log_append_time(&line);
+        append_time(&line, wall_now());
         buf_printf(&line, " %s: ", log_level_names[level]);
     }
     log_append_escaped(&line, slice_of(message));
@@ -122,6 +113,7 @@ void log_init(struct log *log, struct loop *loop)
     task_init(&log->summary, loop, run_summary);
     log_sink_init(&log->messages, loop);
     log_sink_init(&log->access, loop);
+    log->access.gathers = true;
     log->messages.sibling = &log->access;
     log->access.sibling = &log->messages;
     log_sink_redirect(&log->messages, STDERR_FILENO);

@@ -47,7 +47,5 @@ void log_warn(struct log *, const char *format, ...) __attribute__((format(print
 #define log_info(log, ...) log_at(log, LEVEL_INFO, __VA_ARGS__)
 #define log_debug(log, ...) log_at(log, LEVEL_DEBUG, __VA_ARGS__)
 
-/* Appends the time of day, as RFC 3339 in UTC with milliseconds. */
-void log_append_time(struct buf *);
 /* Appends `text` with each byte outside printable ASCII written as \xNN. */
 void log_append_escaped(struct buf *, struct slice text);

@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #define MAX_WAITING (256 * KIB)
-#define RETRY_INTERVAL (20 * MILLISECOND)
+#define MOST_GATHERED (60 * KIB)
+/* Between attempts at a reader that is behind, and between writes to a file that gathers. */
+#define FLUSH_INTERVAL (20 * MILLISECOND)
 
 static void drop_waiting(struct log_sink *sink)
 {
@@ -20,6 +22,8 @@ static void drop_waiting(struct log_sink *sink)
 /* Whole lines, and no more than a pipe takes in one piece. */
 static struct slice next_batch(const struct log_sink *sink)
 {
+    if (sink->kind == SINK_FILE)
+        return buf_slice(&sink->waiting);
     struct slice batch = slice_first(buf_slice(&sink->waiting), PIPE_BUF);
     const char *last_newline = memrchr(batch.ptr, '\n', batch.len);
     return last_newline ? slice_first(batch, (size_t)(last_newline - batch.ptr) + 1) : batch;
@@ -29,7 +33,7 @@ static ssize_t write_without_waiting(const struct log_sink *sink, struct slice b
 {
     if (sink->kind == SINK_SOCKET)
         return send(sink->own_fd, bytes.ptr, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sink->kind == SINK_DIRECT)
+    if (sink->kind != SINK_SHARED)
         return write(sink->own_fd, bytes.ptr, bytes.len);
     int flags = fcntl(sink->own_fd, F_GETFL);
     fcntl(sink->own_fd, F_SETFL, flags | O_NONBLOCK);
@@ -50,6 +54,7 @@ static bool would_split_a_line(const struct log_sink *sink)
 /* Writes what can be written without waiting. */
 static void flush(struct log_sink *sink)
 {
+    sink->flushed_at = task_now(&sink->task);
     while (buf_len(&sink->waiting) > 0 && !would_split_a_line(sink)) {
         struct slice batch = next_batch(sink);
         ssize_t written = write_without_waiting(sink, batch);
@@ -63,7 +68,7 @@ static void flush(struct log_sink *sink)
         buf_consume(&sink->waiting, (size_t)written);
     }
     if (buf_len(&sink->waiting) > 0)
-        task_wake_at(&sink->task, task_now(&sink->task) + RETRY_INTERVAL);
+        task_wake_at(&sink->task, task_now(&sink->task) + FLUSH_INTERVAL);
 }
 
 static void run(struct task *task)
@@ -81,12 +86,9 @@ void log_sink_init(struct log_sink *sink, struct loop *loop)
  * Other processes share standard error and its flags, so it can't be left non-blocking. A terminal
  * or a pipe can be opened again, with flags of its own, unless it belongs to another user.
  */
-static void prepare_standard_error(struct log_sink *sink)
+static void prepare_standard_error(struct log_sink *sink, mode_t type)
 {
-    struct stat file;
-    if (fstat(STDERR_FILENO, &file) != 0 || S_ISREG(file.st_mode))
-        return;
-    if (S_ISSOCK(file.st_mode)) {
+    if (S_ISSOCK(type)) {
         sink->kind = SINK_SOCKET;
         return;
     }
@@ -105,13 +107,16 @@ void log_sink_redirect(struct log_sink *sink, int fd)
     flush(sink);
     if (fd == sink->fd)
         return;
-    drop_waiting(sink);
+    if (fd < 0 || sink->mid_line)
+        drop_waiting(sink);
     if (sink->own_fd > STDERR_FILENO)
         close(sink->own_fd);
     sink->fd = sink->own_fd = fd;
-    sink->kind = SINK_DIRECT;
-    if (fd == STDERR_FILENO)
-        prepare_standard_error(sink);
+    struct stat file;
+    sink->kind = fd < 0 || fstat(fd, &file) != 0 || S_ISREG(file.st_mode) ? SINK_FILE : SINK_DIRECT;
+    if (fd == STDERR_FILENO && sink->kind != SINK_FILE)
+        prepare_standard_error(sink, file.st_mode);
+
 }
 
 void log_sink_write(struct log_sink *sink, struct slice line)
@@ -129,7 +134,11 @@ void log_sink_write(struct log_sink *sink, struct slice line)
         buf_append(&sink->waiting, SLICE("\n"));
     buf_append(&sink->waiting, line);
     buf_append(&sink->waiting, SLICE("\n"));
-    task_wake(&sink->task);
+    if (sink->gathers && sink->kind == SINK_FILE && buf_len(&sink->waiting) < MOST_GATHERED &&
+        task_now(&sink->task) < sink->flushed_at + FLUSH_INTERVAL)
+        task_wake_at(&sink->task, sink->flushed_at + FLUSH_INTERVAL);
+    else
+        task_wake(&sink->task);
 }
 
 void log_sink_destroy(struct log_sink *sink)

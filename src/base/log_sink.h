@@ -10,24 +10,29 @@
 struct log_sink {
     int fd; /* -1 while off */
     uint64_t dropped;
+    bool gathers; /* lines for a file may wait a moment, if it has just been written to */
     const struct log_sink *sibling; /* may write to the same place; NULL for none */
 
     enum {
-        SINK_DIRECT, /* a file, or a descriptor that is non-blocking */
+        SINK_FILE,
+        SINK_DIRECT, /* a descriptor that is non-blocking */
         SINK_SOCKET,
         SINK_SHARED, /* blocking, and other processes rely on that */
     } kind;
     int own_fd; /* `fd`, or standard error opened again as non-blocking */
     struct task task;
     struct buf waiting;
+    mono_t flushed_at;
     bool mid_line; /* the last write ended inside a line */
 };
 
 /* Starts off. */
 void log_sink_init(struct log_sink *, struct loop *);
 
-/* Flushes, then writes to `fd` from now on; -1 is off. Owns every fd but standard error, and
- * those must be non-blocking. */
+/*
+ * Flushes, then writes to `fd` from now on, starting with any lines that still wait; -1 is off.
+ * Owns every fd but standard error, and those must be non-blocking.
+ */
 void log_sink_redirect(struct log_sink *, int fd);
 
 /* `line` has no newline. */

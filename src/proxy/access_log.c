@@ -1,7 +1,6 @@
 #include "proxy/access_log.h"
 
-#include <jansson.h>
-
+#include "base/json_writer.h"
 #include "proxy/trace.h"
 
 #define LONGEST_LOGGED 1024
@@ -28,31 +27,27 @@ void access_begin(struct access_entry *entry, struct client *client, const struc
     /* A query may hold a credential. Other bytes are escaped as a URL's, to be valid in JSON. */
     struct slice path = target ? target->path : SLICE("");
     path = slice_first(path, MIN(slice_find(path, '?'), LONGEST_LOGGED));
-    for (size_t i = 0; i < path.len; i++)
-        buf_printf(&entry->request, path.ptr[i] & 0x80 ? "%%%02X" : "%c", (uint8_t)path.ptr[i]);
+    for (size_t i = 0; i < path.len; i++) {
+        if (path.ptr[i] & 0x80)
+            buf_printf(&entry->request, "%%%02X", (uint8_t)path.ptr[i]);
+        else
+            buf_append(&entry->request, (struct slice){path.ptr + i, 1});
+    }
 }
 
-static json_t *text_or_null(struct slice text)
+static void put_text_or_null(struct buf *line, const char *key, struct slice text)
 {
-    return text.len > 0 ? json_stringn(text.ptr, text.len) : json_null();
+    if (text.len > 0)
+        put_text(line, key, text);
+    else
+        put_null(line, key);
 }
 
-static json_t *address_or_null(const union address *address)
+static void put_address(struct buf *line, const char *key, const union address *address)
 {
     char text[ADDRESS_TEXT_SIZE];
-    return address->any.sa_family == AF_UNSPEC ? json_null()
-                                               : json_string(address_format(address, text));
-}
-
-static json_t *milliseconds(duration_t duration)
-{
-    return duration < 0 ? json_null() : json_real((double)duration / MILLISECOND);
-}
-
-static int append_json(const char *bytes, size_t len, void *out)
-{
-    buf_append(out, (struct slice){bytes, len});
-    return 0;
+    put_string(line, key,
+               address->any.sa_family == AF_UNSPEC ? NULL : address_format(address, text));
 }
 
 void access_end(struct access_entry *entry, struct client *client, const struct route *route,
@@ -66,45 +61,35 @@ void access_end(struct access_entry *entry, struct client *client, const struct 
     struct slice path = buf_slice(&entry->request);
     struct slice method = slice_split(&path, ' ');
     struct slice trace_id = slice_split(&path, ' ');
-    struct buf line = loop_buf(io->loop);
-    log_append_time(&line);
     struct peer_description who;
     client_describe(client, &who);
 
-    const struct {
-        const char *name;
-        json_t *value;
-    } fields[] = {
-        {"time", text_or_null(buf_slice(&line))},
-        {"client", json_string(address_format(&client->address, (char[ADDRESS_TEXT_SIZE]){0}))},
-        {"user", text_or_null(slice_of(who.user))},
-        {"unit", text_or_null(slice_of(who.unit))},
-        {"method", text_or_null(method)},
-        {"route", route ? json_string(route->name) : json_null()},
-        {"rule", route ? json_string(route->rule->name) : json_null()},
-        {"address", address_or_null(&call->address)},
-        {"path", text_or_null(path)},
-        {"trace_id", text_or_null(trace_id)},
-        {"status", json_integer(entry->status ? entry->status : STATUS_CLIENT_LEFT)},
-        {"error", entry->error ? json_string(error_type_name(entry->error)) : json_null()},
-        {"bytes_in", json_integer((json_int_t)entry->bytes_in)},
-        {"bytes_out", json_integer((json_int_t)entry->bytes_out)},
-        {"sent", json_boolean(call->sent)},
-        {"reused", json_boolean(call->reused)},
-        {"retried", json_boolean(call->retried)},
-        {"wait_ms", milliseconds(call->waited)},
-        {"dns_ms", milliseconds(call->opening.resolving)},
-        {"connect_ms", milliseconds(call->opening.connecting)},
-        {"tls_ms", milliseconds(call->opening.tls)},
-        {"first_byte_ms", milliseconds(call->first_byte)},
-        {"total_ms", milliseconds(io->loop->now - entry->began)},
-    };
-    json_t *object = json_object();
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        json_object_set_new_nocheck(object, fields[i].name, fields[i].value);
-    buf_clear(&line);
-    json_dump_callback(object, append_json, &line, JSON_COMPACT | JSON_REAL_PRECISION(12));
-    json_decref(object);
+    struct buf line = loop_buf(io->loop);
+    put_open(&line, NULL, '{');
+    put_time(&line, "time", wall_now());
+    put_address(&line, "client", &client->address);
+    put_text_or_null(&line, "user", slice_of(who.user));
+    put_text_or_null(&line, "unit", slice_of(who.unit));
+    put_text_or_null(&line, "method", method);
+    put_string(&line, "route", route ? route->name : NULL);
+    put_string(&line, "rule", route ? route->rule->name : NULL);
+    put_address(&line, "address", &call->address);
+    put_text_or_null(&line, "path", path);
+    put_text_or_null(&line, "trace_id", trace_id);
+    put_number(&line, "status", entry->status ? entry->status : STATUS_CLIENT_LEFT);
+    put_string(&line, "error", entry->error ? error_type_name(entry->error) : NULL);
+    put_number(&line, "bytes_in", entry->bytes_in);
+    put_number(&line, "bytes_out", entry->bytes_out);
+    put_bool(&line, "sent", call->sent);
+    put_bool(&line, "reused", call->reused);
+    put_bool(&line, "retried", call->retried);
+    put_milliseconds(&line, "wait_ms", call->waited);
+    put_milliseconds(&line, "dns_ms", call->opening.resolving);
+    put_milliseconds(&line, "connect_ms", call->opening.connecting);
+    put_milliseconds(&line, "tls_ms", call->opening.tls);
+    put_milliseconds(&line, "first_byte_ms", call->first_byte);
+    put_milliseconds(&line, "total_ms", io->loop->now - entry->began);
+    put_close(&line, '}');
     log_sink_write(&io->log->access, buf_slice(&line));
     buf_clear(&line);
     buf_clear(&entry->request);

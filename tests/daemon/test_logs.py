@@ -12,6 +12,8 @@ import pytest
 
 from support import Gate, both_protocols, hang_up, respond, run_cli, wait_until
 from support.metrics import Metrics
+from support.upgrades import adopt_orphans, upgrade  # noqa: F401
+from support.waiting import PATIENCE
 
 LONG_PATH = "x" * 1000
 
@@ -179,6 +181,23 @@ def test_sigusr1_reopens_a_rotated_log(origin, keepwarm, access_log, tmp_path):
     wait_until(access_log.exists)
     proxy.get(origin.url + "after")
     assert [entries(path, 1)[0]["path"] for path in (rotated, access_log)] == ["/before", "/after"]
+
+
+@pytest.mark.parametrize("event", ["stop", "upgrade", "SIGUSR1", "SIGHUP"])
+def test_lines_that_wait_to_be_written_together_are_not_lost(origin, keepwarm, access_log,
+                                                             tmp_path, event):
+    proxy = keepwarm({"log": {"access": access_log}})
+    paths = [f"/{number}" for number in range(20)]
+    with proxy.connect() as client:
+        assert {client.get(origin.url + path[1:]).status for path in paths} == {200}
+    if event == "stop":
+        assert proxy.stop() == 0
+    elif event == "upgrade":
+        assert upgrade(proxy).wait(PATIENCE) == 0
+    else:
+        access_log = access_log.rename(tmp_path / "rotated.log")
+        proxy.process.send_signal(getattr(signal, event))
+    assert [line["path"] for line in entries(access_log, len(paths))] == paths
 
 
 def test_a_full_disk_drops_lines_and_counts_them(origin, keepwarm):
