@@ -7,6 +7,7 @@
 /* What stands in place of a chunk line may be data, so little of it is shown. */
 #define QUOTED_OF_CHUNK_LINE 32
 #define LONGEST_CHUNK_END 4
+#define LONGEST_SIMPLE_SIZE 6 /* in digits */
 
 const char trailers_too_large[] = "the trailers are larger than 16 KiB";
 
@@ -39,9 +40,9 @@ void body_skip(struct body *body, size_t len)
 
 static int hex_value(char byte)
 {
-    byte = ascii_lower(byte);
     if (byte >= '0' && byte <= '9')
         return byte - '0';
+    byte = ascii_lower(byte);
     return byte >= 'a' && byte <= 'f' ? byte - 'a' + 10 : -1;
 }
 
@@ -163,6 +164,53 @@ const char *body_read(struct body *body, struct slice input, struct body_piece *
     return NULL;
 }
 
+/* The data of a whole chunk with no extension, leading zero or odd line end. Empty otherwise. */
+static inline struct slice simple_chunk(struct slice input)
+{
+    size_t digits = 0, size = 0;
+    for (; digits < MIN(input.len, LONGEST_SIMPLE_SIZE) && hex_value(input.ptr[digits]) >= 0;
+         digits++)
+        size = size << 4 | (size_t)hex_value(input.ptr[digits]);
+    if (size == 0 || input.ptr[0] == '0' || input.len < digits + size + 4)
+        return SLICE("");
+    const char *data = input.ptr + digits + 2;
+    bool has_line_ends = memcmp(data - 2, "\r\n", 2) == 0 && memcmp(data + size, "\r\n", 2) == 0;
+    return (struct slice){data, has_line_ends ? size : 0};
+}
+
+/* What follows the chunk that has this data. */
+static struct slice after_chunk(struct slice input, struct slice data)
+{
+    return slice_from(input, (size_t)(data.ptr - input.ptr) + data.len + 2);
+}
+
+bool body_read_chunks(const struct body *body, struct slice input, struct body_piece *piece)
+{
+    if (body->state != BODY_AT_CHUNK_LINE)
+        return false;
+    size_t size = 0;
+    struct slice rest = input;
+    for (struct slice data; (data = simple_chunk(rest)).len > 0; rest = after_chunk(rest, data))
+        size += data.len;
+    struct slice run = slice_first(input, input.len - rest.len);
+    *piece = (struct body_piece){
+        .consumed = run.len, .data = run, .framing = run.len - size, .trailers = SLICE("")};
+    return size > 0;
+}
+
+void body_join_chunks(struct body_piece *piece, char *bytes)
+{
+    struct slice rest = piece->data, first = simple_chunk(rest);
+    char *end = bytes + (first.ptr - rest.ptr) + first.len;
+    rest = after_chunk(rest, first);
+    for (struct slice data; (data = simple_chunk(rest)).len > 0; rest = after_chunk(rest, data)) {
+        memmove(end, data.ptr, data.len);
+        end += data.len;
+    }
+    piece->data = (struct slice){first.ptr, piece->data.len - piece->framing};
+    piece->framing = 0;
+}
+
 void body_failure(struct failure *failure, const char *fault, const struct body_piece *piece)
 {
     char quoted[QUOTED_LINE_SIZE];
@@ -184,13 +232,23 @@ bool trailer_next(struct slice *trailers, struct field *field)
     return false;
 }
 
+void body_write_chunk_line(struct buf *out, size_t size)
+{
+    char line[2 * sizeof(size) + 2];
+    size_t first = sizeof(line) - 2;
+    memcpy(line + first, "\r\n", 2);
+    for (; size > 0; size >>= 4)
+        line[--first] = "0123456789abcdef"[size & 15];
+    buf_append(out, (struct slice){line + first, sizeof(line) - first});
+}
+
 void body_write(struct buf *out, enum framing framing, struct slice data)
 {
     if (framing != FRAMING_CHUNKED || data.len == 0) {
         buf_append(out, data);
         return;
     }
-    buf_printf(out, "%zx\r\n", data.len);
+    body_write_chunk_line(out, data.len);
     buf_append(out, data);
     buf_append(out, SLICE("\r\n"));
 }

@@ -27,6 +27,7 @@ struct body {
 struct body_piece {
     size_t consumed;       /* 0 if it takes more input to go on */
     struct slice data;     /* may be empty; after a fault, the line that has it */
+    size_t framing;        /* how much of `data` is framing; only body_read_chunks() leaves any */
     struct slice trailers; /* whole lines, with the piece that ends a chunked body */
 };
 
@@ -38,6 +39,14 @@ void body_start_response(struct body *, const struct head *);
 
 /* Reads one piece from the front of `input`. NULL, or a phrase that names the fault. */
 const char *body_read(struct body *, struct slice input, struct body_piece *);
+
+/*
+ * The same for a run of whole chunks in their simplest form, if `input` starts with one.
+ * The piece holds them as they are, to be passed on as a chunked body.
+ */
+bool body_read_chunks(const struct body *, struct slice input, struct body_piece *);
+/* Takes the framing off such a piece, in place. `bytes` is where its data lies. */
+void body_join_chunks(struct body_piece *, char *bytes);
 
 /* Describes a fault that body_read() found in a response. */
 void body_failure(struct failure *, const char *fault, const struct body_piece *);
@@ -53,5 +62,7 @@ static inline bool body_is_done(const struct body *body)
 /* Takes the next field off a piece's trailers, skipping those that a trailer may not be. */
 bool trailer_next(struct slice *trailers, struct field *);
 
+/* `size` is not 0. */
+void body_write_chunk_line(struct buf *, size_t size);
 void body_write(struct buf *, enum framing, struct slice data);
 void body_write_end(struct buf *, enum framing, struct slice trailers);
