@@ -60,7 +60,8 @@ def test_everything_survives_each_kind_of_restart(keepwarm, config, file, make_o
         proxy.start(config, env=env)
 
     private_ca, env = Authority(tmp_path / "private"), {"SSL_CERT_FILE": ca.file}
-    private, stray, sick = make_origin(tls=private_ca.server_context()), make_origin(), make_origin()
+    private = make_origin(tls=private_ca.server_context())
+    stray, sick = make_origin(), make_origin()
     for host in HOST, PRIVATE:
         dns.set(host, "127.0.0.1")
     proxy = keepwarm(config, env=env)
