@@ -49,7 +49,7 @@ static const struct key rule_keys[] = {
 
     [RULE_ONLY_KEYS] = VALUE("max_per_route", limit_type, IN_POOL(max_per_route), "4096"),
     VALUE("max_pending", limit_or_zero_type, IN_POOL(max_pending), "off"),
-    VALUE("max_connecting", limit_type, IN_POOL(max_connecting), "32"),
+    VALUE("max_connecting", limit_type, IN_POOL(max_connecting), "off"),
     VALUE("lease_timeout", timeout_type, IN_POOL(lease_timeout), "30s"),
     VALUE("connect_timeout", timeout_type, IN_ROUTE(connect_timeout), "10s"),
     VALUE("response_timeout", timeout_type, IN_ROUTE(response_timeout), "off"),

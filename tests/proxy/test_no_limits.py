@@ -34,11 +34,13 @@ def test_event_streams_leave_room_for_a_post(origin, proxy):
     gate.open()
 
 
-def test_a_burst_is_not_refused_while_connections_open(many_files, black_hole, keepwarm):
-    proxy = keepwarm({"defaults": {"connect_timeout": "5m"}})
+@pytest.mark.parametrize("settings, dials", [({}, 1200), ({"max_connecting": 32}, 32)])
+def test_a_burst_dials_at_once_or_waits_and_is_not_refused(many_files, black_hole, keepwarm,
+                                                           settings, dials):
+    proxy = keepwarm({"defaults": {"connect_timeout": "5m", **settings}})
     for _ in range(1200):
         proxy.start_request("GET", f"http://127.0.0.1:{black_hole.port}/")
-    proxy.wait_for(leased=32, pending=1168)
+    proxy.wait_for(leased=dials, pending=1200 - dials)
 
 
 @both_protocols
