@@ -197,7 +197,7 @@ ssize_t stream_fill(struct stream *stream, struct buf *buf, size_t room)
     return len;
 }
 
-ssize_t stream_probe(struct stream *stream)
+ssize_t stream_peek(struct stream *stream)
 {
     char byte;
     stream->readable = true;

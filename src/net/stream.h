@@ -68,7 +68,7 @@ ssize_t stream_read(struct stream *, char *into, size_t room);
  */
 ssize_t stream_fill(struct stream *, struct buf *, size_t room);
 /* Asks the kernel, through TLS, without consuming: IO_AGAIN is a quiet and open connection. */
-ssize_t stream_probe(struct stream *);
+ssize_t stream_peek(struct stream *);
 
 /* False if a read would give IO_AGAIN. On a watched stream, the owner is woken when that changes.
  */

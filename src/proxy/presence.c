@@ -143,7 +143,7 @@ void presence_watch(struct presence *presence, struct client *client, mono_t sta
         stream_watch(stream);
     bool has_news =
         stream->watched &&
-        (stream->hung_up || (stream_may_have_input(stream) && stream_probe(stream) != IO_AGAIN));
+        (stream->hung_up || (stream_may_have_input(stream) && stream_peek(stream) != IO_AGAIN));
     if (!has_left(presence) && (has_news || client->gone || presence->next_look))
         look(presence, client, status_line_is_next, false);
 }
@@ -171,7 +171,7 @@ bool presence_find_late_close_notify(struct client *client)
 {
     struct stream *stream = &client->stream;
     return stream->tls && !client->gone && client->address.any.sa_family != AF_UNIX &&
-           stream_may_have_input(stream) && stream_probe(stream) == IO_EOF &&
+           stream_may_have_input(stream) && stream_peek(stream) == IO_EOF &&
            since_last_input(client) - tcp_times(stream->fd).since_data > AT_ONCE;
 }
 

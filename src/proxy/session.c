@@ -13,7 +13,9 @@
 
 #define STEPS_PER_TURN 32
 #define MOST_LINGERING_REFUSALS 16
+/* A close with unread input is a reset, which can destroy the answer on a slow link. */
 #define LINGER_SILENCE (5 * SECOND)
+/* A client that never stops sending must not keep its place for ever. */
 #define LONGEST_LINGER (30 * SECOND)
 
 /* Each of these steps returns false to wait. */

@@ -279,7 +279,7 @@ static bool ask_if_client_gave_up(struct tunnel *tunnel)
 static bool read_past_hello(struct tunnel *tunnel)
 {
     struct client *client = tunnel->client;
-    if (stream_probe(&client->stream) > 0)
+    if (stream_peek(&client->stream) > 0)
         client_read(client, READ_SIZE, false);
     return buf_len(&client->input) > 0 && carried(tunnel) != PROTOCOL_TLS;
 }

@@ -75,14 +75,14 @@ static void read_frames(struct app_session *h2)
 bool app_session_catch_up(struct app_session *h2)
 {
     struct stream *stream = &h2->client->stream;
-    if (!h2->is_lost && stream_probe(stream) != IO_AGAIN) {
+    if (!h2->is_lost && stream_peek(stream) != IO_AGAIN) {
         /* What comes from now on may have no end. TLS holds less than one read. */
         int unread = 0;
         ioctl(stream->fd, FIONREAD, &unread);
         ssize_t left = unread + (ssize_t)READ_SIZE;
         do
             left -= MAX(read_once(h2), 1);
-        while (!h2->is_lost && left > 0 && stream_probe(stream) != IO_AGAIN);
+        while (!h2->is_lost && left > 0 && stream_peek(stream) != IO_AGAIN);
         task_wake(&h2->client->task);
         if (left <= 0)
             return true;
