@@ -273,7 +273,8 @@ mono_t call_ordinary_dial_end(const struct call *call)
     if (!call_has_connection(call))
         return latest;
     const struct connection *conn = connection_of(lease->conn);
-    return conn->dial_retransmitted && conn->pool.born > call->started_at ? 0 : end;
+    bool was_ready = conn->pool.idle_since <= call->started_at;
+    return was_ready || (conn->dial_retransmitted && conn->pool.born > call->started_at) ? 0 : end;
 }
 
 /* The request */
