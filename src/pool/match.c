@@ -138,10 +138,16 @@ bool match_waiter(struct pool *pool, struct lease *lease)
            try_each(pool, lease, CONN_SPARE, true);
 }
 
+static bool is_on_offer(const struct pool *pool, const struct pool_conn *conn)
+{
+    return conn->state == CONN_IDLE ||
+           (conn->state == CONN_SHARED && (conn->alone == 0 || !route_has_slot(pool, conn->route)));
+}
+
 void match_conn(struct pool *pool, struct pool_conn *conn)
 {
     struct lease *next, *lease = TAILQ_FIRST(&conn->route->queue);
-    for (; lease && (conn->state == CONN_IDLE || conn->state == CONN_SHARED); lease = next) {
+    for (; lease && is_on_offer(pool, conn); lease = next) {
         next = TAILQ_NEXT(lease, queue_link);
         match_try(pool, conn, lease);
     }
