@@ -138,11 +138,25 @@ static void note_answer(struct pool *pool, const struct pool_conn *conn)
     route->hinted_age = conn->hinted_age;
 }
 
+static void note_fate(struct pool *pool, const struct lease *lease, enum idle_fate fate)
+{
+    struct pool_route *route = lease->route;
+    if (route->limits.learn_idle_timeout)
+        safe_age_note(&route->safe_age, pool->now, fate, lease->conn_idled,
+                      lease->conn->requests > 1);
+}
+
+void pool_lease_lost(struct pool *pool, mono_t now, const struct lease *lease)
+{
+    assert(lease->conn);
+    pool->now = now;
+    close_idle(pool, lease->route, CLOSE_LEARNED_IDLE);
+    note_fate(pool, lease, IDLE_LOST);
+}
+
 static void learn(struct pool *pool, const struct lease *lease, enum outcome outcome)
 {
     struct pool_conn *conn = lease->conn;
-    struct pool_route *route = lease->route;
-    enum idle_fate fate = IDLE_ANSWERED;
     if (outcome == OUTCOME_UNUSED)
         conn->requests--;
     else
@@ -150,16 +164,12 @@ static void learn(struct pool *pool, const struct lease *lease, enum outcome out
 
     if (outcome == OUTCOME_ANSWERED) {
         note_answer(pool, conn);
+        note_fate(pool, lease, IDLE_ANSWERED);
     } else if (outcome == OUTCOME_CROSSED) {
-        fate = IDLE_CLOSED;
+        note_fate(pool, lease, IDLE_CLOSED);
     } else if (outcome == OUTCOME_LOST) {
-        fate = IDLE_LOST;
-        close_idle(pool, route, CLOSE_LEARNED_IDLE);
-    } else {
-        return;
+        pool_lease_lost(pool, pool->now, lease);
     }
-    if (route->limits.learn_idle_timeout)
-        safe_age_note(&route->safe_age, pool->now, fate, lease->conn_idled, conn->requests > 1);
 }
 
 /* Whether the next route in line has the better claim to the slot of a connection that is free. */

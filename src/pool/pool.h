@@ -212,6 +212,8 @@ void pool_request(struct pool *, mono_t now, struct lease *, struct pool_route *
                   mono_t since, struct pool_conn *kept);
 /* From now on the waiter takes only the dial that it waits for, or else one of its own. */
 void pool_keep_to_dial(struct lease *);
+/* Its request has found the path lost. The lease goes on, as the path may yet come back. */
+void pool_lease_lost(struct pool *, mono_t now, const struct lease *);
 /* With a zeroed end, this also cancels a wait. */
 void pool_release(struct pool *, mono_t now, struct lease *, struct lease_end);
 

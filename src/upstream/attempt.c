@@ -25,14 +25,29 @@ bool attempt_begin(struct call *call, struct connection *conn, bool reused, dura
     return true;
 }
 
+static void save_loss(const struct route *route)
+{
+    if (!route->pool.safe_age.needs_answers)
+        state_changed(route->upstreams->io->state);
+}
+
+void attempt_note_lost(struct call *call)
+{
+    const struct connection *conn = call->attempt.conn;
+    assert(call_has_connection(call));
+    call->attempt.unresponsive = true;
+    save_loss(conn->route);
+    pool_lease_lost(connection_pool(conn), task_now(call->plan.owner), &call->waiter.lease);
+}
+
 struct lease_end attempt_end(struct call *call)
 {
     struct connection *conn = call->attempt.conn;
     assert(conn);
     TAILQ_REMOVE(&conn->calls, call, attempt.link);
     struct lease_end end = conn->transport->end(call);
-    if (end.outcome == OUTCOME_LOST && !conn->route->pool.safe_age.needs_answers)
-        state_changed(conn->route->upstreams->io->state);
+    if (end.outcome == OUTCOME_LOST)
+        save_loss(conn->route);
     call->attempt.conn = NULL;
     return end;
 }

@@ -57,3 +57,5 @@ struct lease_end attempt_end(struct call *);
 enum outcome attempt_outcome(const struct call *);
 /* Whether none of it has been acknowledged, although that is overdue. Asks the kernel. */
 bool attempt_is_lost(const struct attempt *);
+/* A write goes on waiting after that, so the pool is told at once, and spares the next ones. */
+void attempt_note_lost(struct call *);

@@ -65,6 +65,27 @@ def test_a_firewall_that_forgets_flows_costs_a_route_one_write(two_hosts, origin
     assert len(used) == 7 and b"lost" not in [request.body for request in origin.requests]
 
 
+def test_that_also_holds_while_the_app_of_the_lost_write_still_waits(two_hosts, origin, proxy,
+                                                                     clock):
+    for pause in 0, 4, 4:
+        post_after(proxy, clock, origin, pause)
+    with flows_forgotten(*origin.connections):
+        clock.skip(4)
+        client = proxy.start_request("POST", origin, body=b"held up")
+        wait_until(lambda: retransmitting_to(origin.port))
+        clock.skip(2)
+        proxy.wait_for(leased=1, available=0)
+        used = set()
+        for _ in range(3):
+            assert proxy.post(origin).status == 200
+            used.add(origin.requests[-1].connection)
+            proxy.wait_for(leased=1)
+            clock.skip(4)
+        assert len(used) == 3
+    assert client.response().status == 200
+    assert [request.body for request in origin.requests].count(b"held up") == 1
+
+
 def test_a_get_leaves_a_connection_that_a_firewall_has_forgotten(two_hosts, origin, proxy, clock):
     proxy.get(origin)
     with flows_forgotten(*origin.connections):
@@ -75,7 +96,8 @@ def test_a_get_leaves_a_connection_that_a_firewall_has_forgotten(two_hosts, orig
 
 @pytest.mark.parametrize("protocol", ["2"])
 def test_a_write_is_taken_back_although_a_download_is_under_way(two_hosts, origin, keepwarm):
-    proxy = keepwarm({"defaults": {"validate_after_inactivity": "off", "learn_idle_timeout": False}})
+    proxy = keepwarm({"defaults": {"validate_after_inactivity": "off",
+                                   "learn_idle_timeout": False}})
     gates = Gate(), Gate()
     origin.script(*(gate.then(respond()) for gate in gates))
     download = proxy.start_request("GET", origin)

@@ -148,11 +148,12 @@ static void check_path(struct call *call)
     struct attempt *attempt = &call->attempt;
     struct h1_progress *now = &h1_of(call)->now;
     duration_t patience = route_settings(call->plan.route)->validate_timeout;
-    if (attempt->conn_idled < SHORTEST_IDLE_TIMEOUT || call->is_write || now->path_checked ||
+    if (attempt->conn_idled < SHORTEST_IDLE_TIMEOUT || now->path_checked ||
         !task_due(call->plan.owner, attempt->began + patience))
         return;
     now->path_checked = true;
-    attempt->unresponsive = attempt_is_lost(attempt);
+    if (attempt_is_lost(attempt))
+        attempt_note_lost(call);
 }
 
 static void take_hint(struct connection *conn, struct h1_session *h1, struct keep_alive_hint hint)
