@@ -89,8 +89,8 @@ build_with_cmake() {
         c-ares) options=(-DCARES_STATIC=ON -DCARES_SHARED=OFF -DCARES_BUILD_TOOLS=OFF) ;;
         nghttp2) options=(-DENABLE_LIB_ONLY=ON -DBUILD_STATIC_LIBS=ON -DENABLE_DOC=OFF) ;;
         libevent) options=(-DEVENT__LIBRARY_TYPE=STATIC
-            -DEVENT__DISABLE_{OPENSSL,BENCHMARK,TESTS,REGRESS,SAMPLES}=ON) ;;
-        jansson) options=(-DJANSSON_{BUILD_DOCS,EXAMPLES}=OFF -DJANSSON_WITHOUT_TESTS=ON) ;;
+            -DEVENT__DISABLE_{OPENSSL,BENCHMARK,TESTS,REGRESS,SAMPLES}"=ON") ;;
+        jansson) options=(-DJANSSON_{BUILD_DOCS,EXAMPLES}"=OFF" -DJANSSON_WITHOUT_TESTS=ON) ;;
         cmocka) options=(-DWITH_EXAMPLES=OFF) ;;
     esac
     cmake -S . -B built -G Ninja -DCMAKE_INSTALL_PREFIX="$1" -DCMAKE_INSTALL_LIBDIR=lib \
