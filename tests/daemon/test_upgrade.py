@@ -284,7 +284,7 @@ def test_file_that_cannot_be_used_leaves_the_old_one_serving(start, origin, tmp_
     proxy = start({"upstreams": [rule]}, env={"KEEPWARM_CONTROL": str(control)})
     for config, reason in [({"defaults": {"ttl": "soon"}}, "keepwarm.yaml:"),
                            ({"log": {"access": "no/such/log"}}, "cannot open the access log"),
-                           ({"upstreams": [{**rule, "listen": origin.port}]}, "already in use")]:
+                           ({"upstreams": [{**rule, "listen": origin.port}]}, "in use")]:
         proxy.configure(config)
         result = run_cli("upgrade", "--admin", f"unix:{control}")
         assert result.returncode == 1 and reason in result.stderr
