@@ -8,7 +8,7 @@ import pytest
 
 from support import both_protocols, echo, hang_up, in_background, respond, run_cli
 from support.certs import Authority
-from support.interception import LocalCa
+from support.interception import call, intercepting, shared_ca, trusting
 from support.ports import Ports
 from support.real_server import RealServer
 from support.squid import Squid
@@ -58,7 +58,7 @@ def test_large_bodies_pass_both_ways_at_once(keepwarm, config, tls_origin, threa
     bodies = [random.Random(size).randbytes(size) for size in (1, 16384, 16385, 99_999, 1_500_000)]
     calls = [in_background(proxy.post, f"https://{HOST}:{tls_origin.port}/", body)
              for body in bodies * 2]
-    assert [call.result().body == body for call, body in zip(calls, bodies * 2)] == [True] * 10
+    assert [each.result().body == body for each, body in zip(calls, bodies * 2)] == [True] * 10
 
 
 @both_protocols
@@ -86,15 +86,10 @@ def test_a_tunnel_carries_the_apps_own_tls(keepwarm, config, tls_origin, ca):
         assert client.post("/", body, headers={"Host": HOST}).body == body
 
 
-def test_intercepted_requests_share_one_connection(keepwarm, config, tls_origin, tmp_path):
-    local_ca, authority = LocalCa(tmp_path, HOST), f"{HOST}:{tls_origin.port}"
-    proxy = keepwarm({**config(), "ca": local_ca.section,
-                      "upstreams": [{"match": HOST, "intercept": True}]})
-    for _ in range(3):
-        with proxy.connect() as client:
-            assert client.tunnel(authority).status == 200
-            client.start_tls(local_ca.client_context(), HOST)
-            assert client.get("/", headers={"Host": authority}).text == "ok"
+def test_intercepted_requests_share_one_connection(keepwarm, config, tls_origin):
+    rule = intercepting(tls_origin, connect_to=f"{HOST}:{tls_origin.port}")
+    proxy = keepwarm({**config(), **rule})
+    assert [call(proxy, trusting(shared_ca())) for _ in range(3)] == ["pooled"] * 3
     assert tls_origin.opened == 1
 
 
