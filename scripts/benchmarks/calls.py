@@ -40,11 +40,10 @@ def _time_calls(lab: Lab, port: int, ca: dict[str, str]) -> dict[str, Figure]:
         rule = {"match": HOST, "connect_to": f"127.0.0.1:{port}", "tls": {"ca_file": lab.ca.file}}
         return keepwarm_with(lab, {"ca": ca, "upstreams": [rule | settings]}).port
 
-    trust = lab.ca.client_context()
-    trust.load_verify_locations(ca["cert_file"])
+    trust, only_ours = lab.ca.client_context(), ssl.create_default_context(cafile=ca["cert_file"])
     calls = {"Direct": functools.partial(_direct, port, trust),
              "Tunnelled": functools.partial(_by_connect, proxy_port(), trust),
-             "Intercepted": functools.partial(_by_connect, proxy_port(intercept=True), trust),
+             "Intercepted": functools.partial(_by_connect, proxy_port(intercept=True), only_ours),
              "Upgraded": functools.partial(_upgraded, proxy_port(scheme="https"))}
     return lab.interleave({name: functools.partial(_repeat, call, lab.options.seconds / 4)
                            for name, call in calls.items()})

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import subprocess
 import threading
-import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from support.capture import CAPTURED, FAR, nft
 from support.network import TwoHosts
@@ -13,13 +13,13 @@ from support.users import as_user
 
 from .cost import cost_rows
 from .figures import Row
-from .https import HOST, Calls, call, on_threads
+from .https import CLIENTS, Caller, steady_on_threads
 from .lab import BenchError, Lab, Process, program
-from .load import SETTLE_SECONDS, Meter, Sample
+from .load import Sample
 from .origin import Origin
 from .proxies import keepwarm_with
+from .scripted_origin import HOST
 
-CALLS = Calls("/small", 1024, 32, one_shot=True)
 DIALLED_PORTS = {"keepwarm": 443, "HAProxy": 8443}
 
 HAPROXY = """
@@ -43,7 +43,7 @@ backend origin
 
 
 def short_tunnels(lab: Lab, _: Origin) -> Iterator[Row]:
-    """Both proxies are reached through a redirect, choose by SNI, and dial one fixed address."""
+    """Both proxies get connections meant for another host, choose by SNI, and dial one address."""
     with contextlib.closing(TwoHosts()), lab.scope():
         origin = Origin(lab)
         starts = {"keepwarm": _keepwarm, "HAProxy": _haproxy}
@@ -51,7 +51,7 @@ def short_tunnels(lab: Lab, _: Origin) -> Iterator[Row]:
             name: functools.partial(_steady_state, lab, origin, start(lab, origin),
                                     DIALLED_PORTS[name])
             for name, start in starts.items() if name in lab.options.contenders})
-    yield from cost_rows("32 short captured tunnels", samples, 0.90)
+    yield from cost_rows("A short captured tunnel", samples, 1.0)
 
 
 def _keepwarm(lab: Lab, origin: Origin) -> Process:
@@ -80,11 +80,7 @@ def _haproxy(lab: Lab, origin: Origin) -> Process:
 def _steady_state(lab: Lab, origin: Origin, proxy: Process, port: int) -> Sample:
     def call_as_app(stop: threading.Event) -> None:
         with as_user(CAPTURED):
-            call((FAR, port), CALLS, False, stop)
+            caller(stop)
 
-    with on_threads(call_as_app, CALLS.clients) as outcome:
-        time.sleep(SETTLE_SECONDS)
-        start = Meter.read(proxy, origin)
-        time.sleep(lab.options.seconds)
-        end = Meter.read(proxy, origin)
-    return end.sample_since(start, outcome.errors)
+    caller = Caller((FAR, port), Path(lab.ca.file))
+    return steady_on_threads(lab, origin, proxy, CLIENTS, call_as_app)

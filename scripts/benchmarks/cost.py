@@ -7,16 +7,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .figures import Figure, Row, against_better_peer, at_most, own_limit
-from .lab import MIB, BenchError, Lab, Process, program
+from .figures import WHOLE_MACHINE, Figure, Row, against_better_peer, at_most
+from .lab import BenchError, Lab, Process, program
 from .load import Load, Sample, running, steady_state
 from .origin import Origin
-from .proxies import NO_PROXY, Setup, keepwarm, start_proxies
+from .proxies import Setup, keepwarm, start_proxies
 
 CPU_TABLE = "Proxy CPU per request, µs"
-MACHINE_TABLE = "The whole machine's CPU per request, with the load and the origin, µs"
 RATE_TABLE = "Requests per second, limited by the load generator"
-MEMORY_TABLE = "Memory"
 SYSCALL_TABLE = "System calls per request"
 # One of these serves however many requests are ready, so under load they all but vanish.
 PER_BATCH = ("epoll_wait", "epoll_pwait", "accept4 failing")
@@ -31,57 +29,57 @@ class Traffic:
 
 def keep_alive(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.port)
-    traffic = Traffic("64 keep-alive clients, 1 KiB", setup, Load(setup.url("/small"), 64))
-    proxies = start_proxies(lab, setup)
-    yield from compare(lab, origin, proxies, traffic, 0.95)
-    resident = {name: Figure([proxy.resident_bytes(peak=True) / MIB])
-                for name, proxy in proxies.items()}
-    yield Row(MEMORY_TABLE, "Peak resident with 64 keep-alive clients, MiB", resident,
-              own_limit(resident, 12, "MiB"))
+    traffic = Traffic("Keep-alive clients", setup, Load(setup.url("/small"), 64))
+    yield from compare(lab, origin, traffic, 0.95)
+
+
+def logged(lab: Lab, origin: Origin) -> Iterator[Row]:
+    setup = Setup(origin.port, log=True)
+    traffic = Traffic("Keep-alive clients, logged", setup, Load(setup.url("/small"), 64))
+    yield from compare(lab, origin, traffic, 1.0)
+    traffic = Traffic("One-shot clients, logged", setup, Load(setup.url("/small"), 32, True))
+    yield from compare(lab, origin, traffic, 1.0)
 
 
 def one_shot(lab: Lab, origin: Origin) -> Iterator[Row]:
-    yield from _one_shot(lab, origin, "32 one-shot clients, 1 KiB", Setup(origin.port))
+    yield from _one_shot(lab, origin, "One-shot clients", Setup(origin.port))
 
 
 def one_shot_tls(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.tls_port, "tls")
-    yield from _one_shot(lab, origin, "32 one-shot clients, TLS origin", setup)
+    yield from _one_shot(lab, origin, "One-shot clients, TLS origin", setup)
 
 
 def _one_shot(lab: Lab, origin: Origin, label: str, setup: Setup) -> Iterator[Row]:
     traffic = Traffic(label, setup, Load(setup.url("/small"), 32, one_shot=True))
-    yield from compare(lab, origin, start_proxies(lab, setup), traffic, 0.80)
+    yield from compare(lab, origin, traffic, 0.80)
 
 
 def large_bodies(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.port, large_bodies=True)
-    traffic = Traffic("8 clients, 1 MiB bodies", setup, Load(setup.url("/large"), 8))
-    yield from compare(lab, origin, start_proxies(lab, setup), traffic, 1.0)
+    traffic = Traffic("1 MiB bodies", setup, Load(setup.url("/large"), 8))
+    yield from compare(lab, origin, traffic, 1.0)
 
 
 def http2(lab: Lab, origin: Origin) -> Iterator[Row]:
     setup = Setup(origin.h2_port, "h2")
-    traffic = Traffic("64 keep-alive clients, HTTP/2 origin", setup, Load(setup.url("/small"), 64))
-    yield from compare(lab, origin, start_proxies(lab, setup), traffic, 1.0)
+    traffic = Traffic("Keep-alive clients, HTTP/2 origin", setup, Load(setup.url("/small"), 64))
+    yield from compare(lab, origin, traffic, 1.0)
 
 
-def compare(lab: Lab, origin: Origin, proxies: dict[str, Process], traffic: Traffic,
-            limit: float) -> Iterator[Row]:
-    servers = dict(proxies)
-    if NO_PROXY in lab.options.contenders and traffic.setup.protocol == "plain":
-        servers[NO_PROXY] = Process(origin.pid, origin.port)
-    samples = lab.interleave({name: functools.partial(steady_state, lab, origin, server,
-                                                      traffic.load)
-                              for name, server in servers.items()})
+def compare(lab: Lab, origin: Origin, traffic: Traffic, limit: float) -> Iterator[Row]:
+    samples = lab.interleave({
+        name: functools.partial(steady_state, lab, origin, proxy, traffic.load)
+        for name, proxy in start_proxies(lab, traffic.setup).items()})
     yield from cost_rows(traffic.label, samples, limit)
 
 
 def cost_rows(label: str, samples: dict[str, Sample], limit: float) -> Iterator[Row]:
     """keepwarm's CPU may be `limit` times the better peer's."""
-    costs = {name: sample.cost for name, sample in samples.items() if name != NO_PROXY}
-    yield Row(CPU_TABLE, label, costs, against_better_peer(costs, limit))
-    yield Row(MACHINE_TABLE, label, {name: each.machine_cost for name, each in samples.items()})
+    costs = {name: sample.cost for name, sample in samples.items()}
+    machine = against_better_peer({name: each.machine_cost for name, each in samples.items()}, 1)
+    cells: dict[str, Figure | str] = {**costs, WHOLE_MACHINE: machine.result if machine else ""}
+    yield Row(CPU_TABLE, label, cells, against_better_peer(costs, limit))
     yield Row(RATE_TABLE, label, {name: sample.rate for name, sample in samples.items()})
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 TUNED_PEERS = ("HAProxy", "nginx")
+WHOLE_MACHINE = "Whole machine"
 
 
 @dataclass
@@ -78,22 +79,24 @@ def own_limit(figures: Mapping[str, Figure], limit: float, unit: str = "") -> Ve
     return at_most(figures["keepwarm"], limit, unit) if "keepwarm" in figures else None
 
 
-def markdown(rows: Iterable[Row]) -> str:
+def markdown(rows: Iterable[Row], targets: bool) -> str:
     """One table for each run of rows that name the same one."""
     tables = itertools.groupby(rows, key=lambda row: row.table)
-    return "\n".join(_table(title, list(group)) for title, group in tables)
+    return "\n".join(_table(title, list(group), targets) for title, group in tables)
 
 
-def _table(title: str, rows: list[Row]) -> str:
-    columns = list(dict.fromkeys(name for row in rows for name in row.cells))
-    lines = [["", *columns, "Result", "Target"], ["---"] * (len(columns) + 3)]
-    for row in rows:
-        cells = [str(row.cells.get(name, "")) for name in columns]
-        lines.append([row.label, *cells, *_judgement(row.verdict)])
-    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def _judgement(verdict: Verdict | None) -> list[str]:
-    if not verdict or not verdict.target:
-        return [verdict.result if verdict else "", ""]
-    return [verdict.result, f"{verdict.target}: {'met' if verdict.met else '**missed**'}"]
+def _table(title: str, rows: list[Row], targets: bool) -> str:
+    cells = [{name: str(cell) for name, cell in row.cells.items()} for row in rows]
+    names = list(dict.fromkeys(name for each in cells for name in each))
+    for row, each in zip(rows, cells):
+        if row.verdict and (targets or "×" in row.verdict.result):
+            each["Result"] = row.verdict.result
+        if row.verdict and row.verdict.target and targets:
+            each["Target"] = f"{row.verdict.target}: {'met' if row.verdict.met else '**missed**'}"
+    last = ["Result", WHOLE_MACHINE, "Target"]
+    columns = [name for name in [*(name for name in names if name not in last), *last]
+               if any(each.get(name) for each in cells)]
+    lines = [[title, *columns], ["---"] * (len(columns) + 1)]
+    lines += [[row.label, *(each.get(name, "") for name in columns)]
+              for row, each in zip(rows, cells)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)

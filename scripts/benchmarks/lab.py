@@ -33,6 +33,7 @@ class Options:
     contenders: Sequence[str]
     rounds: int
     seconds: float
+    cells: str  # a pattern that chooses among those of the grid
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,9 @@ class Process:
     pid: int
     port: int
 
-    def cpu_seconds(self, main_thread_only: bool = False) -> float:
+    def cpu_seconds(self) -> float:
         """User and system time together, from the scheduler's nanosecond counters."""
-        which = self.pid if main_thread_only else "*"
-        threads = Path(f"/proc/{self.pid}/task").glob(f"{which}/schedstat")
+        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def resident_bytes(self, peak: bool = False) -> int:
@@ -63,8 +63,8 @@ class Lab:
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) < 2:
             raise BenchError("it takes two cores: one for the proxy and one for the load")
-        self.load_core, self.proxy_core = cores[:2]
-        os.sched_setaffinity(0, {self.load_core})
+        self.load_core, self.proxy_core = map(str, cores[:2])
+        os.sched_setaffinity(0, {cores[0]})
         self.options, self.folder, self.cleanup = options, folder, cleanup
         self.ca = Authority(folder / "ca")
         self.dns = cleanup.enter_context(contextlib.closing(DnsStub()))
@@ -81,15 +81,25 @@ class Lab:
         finally:
             self.cleanup = outer
 
+    @contextlib.contextmanager
+    def on_both_cores(self) -> Iterator[None]:
+        """A proxy that starts inside may use the load's core too."""
+        own = self.proxy_core
+        try:
+            self.proxy_core = f"{self.load_core},{own}"
+            yield
+        finally:
+            self.proxy_core = own
+
     def write(self, name: str, text: str) -> Path:
         (self.folder / name).write_text(text)
         return self.folder / name
 
-    def serve(self, command: Sequence[str | Path], port: int, core: int) -> Process:
-        """Starts a server on one core, and waits until it listens."""
+    def serve(self, command: Sequence[str | Path], port: int, core: str) -> Process:
+        """Starts a server on that core, and waits until it listens."""
         log = self.folder / f"{port}.log"
         with log.open("w") as output:
-            process = subprocess.Popen(["taskset", "-c", str(core), *command], cwd=self.folder,
+            process = subprocess.Popen(["taskset", "-c", core, *command], cwd=self.folder,
                                        stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         self.cleanup.callback(process.wait)
         self.cleanup.callback(process.kill)

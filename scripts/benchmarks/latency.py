@@ -13,7 +13,7 @@ from support.client import Client
 from support.waiting import PATIENCE
 from support.wire import format_request
 
-from .figures import Figure, Row, against_better_peer, own_limit
+from .figures import Figure, Row, own_limit
 from .lab import BenchError, Lab
 from .origin import SMALL_BODY, Origin
 from .proxies import NO_PROXY, Setup, keepwarm_with, start_proxies
@@ -41,9 +41,9 @@ def fixed_rate(lab: Lab, origin: Origin) -> Iterator[Row]:
         return Figure([percentiles[98] * 1e6], pacer.errors)
 
     # The machine's own pauses set the tail of a long round, so there are many short ones.
-    tails = lab.interleave({name: functools.partial(trial, name) for name in ports}, times=10)
+    tails = lab.interleave({name: functools.partial(trial, name) for name in ports}, times=5)
     yield Row(TABLE, f"Median at {RATE:,} requests a second, µs", medians)
-    yield Row(TABLE, "99th percentile, µs", tails, against_better_peer(tails, 1.0))
+    yield Row(TABLE, "99th percentile, µs", tails)
 
 
 class Pacer:

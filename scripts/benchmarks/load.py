@@ -7,15 +7,20 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from support.waiting import wait_until
 
 from .figures import Figure
 from .lab import BenchError, Lab, Process, machine_cpu_seconds, program
-from .origin import Origin
 
-SETTLE_SECONDS = 0.3
+SETTLE_SECONDS = 0.2
 SPARE_SECONDS = 120  # wrk stops by itself this long after it should have been stopped
+
+
+class Counter(Protocol):
+    def requests(self) -> float:
+        """How many have reached this origin."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +44,14 @@ class Sample:
 
     cost: Figure  # the proxy's CPU per request, µs
     machine_cost: Figure  # the same for the whole machine, with the load and the origin
-    loop_share: Figure  # of `cost`, in per cent
     rate: Figure
 
     def __add__(self, other: "Sample") -> "Sample":
         return Sample(self.cost + other.cost, self.machine_cost + other.machine_cost,
-                      self.loop_share + other.loop_share, self.rate + other.rate)
+                      self.rate + other.rate)
+
+    def with_errors(self, errors: int) -> "Sample":
+        return Sample(Figure(self.cost.samples, errors), self.machine_cost, self.rate)
 
 
 @dataclass(frozen=True)
@@ -53,15 +60,13 @@ class Meter:
 
     at: float
     cpu_seconds: float
-    requests: int
-    loop_seconds: float
+    requests: float
     machine_seconds: float
 
     @staticmethod
-    def read(proxy: Process, origin: Origin) -> "Meter":
+    def read(proxy: Process, origin: Counter) -> "Meter":
         requests = origin.requests()
-        return Meter(time.monotonic(), proxy.cpu_seconds(), requests,
-                     proxy.cpu_seconds(main_thread_only=True), machine_cpu_seconds())
+        return Meter(time.monotonic(), proxy.cpu_seconds(), requests, machine_cpu_seconds())
 
     def cost_since(self, start: "Meter") -> float:
         """Microseconds of CPU per request."""
@@ -72,13 +77,19 @@ class Meter:
     def rate_since(self, start: "Meter") -> float:
         return (self.requests - start.requests) / (self.at - start.at)
 
-    def sample_since(self, start: "Meter", errors: int) -> Sample:
+    def sample_since(self, start: "Meter") -> Sample:
         cost = self.cost_since(start)
-        per_request = 1e6 / (self.requests - start.requests)
-        machine_cost = (self.machine_seconds - start.machine_seconds) * per_request
-        loop_cost = (self.loop_seconds - start.loop_seconds) * per_request
-        return Sample(*(Figure([value], errors) for value in
-                        (cost, machine_cost, 100 * loop_cost / cost, self.rate_since(start))))
+        machine_cost = ((self.machine_seconds - start.machine_seconds) * 1e6
+                        / (self.requests - start.requests))
+        return Sample(Figure([cost]), Figure([machine_cost]), Figure([self.rate_since(start)]))
+
+
+def measure(lab: Lab, origin: Counter, proxy: Process, settle: float = SETTLE_SECONDS) -> Sample:
+    """One round of a load that is running."""
+    time.sleep(settle)
+    start = Meter.read(proxy, origin)
+    time.sleep(lab.options.seconds)
+    return Meter.read(proxy, origin).sample_since(start)
 
 
 @contextlib.contextmanager
@@ -101,14 +112,11 @@ def running(lab: Lab, proxy: Process, load: Load) -> Iterator[Outcome]:
     outcome.slowest = microseconds / 1e6
 
 
-def steady_state(lab: Lab, origin: Origin, proxy: Process, load: Load) -> Sample:
+def steady_state(lab: Lab, origin: Counter, proxy: Process, load: Load) -> Sample:
     """One round, measured once every client has connected."""
     with running(lab, proxy, load) as outcome:
         time.sleep(SETTLE_SECONDS)
         if not load.one_shot:
             wait_until(lambda: proxy.descriptors() > load.clients)
-        time.sleep(SETTLE_SECONDS * (load.clients > 1000))
-        start = Meter.read(proxy, origin)
-        time.sleep(lab.options.seconds)
-        end = Meter.read(proxy, origin)
-    return end.sample_since(start, outcome.errors)
+        sample = measure(lab, origin, proxy, 2 * SETTLE_SECONDS * (load.clients > 1000))
+    return sample.with_errors(outcome.errors)

@@ -1,4 +1,4 @@
-"""What idle clients and slow readers cost in memory."""
+"""What busy clients, idle clients and slow readers cost in memory."""
 
 import contextlib
 import time
@@ -6,14 +6,25 @@ from collections.abc import Iterator
 
 from support.client import Client
 
-from .cost import MEMORY_TABLE
 from .figures import Figure, Row, own_limit
 from .lab import GIB, KIB, MIB, Lab, Process
+from .load import Load, steady_state
 from .origin import Origin
 from .proxies import Setup, start_proxies
 
+MEMORY_TABLE = "Memory"
 IDLE_CLIENTS = 10_000
 READ_RATE = 256 * MIB  # a second; far below what the origin can send
+
+
+def busy_clients(lab: Lab, origin: Origin) -> Iterator[Row]:
+    setup = Setup(origin.port)
+    peaks = {}
+    for name, proxy in start_proxies(lab, setup).items():
+        errors = steady_state(lab, origin, proxy, Load(setup.url("/small"), 64)).cost.errors
+        peaks[name] = Figure([proxy.resident_bytes(peak=True) / MIB], errors)
+    yield Row(MEMORY_TABLE, "Peak resident with 64 keep-alive clients, MiB", peaks,
+              own_limit(peaks, 12, "MiB"))
 
 
 def idle_clients(lab: Lab, origin: Origin) -> Iterator[Row]:

@@ -44,7 +44,7 @@ SERVER = """
 """
 
 
-def start_nginx(lab: Lab, port: int, connections: int, rest: str, core: int) -> int:
+def start_nginx(lab: Lab, port: int, connections: int, rest: str, core: str) -> int:
     """Starts an nginx whose http block ends with `rest`, and returns its process id."""
     text = NGINX_PREAMBLE.format(port=port, connections=connections) + rest
     config = lab.write(f"nginx{port}.conf", text)

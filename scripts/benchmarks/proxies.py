@@ -11,21 +11,35 @@ from .origin import start_nginx
 
 NO_PROXY = "No proxy"
 
+Protocol = Literal["plain", "tls", "h2", "h2-tls"]
+
 
 @dataclass(frozen=True)
 class Setup:
     """Where a proxy forwards to, and what a peer is tuned for."""
 
     port: int
-    protocol: Literal["plain", "tls", "h2"] = "plain"
+    protocol: Protocol = "plain"
     large_bodies: bool = False
+    chunked: bool = False
+    log: bool = False
     clients: int = 512
     pool_size: int | None = None  # with a queue for every client; keepwarm and HAProxy only
     certificate: Path | None = None  # with its key, to end TLS with; HAProxy and nginx only
+    http2_apps: bool = False
+    tickets: bool = False
     address: str = "127.0.0.1"  # another is for HAProxy only
 
     def url(self, path: str) -> str:
         return f"http://127.0.0.1:{self.port}{path}"
+
+    @property
+    def has_tls(self) -> bool:
+        return self.protocol.endswith("tls")
+
+    @property
+    def has_http2(self) -> bool:
+        return self.protocol.startswith("h2")
 
 
 def keepwarm_with(lab: Lab, settings: dict[str, Any]) -> Process:
@@ -36,15 +50,19 @@ def keepwarm_with(lab: Lab, settings: dict[str, Any]) -> Process:
     return lab.serve([lab.options.binary, "-c", file], port, lab.proxy_core)
 
 
+def log_settings(lab: Lab, setup: Setup) -> dict[str, Any]:
+    return {"log": {"access": str(lab.folder / "access.log")}} if setup.log else {}
+
+
 def keepwarm(lab: Lab, setup: Setup) -> Process:
     defaults: dict[str, Any] = {}
-    if setup.protocol == "tls":
+    if setup.has_tls:
         defaults |= {"scheme": "https", "tls": {"ca_file": lab.ca.file}}
-    if setup.protocol == "h2":
+    if setup.has_http2:
         defaults |= {"http_version": 2}
     if setup.pool_size:
         defaults |= {"max_per_route": setup.pool_size, "max_pending": setup.clients}
-    return keepwarm_with(lab, {"defaults": defaults})
+    return keepwarm_with(lab, {"defaults": defaults, **log_settings(lab, setup)})
 
 
 HAPROXY = """
@@ -60,29 +78,41 @@ defaults
     timeout client 10m
     timeout server 10m
     http-reuse always
-    {splice}
+    {options}
 listen proxy
     bind 127.0.0.1:{port} defer-accept backlog 4096 {tls}
     server origin {address}:{origin_port} pool-max-conn -1 pool-purge-delay 1h {server}
 """
+HAPROXY_LOG = """log stdout format raw local0
+    log-format '{"time":"%t","client":"%ci:%cp","method":"%HM","route":"%b","address":"%si:%sp",\
+"path":"%HPO","status":%ST,"error":"%ts","bytes_in":%U,"bytes_out":%B,"retried":%rc,"wait_ms":%Tw,\
+"connect_ms":%Tc,"first_byte_ms":%Tr,"total_ms":%Ta}'"""
 
 
 def haproxy(lab: Lab, setup: Setup) -> Process:
     port = lab.free_port()
-    server = {"plain": "", "h2": "proto h2",
-              "tls": f"ssl verify required ca-file {lab.ca.file} verifyhost localhost"}
+    verified = f"ssl verify required ca-file {lab.ca.file} verifyhost localhost"
+    server = {"plain": "", "h2": "proto h2", "tls": verified, "h2-tls": f"{verified} alpn h2"}
     limit = f" maxconn {setup.pool_size}" if setup.pool_size else ""
+    tuning, options, tls = [], [HAPROXY_LOG] * setup.log, ""
+    if setup.certificate:
+        tls = f"ssl crt {setup.certificate}" + " alpn h2" * setup.http2_apps
+    if setup.certificate and not setup.tickets:
+        tls += " no-tls-tickets"
+        tuning += ["tune.ssl.cachesize 0"]
+    if setup.large_bodies and setup.protocol == "plain" and not setup.chunked:
+        options += ["option splice-request", "option splice-response"]
+    elif setup.large_bodies:
+        tuning += ["tune.bufsize 262144", "tune.h2.initial-window-size 1048576"]
     file = lab.write(f"haproxy{port}.cfg", HAPROXY.format(
         port=port, address=setup.address, origin_port=setup.port, clients=setup.clients + 64,
-        tls=f"ssl crt {setup.certificate} no-tls-tickets" if setup.certificate else "",
-        tuning=("tune.ssl.cachesize 0" if setup.certificate else "")
-        + ("\n    tune.bufsize 262144" if setup.large_bodies and setup.protocol == "tls" else ""),
-        splice="option splice-response" if setup.large_bodies else "",
+        tls=tls, tuning="\n    ".join(tuning), options="\n    ".join(options),
         server=server[setup.protocol] + limit))
     return lab.serve([program("haproxy"), "-db", "-f", file], port, lab.proxy_core)
 
 
 NGINX = """
+    {log_format}
     upstream origin {{
         server 127.0.0.1:{origin_port};
         keepalive 128;
@@ -100,24 +130,34 @@ NGINX = """
             proxy_ssl_name localhost;
             proxy_ssl_trusted_certificate {ca_file};
             {buffers}
+            {log}
         }}
     }}
 }}
 """
-NGINX_TLS = """ssl;
+NGINX_TLS = """ssl {http2};
         ssl_certificate {pem};
         ssl_certificate_key {pem};
         ssl_protocols TLSv1.3;
-        ssl_session_tickets off"""
-NGINX_LARGE_BODIES = "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"
+        ssl_session_tickets {tickets}"""
+NGINX_LARGE_BODIES = """proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;
+            proxy_request_buffering off; client_body_buffer_size 256k; client_max_body_size 0;"""
+NGINX_LOG = """log_format json escape=json '{"time":"$time_iso8601",\
+"client":"$remote_addr:$remote_port","method":"$request_method","route":"$host",\
+"address":"$upstream_addr","path":"$uri","trace_id":"$http_traceparent","status":$status,\
+"bytes_in":$request_length,"bytes_out":$body_bytes_sent,"connect_ms":$upstream_connect_time,\
+"first_byte_ms":$upstream_header_time,"total_ms":$request_time}';"""
 
 
 def nginx(lab: Lab, setup: Setup) -> Process:
     port = lab.free_port()
+    tls = NGINX_TLS.format(pem=setup.certificate, http2="http2" * setup.http2_apps,
+                           tickets="on" if setup.tickets else "off")
     server = NGINX.format(port=port, origin_port=setup.port, ca_file=lab.ca.file,
-                          scheme="https" if setup.protocol == "tls" else "http",
-                          tls=NGINX_TLS.format(pem=setup.certificate) if setup.certificate else "",
-                          buffers=NGINX_LARGE_BODIES if setup.large_bodies else "")
+                          scheme="https" if setup.has_tls else "http",
+                          tls=tls if setup.certificate else "",
+                          buffers=NGINX_LARGE_BODIES * setup.large_bodies, log_format=NGINX_LOG,
+                          log="access_log nginx.log json buffer=64k flush=1s;" * setup.log)
     # nginx closes idle clients once under a sixteenth of its connections are free.
     return Process(start_nginx(lab, port, setup.clients * 9 // 8 + 256, server, lab.proxy_core),
                    port)
@@ -157,9 +197,11 @@ PROXIES: dict[str, Callable[[Lab, Setup], Process]] = {
     "keepwarm": keepwarm, "HAProxy": haproxy, "nginx": nginx, "Squid": squid}
 
 
-def start_proxies(lab: Lab, setup: Setup) -> dict[str, Process]:
+def start_proxies(lab: Lab, setup: Setup, tuned_only: bool = False) -> dict[str, Process]:
     """Starts each chosen proxy that can do what the set-up asks."""
-    able = ("keepwarm", "HAProxy") if setup.protocol == "h2" or setup.pool_size else PROXIES
-    if setup.certificate:
-        able = ("HAProxy", "nginx")
-    return {name: PROXIES[name](lab, setup) for name in able if name in lab.options.contenders}
+    is_able = {"keepwarm": not setup.certificate, "HAProxy": True,
+               "nginx": not (setup.has_http2 or setup.pool_size),
+               "Squid": not (tuned_only or setup.has_http2 or setup.pool_size or setup.certificate
+                             or setup.log)}
+    return {name: start(lab, setup) for name, start in PROXIES.items()
+            if is_able[name] and name in lab.options.contenders}

@@ -3,14 +3,12 @@
 import functools
 import socket
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from .cost import cost_rows
 from .figures import Row
-from .https import on_threads
+from .https import steady_on_threads
 from .lab import MIB, BenchError, Lab, Process, program
-from .load import SETTLE_SECONDS, Meter, Sample
 from .origin import Origin
 from .proxies import keepwarm_with
 
@@ -31,15 +29,13 @@ listen proxy
 """
 SPLICE = "option splice-request\n    option splice-response"
 
-Client = Callable[[threading.Event], None]
-
 
 def bulk(lab: Lab, origin: Origin) -> Iterator[Row]:
     """The origin's responses are 1 MiB each, so the cost of a request is the cost per MiB."""
     proxies = {"keepwarm": keepwarm_with(lab, {}), **_haproxy(lab, origin.port, SPLICE)}
-    yield from cost_rows("8 tunnels, per MiB", lab.interleave({
+    yield from cost_rows("A tunnel, per MiB", lab.interleave({
         name: functools.partial(
-            _measure, lab, origin, proxy, 8,
+            steady_on_threads, lab, origin, proxy, 8,
             functools.partial(_download, proxy.port, origin.port if name == "keepwarm" else None))
         for name, proxy in proxies.items()}), 1.0)
 
@@ -51,15 +47,6 @@ def _haproxy(lab: Lab, origin_port: int, choice: str) -> dict[str, Process]:
     file = lab.write(f"haproxy{port}.cfg",
                      HAPROXY.format(port=port, origin_port=origin_port, choice=choice))
     return {"HAProxy": lab.serve([program("haproxy"), "-db", "-f", file], port, lab.proxy_core)}
-
-
-def _measure(lab: Lab, origin: Origin, proxy: Process, count: int, client: Client) -> Sample:
-    with on_threads(client, count) as outcome:
-        time.sleep(SETTLE_SECONDS)
-        start = Meter.read(proxy, origin)
-        time.sleep(lab.options.seconds)
-        end = Meter.read(proxy, origin)
-    return end.sample_since(start, outcome.errors)
 
 
 def _download(port: int, connect_to: int | None, stop: threading.Event) -> None:
