@@ -75,7 +75,7 @@ PARTS = {
     "calls": Part(["apps", "exec", "calls", "cold", "long-link"], 3),
     "delays": Part(["latency", "scrape", "upgrade", "burst", "race"], 3),
     "memory": Part(["busy", "idle", "download", "budget"], 1),
-    "scale": Part(["routes", "rules", "waiters", "clients", "hosts"], 3),
+    "scale": Part(["routes", "rules", "waiters", "clients", "hosts", "syscalls"], 3),
     # For --binary, so it is not among the parts that run by default.
     "portable": Part(["intercepted", "large-tls"]),
 }

@@ -25,7 +25,7 @@ def intercepting(lab: Lab, setup: Setup, threads: int | str = "auto") -> Contend
         **log_settings(lab, setup),
         "ca": {"cert_file": str(folder / "ca.pem"), "key_file": str(folder / "ca.key")},
         "limits": {"tls_threads": threads},
-        "upstreams": [{"match": "*.example.test", "intercept": True,
+        "upstreams": [{"match": "*.example.test", "intercept": "always",
                        "connect_to": f"127.0.0.1:{setup.port}", "tls": {"ca_file": lab.ca.file},
                        "http_version": 2 if setup.protocol == "h2-tls" else "1.1"}]}),
         True, folder / "ca.pem")
