@@ -6,6 +6,7 @@ import contextlib
 from support.client import Client
 from support.wire import chunk, format_request
 
+from .http2_calls import Http2Calls
 from .plan import pause, pieces_of, plan_of, send_slowly
 
 STALLED_AT_ONCE = 2  # per client; by then the oldest has usually met its time-out
@@ -14,25 +15,24 @@ STALLED_AT_ONCE = 2  # per client; by then the oldest has usually met its time-o
 class ChaosClient:
     """Sends one request after another, and keeps the connections that are still good."""
 
-    def __init__(self, seed, ledger, proxy_port, origin_ports, trust):
+    def __init__(self, seed, ledger, proxy_port, origin_ports, trust, http2_trust):
         self._seed, self._ledger, self._trust = seed, ledger, trust
         self._proxy_port, self._origin_ports = proxy_port, origin_ports
         self._kept = {}
         self._stalled = collections.deque()
+        self._http2 = Http2Calls(ledger, proxy_port, http2_trust)
 
     def run(self, numbers):
         for number in numbers:
             plan = plan_of(self._seed, str(number))
-            try:
-                self._attempt(plan)
-            except TimeoutError:
-                self._ledger.violation(f"{plan} hung")
-            except AssertionError as error:
-                self._ledger.violation(f"{plan}: {error}")
-            except OSError as error:
-                self._ledger.note_outcome(plan, "cut off", repr(error))
+            if plan.way == "http/2":
+                self._http2.add(plan, self._authority(plan))
+            else:
+                with self._ledger.watching(plan):
+                    self._attempt(plan)
             if self._ledger.has_seen_enough:
                 break
+        self._http2.close()
         for connection in [*self._kept.values(), *self._stalled]:
             connection.close()
 
@@ -97,10 +97,7 @@ class ChaosClient:
         if phase == "response body" and not self._suffer(connection, plan):
             return False
         _read_checked_body(connection, response, plan)
-        outcome = response.error or "ok"
-        if plan.was_refused_beyond_replay(response):
-            outcome = "too large to replay"
-        self._ledger.note_outcome(plan, outcome, response)
+        self._ledger.note_response(plan, response)
         half_closed = plan.client.kind == "half-close"
         return not half_closed and response.header("Connection") != "close"
 
@@ -141,19 +138,16 @@ class ChaosClient:
 def _final_head(connection, plan):
     while True:
         response = connection.response_head()
-        assert response.error or response.header("X-Name") == plan.name, f"misdelivered: {response}"
+        plan.check_head(response)
         if response.status >= 200:
             return response
         assert plan.way != "http/1.0", "an HTTP/1.0 client got a 1xx"
 
 
 def _read_checked_body(connection, response, plan):
-    """A body may end short, if the client can tell. What there is of it must be right."""
     if plan.method == "HEAD":
         return
     try:
         connection.read_body(response)
     finally:
-        expected = plan.response_body[:None if response.complete else len(response.body)]
-        assert response.error or response.body == expected, (
-            f"corrupted, or short in silence: {len(response.body)} bytes in {response}")
+        plan.check_body(response)

@@ -1,6 +1,7 @@
 """What became of the requests, and which promises were broken."""
 
 import collections
+import contextlib
 import threading
 
 ENOUGH_VIOLATIONS = 20
@@ -21,6 +22,23 @@ class Ledger:
 
     def violation(self, text):
         self.violations.append(text)
+
+    @contextlib.contextmanager
+    def watching(self, plan):
+        """Records what goes wrong for the plan's client meanwhile."""
+        try:
+            yield
+        except TimeoutError:
+            self.violation(f"{plan} hung")
+        except AssertionError as error:
+            self.violation(f"{plan}: {error}")
+        except OSError as error:
+            self.note_outcome(plan, "cut off", repr(error))
+
+    def note_response(self, plan, response):
+        too_large = plan.was_refused_beyond_replay(response)
+        self.note_outcome(plan, "too large to replay" if too_large else response.error or "ok",
+                          response)
 
     def note_arrival(self, plan):
         """Whether this is the first time that the plan's origin fault is due."""

@@ -11,6 +11,7 @@ import typing
 
 from support import in_background, respond, wait_until
 from support.client import Client
+from support.http2_client import Http2Client
 from support.loss import flows_forgotten, packets_lost
 from support.origin import Origin
 
@@ -18,7 +19,9 @@ from .plan import Route
 
 ROUTES = [Route("pay", "1.1", False, False, 0, {"max_per_route": 3}),
           Route("pay-tls", "1.1", True, False, 0, {"intercept": True}),
-          Route("pay-h2", "2", False, False, 0)]
+          Route("pay-h2", "2", False, False, 0),
+          Route("pay-mirror", "2", True, False, 0, {"intercept": True, "http_version": "mirror"})]
+MIRRORED = ROUTES[-1]
 APPS_PER_ROUTE = 3
 # In seconds.
 APP_TIMEOUT = 0.12
@@ -52,9 +55,9 @@ class Disruption(typing.NamedTuple):
 class Payments:
     """Runs the apps until `close`. `outcomes` then counts what was put to the test."""
 
-    def __init__(self, seed, daemon, server_context, trust):
+    def __init__(self, seed, daemon, server_context, trust, http2_trust):
         self.outcomes, self.violations = collections.Counter(), []
-        self._daemon, self._trust = daemon, trust
+        self._daemon, self._trust, self._http2_trust = daemon, trust, http2_trust
         self._arrivals, self._given_up, self._forgotten, self._disruptions = {}, [], [], []
         self._origins = {route.name: self._start_origin(route, server_context) for route in ROUTES}
         self._stop, self._half_closed = threading.Event(), []
@@ -124,7 +127,7 @@ class Payments:
             self._arrivals[name] = time.monotonic(), exchange.connection
             return respond()
 
-        origin = Origin(tls=server_context if route.tls else None, protocol=route.protocol)
+        origin = Origin(tls=server_context() if route.tls else None, protocol=route.protocol)
         origin.take_step = take_step
         return origin
 
@@ -132,6 +135,8 @@ class Payments:
         return f"{route.host}:{self._origins[route.name].port}"
 
     def _connect(self, route):
+        if route is MIRRORED:
+            return Http2Client(self._daemon.port, self._http2_trust).start(self._authority(route))
         client = Client(self._daemon.port)
         if route.tls:
             assert client.tunnel(self._authority(route)).status == 200
@@ -146,8 +151,12 @@ class Payments:
         chance, client = random.Random(app), None
         for number in itertools.takewhile(lambda _: not self._stop.is_set(), itertools.count()):
             name, client = f"{app}-{number}", client or self._connect(route)
-            how = chance.choice(["close", "reset", "close_notify" if route.tls else "half-close"])
+            gently = "cancel" if route is MIRRORED else "close_notify" if route.tls else "half-close"
+            how = chance.choice(["close", "reset", gently])
             time.sleep(chance.uniform(0.02, 0.1))
+            if route is MIRRORED and not client.takes_requests():
+                client = client.close()
+                continue
             sent = time.monotonic()
             self._post(client, route, name)
             if how == "half-close":
@@ -167,13 +176,16 @@ class Payments:
             client.close()
 
     def _leave(self, client, how):
-        if how != "close_notify":
+        if how == "cancel":
+            client.cancel()
+        elif how == "close_notify":
+            # As asyncio does, which keeps its socket open until the other side has closed.
+            client.sock.setblocking(False)
+            with contextlib.suppress(OSError):
+                client.sock.unwrap()
+        else:
             client.reset() if how == "reset" else client.close()
             return
-        # As asyncio does, which keeps its socket open until the other side has closed.
-        client.sock.setblocking(False)
-        with contextlib.suppress(OSError):
-            client.sock.unwrap()
         self._half_closed.append(client)
 
     def _close_half_closed(self):

@@ -38,12 +38,12 @@ ROUTES = [
     Route("tls", "1.1", True, False, 12, {"intercept": True, "ttl": "2s"}),
     Route("opaque", "1.1", True, False, 4),
     Route("h2", "2", False, False, 5, {"max_requests": 500}),
-    Route("h2-tls", "2", True, False, 5, {"intercept": True, "http_version": "auto", "ttl": "2s"}),
+    Route("h2-tls", "2", True, False, 8, {"intercept": True, "http_version": "auto", "ttl": "2s"}),
     Route("bad", "1.1", False, True, 20, {"idle_timeout": "100ms"}),
     Route("bad-cramped", "1.1", False, True, 6, CRAMPED),
     Route("bad-tls", "1.1", True, True, 8, {"intercept": True, "min_idle": 2, **VALIDATING}),
     Route("bad-h2", "2", False, True, 4, {**VALIDATING, "min_idle": 1}),
-    Route("bad-h2-tls", "2", True, True, 4, {"intercept": True, **NARROW}),
+    Route("bad-h2-tls", "2", True, True, 6, {"intercept": True, **NARROW}),
 ]
 WEIGHTED_ROUTES = [route for route in ROUTES for _ in range(route.weight)]
 
@@ -99,6 +99,15 @@ class Plan:
         return (len(self.request_body or b"") > REPLAY_LIMIT and bool(response.error)
                 and "refused the request by GOAWAY" in response.text)
 
+    def check_head(self, response):
+        assert response.error or response.header("X-Name") == self.name, f"misdelivered: {response}"
+
+    def check_body(self, response):
+        """A body may end short, if the client can tell. What there is of it must be right."""
+        expected = self.response_body[:None if response.complete else len(response.body)]
+        assert response.error or response.body == expected, (
+            f"corrupted, or short in silence: {len(response.body)} bytes in {response}")
+
     def __str__(self):
         sizes = [len(body or b"") for body in (self.request_body, self.response_body)]
         return (f"request {self.name} ({self.way} {self.method} to {self.route.name}, "
@@ -108,6 +117,8 @@ class Plan:
     def _choose_way(self, chance):
         if self.route.name == "opaque":
             return "tunnel"
+        if self.route.tls and self.route.protocol == "2" and chance.random() < 0.6:
+            return "http/2"
         if self.route.settings.get("intercept") and chance.random() < 0.3:
             return "intercepted"
         return chance.choices(["keep-alive", "one-shot", "http/1.0", "pipelined"], [85, 7, 4, 4])[0]

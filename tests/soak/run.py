@@ -91,7 +91,8 @@ class Soak:
             shares = [processes.submit(_load, self.seed, range(index, self.requests, len(cores)),
                                        core, daemon.port, *files)
                       for index, core in enumerate(cores)]
-            apps = payments.Payments(self.seed, daemon, _server_context(files[0]), _trust(files[1]))
+            apps = payments.Payments(self.seed, daemon, lambda: _server_context(files[0]),
+                                     _trust(files[1]), _trust(files[1], "h2", "http/1.1"))
             others = out_of_step.OutOfStep(self.seed, daemon, dns, hosts)
             with contextlib.closing(apps), contextlib.closing(others):
                 self._operate(daemon, shares, apps)
@@ -154,17 +155,20 @@ def _load(seed, numbers, core, proxy_port, certificate, trusted):
     ports = {route.name: ChaosOrigin(route, seed, ledger,
                                      _server_context(certificate) if route.tls else None).port
              for route in ROUTES}
-    trust = _trust(trusted)
+    trust = _trust(trusted), _trust(trusted, "h2", "http/1.1")
     remaining = iter(numbers)
-    clients = [in_background(ChaosClient(seed, ledger, proxy_port, ports, trust).run, remaining)
+    clients = [in_background(ChaosClient(seed, ledger, proxy_port, ports, *trust).run, remaining)
                for _ in range(CLIENTS_PER_PROCESS)]
     for client in clients:
         client.result()
     return ledger.outcomes, ledger.violations
 
 
-def _trust(trusted):
-    return ssl.create_default_context(cafile=trusted[0], cadata=trusted[1])
+def _trust(trusted, *protocols):
+    context = ssl.create_default_context(cafile=trusted[0], cadata=trusted[1])
+    if protocols:
+        context.set_alpn_protocols(protocols)
+    return context
 
 
 def _server_context(certificate):

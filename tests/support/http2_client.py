@@ -20,8 +20,8 @@ NO_ERROR, INTERNAL_ERROR, REFUSED_STREAM, CANCEL = 0, 2, 7, 8
 HTTP1_ONLY = ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade")
 
 
-def offering(*protocols, local_ca=None):
-    context = ssl.create_default_context(cafile=(local_ca or loopback_ca()).file)
+def offering(*protocols):
+    context = ssl.create_default_context(cafile=loopback_ca().file)
     context.set_alpn_protocols(protocols)
     return context
 
@@ -35,12 +35,12 @@ class Http2Client:
     goaways   the (last stream, error code) of each GOAWAY received
     """
 
-    def __init__(self, address, local_ca=None, window=1 << 20):
+    def __init__(self, address, trust=None, window=1 << 20):
         self.wire = Client(address)
         self.settings, self.goaways, self.streams = {}, [], {}
         self.answers_pings, self.ended = True, False
         self.credit = FIRST_WINDOW
-        self._local_ca, self._window = local_ca, window
+        self._trust, self._window = trust, window
         self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder(1 << 24)
         self._authority = self._latest = None
         self._block = b""
@@ -52,11 +52,16 @@ class Http2Client:
     def __exit__(self, *_):
         self.close()
 
+    @property
+    def sock(self):
+        return self.wire.sock
+
     def start(self, authority):
         host = authority.rsplit(":", 1)[0]
         assert self.wire.tunnel(authority if ":" in authority else f"{host}:443").status == 200
-        self.wire.start_tls(offering("h2", "http/1.1", local_ca=self._local_ca), host)
-        assert self.wire.sock.selected_alpn_protocol() == "h2"
+        self.wire.start_tls(self._trust or offering("h2", "http/1.1"), host)
+        if self.wire.sock.selected_alpn_protocol() != "h2":
+            raise ConnectionError("HTTP/2 was not chosen")
         self._authority = authority
         self.wire.send(PREFACE + frames.SettingsFrame(settings={4: self._window}).serialize()
                        + frames.WindowUpdateFrame(0, 1 << 30).serialize())
@@ -74,7 +79,7 @@ class Http2Client:
              *(field for field in fields if field[0] not in ("host", *HTTP1_ONLY))], end)
 
     def open_raw(self, fields, end=True, whole=True):
-        stream = self._latest = Stream(self, 2 * len(self.streams) + 1)
+        stream = self._latest = Stream(self, self._latest.id + 2 if self._latest else 1)
         self.streams[stream.id] = stream
         return stream.send_fields(fields, end, whole)
 
@@ -103,6 +108,15 @@ class Http2Client:
 
     def cancel(self):
         self._latest.cancel()
+
+    def has_input(self, timeout=0):
+        return self.wire.sock.pending() > 0 or self.wire.has_input(timeout)
+
+    def takes_requests(self):
+        """Reads what has come, as a library does before it uses a connection again."""
+        while self.has_input() and not self.ended:
+            self._read_frame()
+        return not (self.goaways or self.ended)
 
     def send(self, *each):
         self.wire.send(b"".join(frame.serialize() for frame in each))

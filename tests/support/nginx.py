@@ -4,7 +4,7 @@ from .real_server import RealServer
 
 CONFIG = """
 daemon off;
-master_process off;
+master_process {master};
 pid nginx.pid;
 error_log stderr;
 events {{ worker_connections 1024; }}
@@ -28,12 +28,15 @@ http {{
 
 
 class Nginx(RealServer):
-    """Answers 200 "ok" to any method at /. `directives` go into its server block."""
+    """Answers 200 "ok" to any method at /. `directives` go into its server block.
 
-    def __init__(self, folder, port, ca, tls=False, http2=False, directives=""):
+    If it is `reloadable`, SIGHUP reloads it, and `folder` must be one that any user can read.
+    """
+
+    def __init__(self, folder, port, ca, tls=False, http2=False, directives="", reloadable=False):
         super().__init__(folder, port, tls)
         cert_file, key_file = ca.issue()
         (folder / "nginx.conf").write_text(CONFIG.format(
             port=port, flags="ssl " * tls + "http2" * http2, cert_file=cert_file,
-            key_file=key_file, directives=directives))
+            key_file=key_file, directives=directives, master="on" if reloadable else "off"))
         self.start("nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr")
