@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import (apps, budget, calls, captured, chart, cold, cost, grid, https, latency, long_link,
-               memory, race, scaling, tunnels, upgrade)
+               memory, mirror, race, scaling, tunnels, upgrade)
 from .figures import Row, markdown
 from .lab import BenchError, Lab, Options, program, progress
 from .origin import Origin
@@ -32,6 +32,7 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "large": cost.large_bodies,
     "http2": cost.http2,
     "intercepted": https.intercepted_calls,
+    "mirror": mirror.one_shot_calls,
     "large-tls": grid.large_tls,
     "grid": grid.grid,
     "burst": https.handshake_burst,
@@ -49,6 +50,7 @@ WORKLOADS: dict[str, Callable[[Lab, Origin], Iterator[Row]]] = {
     "apps": apps.real_apps,
     "exec": apps.exec_start,
     "cold": cold.empty_pool,
+    "parallel": mirror.parallel_calls,
     "race": race.idle_race,
     "routes": scaling.routes,
     "rules": scaling.rules,
@@ -70,9 +72,9 @@ class Part:
 
 PARTS = {
     "cpu": Part(["keep-alive", "one-shot", "logged", "one-shot-tls", "http2", "intercepted",
-                 "large", "large-tls", "tunnel", "captured"]),
+                 "mirror", "large", "large-tls", "tunnel", "captured"]),
     "grid": Part(["grid"], 3, 0.3),
-    "calls": Part(["apps", "exec", "calls", "cold", "long-link"], 3),
+    "calls": Part(["apps", "exec", "calls", "cold", "parallel", "long-link"], 3),
     "delays": Part(["latency", "scrape", "upgrade", "burst", "race"], 3),
     "memory": Part(["busy", "idle", "download", "budget"], 1),
     "scale": Part(["routes", "rules", "waiters", "clients", "hosts", "syscalls"], 3),

@@ -108,7 +108,6 @@ class Caller:
         self._session: ssl.SSLSession | None = None
 
     def __call__(self, _: threading.Event) -> None:
-        request = f"GET /small HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n".encode()
         with socket.create_connection(self._address, 10) as plain:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._by_connect:
@@ -116,11 +115,14 @@ class Caller:
                 plain.recv(1024)
             with self._context.wrap_socket(plain, server_hostname=HOST,
                                            session=self._session) as tls:
-                tls.sendall(request)
-                if not b"".join(iter(lambda: tls.recv(4096), b"")).endswith(SMALL_BODY):
+                if not self._get(tls).endswith(SMALL_BODY):
                     raise BenchError("a wrong answer")
                 if self._resumes and not self._session and tls.session and tls.session.has_ticket:
                     self._session = tls.session
+
+    def _get(self, tls: ssl.SSLSocket) -> bytes:
+        tls.sendall(f"GET /small HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n".encode())
+        return b"".join(iter(lambda: tls.recv(4096), b""))
 
 
 def _connect_request(host: str) -> bytes:

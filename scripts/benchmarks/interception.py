@@ -21,13 +21,15 @@ def intercepting(lab: Lab, setup: Setup, threads: int | str = "auto") -> Contend
     if not folder.exists():
         subprocess.run([lab.options.binary, "ca", "init", "--dir", folder, "*.example.test"],
                        check=True, capture_output=True)
+    version = "mirror" if setup.http2_apps else "2" if setup.has_http2 else "1.1"
     return Contender(keepwarm_with(lab, {
         **log_settings(lab, setup),
         "ca": {"cert_file": str(folder / "ca.pem"), "key_file": str(folder / "ca.key")},
         "limits": {"tls_threads": threads},
         "upstreams": [{"match": "*.example.test", "intercept": "always",
-                       "connect_to": f"127.0.0.1:{setup.port}", "tls": {"ca_file": lab.ca.file},
-                       "http_version": 2 if setup.protocol == "h2-tls" else "1.1"}]}),
+                       "connect_to": f"{setup.address}:{setup.port}",
+                       "tls": {"ca_file": lab.ca.file},
+                       "http_version": version}]}),
         True, folder / "ca.pem")
 
 

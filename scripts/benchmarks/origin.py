@@ -33,6 +33,7 @@ SERVER = """
         {plain_listeners}
         listen 127.0.0.1:{tls_port} ssl backlog=4096;
         listen 127.0.0.1:{h2_port} http2 backlog=4096;
+        listen 127.0.0.1:{h2_tls_port} ssl http2 backlog=4096;
         ssl_certificate {cert_file};
         ssl_certificate_key {key_file};
         ssl_protocols TLSv1.2 TLSv1.3;
@@ -56,14 +57,15 @@ class Origin:
     """Serves /small (1 KiB), /large (1 MiB) and /huge (1 GiB) over HTTP/1.1, TLS and HTTP/2."""
 
     def __init__(self, lab: Lab) -> None:
-        self.port, self.tls_port, self.h2_port = (lab.free_port() for _ in range(3))
+        self.port, self.tls_port, self.h2_port, self.h2_tls_port = (
+            lab.free_port() for _ in range(4))
         (lab.folder / "large").write_bytes(os.urandom(MIB))
         os.truncate(lab.write("huge", ""), GIB)
         cert_file, key_file = lab.ca.issue()
         listeners = (f"listen {address}:{self.port} backlog=4096;" for address in ADDRESSES)
         server = SERVER.format(plain_listeners=" ".join(listeners), tls_port=self.tls_port,
                                h2_port=self.h2_port, cert_file=cert_file, key_file=key_file,
-                               small_body=SMALL_BODY.decode())
+                               h2_tls_port=self.h2_tls_port, small_body=SMALL_BODY.decode())
         self.pid = start_nginx(lab, self.port, 16384, server, lab.load_core)
         self._status = lab.cleanup.enter_context(Client(self.port))
         self._status_requests = 0

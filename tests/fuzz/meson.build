@@ -1,6 +1,7 @@
 # With -Dfuzz=true each target is a libFuzzer program. Otherwise it is a test that replays its corpus.
 fuzz_support = static_library('fuzz_support', 'fuzz.c', 'heads.c', dependencies: core)
-foreach name : ['request', 'response', 'chunked', 'url', 'config', 'client_hello', 'http2_response']
+foreach name : ['request', 'response', 'chunked', 'url', 'config', 'client_hello', 'http2_request',
+               'http2_response']
   if get_option('fuzz')
     executable('fuzz_' + name, name + '.c', link_whole: fuzz_support, dependencies: core,
                link_args: '-fsanitize=fuzzer')

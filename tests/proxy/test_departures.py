@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import (Gate, both_protocols, echo, format_request, respond, respond_chunked, sequence,
-                     stall, stays, wait_until)
+from support import (Gate, all_protocols, both_protocols, echo, format_request, respond,
+                     respond_chunked, sequence, stall, stays, wait_until)
 from support.flow import MIB, Flood
 
 either_way = pytest.mark.parametrize("leave", ["close", "reset"])
@@ -26,7 +26,7 @@ def targets(origin):
     return [request.target for request in origin.requests]
 
 
-@both_protocols
+@all_protocols
 @either_way
 def test_get_abandoned_in_the_queue_is_never_sent(blocked, leave):
     origin, proxy, gate = blocked()
@@ -68,7 +68,7 @@ def test_client_that_leaves_before_the_response_frees_its_place(origin, proxy, l
     proxy.wait_for(leased=0)
 
 
-@both_protocols
+@all_protocols
 def test_response_to_a_client_that_left_reaches_nobody_else(blocked):
     origin, proxy, gate = blocked()
     origin.default = echo()

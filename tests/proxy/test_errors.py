@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import (PATIENCE, Gate, Truncated, both_protocols, echo, hang_up, raw, respond,
-                     respond_chunked, stall, stays)
+from support import (PATIENCE, Gate, Truncated, all_protocols, both_protocols, echo, hang_up, raw,
+                     respond, respond_chunked, stall, stays)
 from support.flow import MIB, Flood
 
 
@@ -34,7 +34,7 @@ def test_connection_that_is_never_answered(keepwarm, black_hole):
                    "connect_timeout")
 
 
-@both_protocols
+@all_protocols
 def test_response_that_never_comes(origin, keepwarm):
     origin.script(stall())
     proxy = keepwarm({"defaults": {"response_timeout": "100ms"}})
@@ -90,7 +90,7 @@ def test_unsent_body_is_never_read_as_a_request(origin, proxy, dead):
     assert origin.opened == 0
 
 
-@both_protocols
+@all_protocols
 def test_late_response_never_reaches_another_request(origin, keepwarm):
     late = Gate()
     origin.script(late.then(respond(body=b"late")),
@@ -101,7 +101,7 @@ def test_late_response_never_reaches_another_request(origin, keepwarm):
     assert [client.get(origin).text for _ in range(2)] == ["mine", "ok"]
 
 
-@both_protocols
+@all_protocols
 def test_silence_in_the_body_cuts_the_response_short(origin, keepwarm):
     origin.script(respond_chunked(b"begun", Gate()))
     proxy = keepwarm({"defaults": {"response_timeout": "1s"}})
@@ -135,7 +135,7 @@ def test_slow_client_is_not_blamed_on_the_upstream(origin, keepwarm):
     assert len(reader.response().body) == flood.size
 
 
-@both_protocols
+@all_protocols
 def test_origin_that_stops_reading_an_upload_times_out(origin, keepwarm):
     origin.script(lambda exchange: exchange.origin.ending.wait(PATIENCE))
     proxy = keepwarm({"defaults": {"response_timeout": "200ms"}})

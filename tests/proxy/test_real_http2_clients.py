@@ -49,11 +49,14 @@ foreach ($all as $curl)
 SYMFONY = f"""
 require 'Symfony/Component/HttpClient/autoload.php';
 $client = Symfony\\Component\\HttpClient\\HttpClient::create(['cafile' => getenv('CA')]);
-foreach (array_slice($argv, 1) as $url) for ($n = 0; $n < {CALLS}; $n++)
+foreach (array_slice($argv, 1) as $url) for ($n = 0; $n < {CALLS}; $n++) {{
     $all[] = $client->request('POST', $url, ['body' => file_get_contents('body')]);
+    if ($n == 0) end($all)->getHeaders();  // the others then share its connection
+}}
 foreach ($all as $response) {{
     $size = strlen($response->getContent());
-    printf("%d %d %d\\n", $response->getInfo('http_version') - 1, $response->getStatusCode(), $size);
+    $version = $response->getInfo('http_version') - 1;
+    printf("%d %d %d\\n", $version, $response->getStatusCode(), $size);
 }}
 """
 JAVA = """

@@ -151,8 +151,8 @@ class Payments:
         chance, client = random.Random(app), None
         for number in itertools.takewhile(lambda _: not self._stop.is_set(), itertools.count()):
             name, client = f"{app}-{number}", client or self._connect(route)
-            gently = "cancel" if route is MIRRORED else "close_notify" if route.tls else "half-close"
-            how = chance.choice(["close", "reset", gently])
+            gently = "close_notify" if route.tls else "half-close"
+            how = chance.choice(["close", "reset", "cancel" if route is MIRRORED else gently])
             time.sleep(chance.uniform(0.02, 0.1))
             if route is MIRRORED and not client.takes_requests():
                 client = client.close()

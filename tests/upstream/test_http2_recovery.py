@@ -183,3 +183,44 @@ def test_origin_that_pauses_reading_an_upload_is_waited_for(origin, keepwarm):
     origin.script(pause)
     proxy = keepwarm({"defaults": {"tcp_keepalive": "1s"}})
     assert proxy.post(origin, bytes(12 * MIB)).status == 200
+
+
+@pytest.fixture
+def pausing(origin, keepwarm, tmp_path):
+    """pausing(seconds, method) calls after such a pause, and gives the PINGs that it caused."""
+    clock = Clock(tmp_path)
+    proxy = keepwarm({"defaults": {"validate_timeout": "1h", "ttl": "off"}}, env=clock.env)
+    proxy.get(origin)
+    session = origin.connections[0].http2
+
+    def call(seconds, method):
+        pings = session.pings
+        clock.skip(seconds)
+        assert proxy.request(method, origin).status == 200
+        return session.pings - pings
+    call.clock, call.proxy = clock, proxy
+    return call
+
+
+def test_gets_after_a_pause_go_out_together_with_one_ping(origin, pausing):
+    pausing.clock.skip(10)
+    session = origin.connections[0].http2
+    with session.changed:  # the origin reads nothing meanwhile
+        clients = [pausing.proxy.start_request("GET", origin) for _ in range(3)]
+        pausing.proxy.wait_for(streams=3, pending=0)
+    assert [client.response().status for client in clients] == [200] * 3
+    assert (session.pings, origin.opened) == (1, 1)
+
+
+def test_write_waits_for_a_ping_only_at_an_age_that_has_not_been_answered(origin, pausing):
+    assert [pausing(seconds, "POST") for seconds in (100, 100, 101, 50, 200)] == [1, 0, 0, 0, 1]
+    assert origin.opened == 1
+
+
+def test_write_at_an_unproven_age_is_held_back_until_its_ping_is_answered(origin, pausing):
+    pausing.clock.skip(10)
+    origin.connections[0].http2.deaf = True
+    client = pausing.proxy.start_request("POST", origin, body=b"")
+    pausing.proxy.wait_for(requests=2)
+    origin.connections[0].hang_up()
+    assert (client.response().status, origin.opened) == (200, 2)

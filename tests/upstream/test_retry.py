@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import (Gate, both_protocols, echo, hang_up, raw, reset, respond, sequence, stall,
-                     wait_until)
+from support import (Gate, all_protocols, both_protocols, echo, hang_up, raw, reset, respond,
+                     sequence, stall, wait_until)
 from support.wire import chunk
 
 
@@ -24,7 +24,7 @@ def times_sent(origin):
     return sum(request.target == "/tested" for request in origin.requests)
 
 
-@both_protocols
+@all_protocols
 @pytest.mark.parametrize("fault", [hang_up, reset])
 def test_get_is_replayed_when_the_origin_hangs_up(origin, proxy, fault):
     origin.script(respond(), fault())
@@ -33,7 +33,7 @@ def test_get_is_replayed_when_the_origin_hangs_up(origin, proxy, fault):
     assert proxy.total()["requests"] == 2
 
 
-@both_protocols
+@all_protocols
 @pytest.mark.parametrize("fault", [hang_up, reset])
 def test_post_that_the_origin_has_read_is_never_sent_again(origin, proxy, fault):
     origin.script(respond(), fault())
@@ -98,7 +98,7 @@ def test_replay_carries_on_with_a_body_that_is_still_arriving(origin, replays_pu
     assert client.send(" last").response().text == "first last"
 
 
-@both_protocols
+@all_protocols
 def test_body_too_large_to_keep_is_not_replayed(origin, replays_puts):
     proxy = replays_puts
     assert after_a_hang_up(proxy, origin, "PUT", body=bytes(1 << 20)).status == 502
