@@ -10,6 +10,8 @@
 #include "state/section.h"
 
 #define MOST_APPS 4096
+/* So that one user can't push out what is known of the others. */
+#define MOST_APPS_OF_A_USER (MOST_APPS / 4)
 /* Some apps reject a certificate just by closing. So may a healthy one, now and then. */
 #define CLOSES_TO_TUNNEL 3
 /* Long enough for an hourly job to reach that count, while rare closes never add up to it. */
@@ -74,14 +76,21 @@ static bool is_cheaper_to_forget(const struct known_app *app, const struct known
                                                       : is_served;
 }
 
-static void make_room(struct trials *table)
+/* Forgets one if there are `most` already. With a `user`, only that user's count. */
+static void make_room(struct trials *table, const char *user, unsigned most)
 {
+    if (HASH_COUNT(table->apps) < most)
+        return;
     struct known_app *cheapest = NULL;
+    unsigned count = 0;
     for (struct known_app *app = table->apps; app; app = app->hh.next) {
+        if (user && strcmp(app->user, user) != 0)
+            continue;
+        count++;
         if (app->trials == 0 && (!cheapest || is_cheaper_to_forget(app, cheapest)))
             cheapest = app;
     }
-    if (cheapest)
+    if (cheapest && count >= most)
         forget(table, cheapest);
 }
 
@@ -96,8 +105,8 @@ static struct known_app *find_or_add(struct trials *table, const struct app_iden
     HASH_FIND(hh, table->apps, key, len, app);
     if (app)
         return app;
-    if (HASH_COUNT(table->apps) >= MOST_APPS)
-        make_room(table);
+    make_room(table, identity->user, MOST_APPS_OF_A_USER);
+    make_room(table, NULL, MOST_APPS);
     app = xcalloc(1, sizeof(*app) + len);
     *app = (struct known_app){.table = table,
                               .serial = ++table->last_serial,
