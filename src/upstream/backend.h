@@ -19,6 +19,7 @@ struct backend {
     struct backend_name *name;
     union address address; /* with its port */
     struct tls_sessions sessions;
+    bool asks_for_certificate;   /* of a client, in its last full handshake */
     unsigned failures;           /* in a row */
     struct failure last_failure; /* its cause is empty until there is one */
     bool ejected;                /* and has not answered since */

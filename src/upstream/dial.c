@@ -15,16 +15,17 @@ static void report_handshake(const struct connection *conn, bool failed, bool as
 static void note_certificate_request(struct connection *conn, SSL *ssl)
 {
     const struct route_settings *settings = route_settings(conn->route);
+    struct backend *backend = conn->connector->backend;
     /* A server asks for nothing when it resumes a session. */
-    conn->was_asked_for_certificate = SSL_session_reused(ssl)
-                                          ? conn->route->handshake.asked_for_certificate
-                                          : conn->connector->was_asked_for_certificate;
+    if (!SSL_session_reused(ssl))
+        backend->asks_for_certificate = conn->connector->was_asked_for_certificate;
+    conn->was_asked_for_certificate = backend->asks_for_certificate;
     report_handshake(conn, false, conn->was_asked_for_certificate);
     /* So the next handshake must be a full one, to show whether it still asks. */
     if (conn->was_asked_for_certificate && settings->intercept == INTERCEPT_ON &&
         !settings->tls.cert_file) {
         tls_client_keep_no_sessions(ssl);
-        tls_sessions_clear(&conn->connector->backend->sessions);
+        tls_sessions_clear(&backend->sessions);
     }
 }
 
