@@ -102,10 +102,10 @@ void conn_note_idle(struct pool *pool, const struct pool_conn *conn, enum idle_f
                       conn->requests > conn->leases);
 }
 
-bool conn_is_safe(const struct pool *pool, const struct pool_conn *conn)
+bool conn_is_safe_at(const struct pool_conn *conn, mono_t now)
 {
     const struct pool_route *route = conn->route;
     return !route->limits.learn_idle_timeout ||
-           pool->now - conn->idle_since < safe_age_limit(&route->safe_age, conn->requests > 0,
-                                                         hinted_age(conn), route->round_trip);
+           now - conn->idle_since < safe_age_limit(&route->safe_age, conn->requests > 0,
+                                                   hinted_age(conn), route->round_trip);
 }

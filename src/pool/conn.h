@@ -20,4 +20,9 @@ void conn_grant(struct pool *, struct pool_conn *, struct lease *);
 /* Tells its route what has become of it since it fell idle. */
 void conn_note_idle(struct pool *, const struct pool_conn *, enum idle_fate);
 /* Whether an idle one is at an age at which the upstream is known not to close it. */
-bool conn_is_safe(const struct pool *, const struct pool_conn *);
+bool conn_is_safe_at(const struct pool_conn *, mono_t now);
+
+static inline bool conn_is_safe(const struct pool *pool, const struct pool_conn *conn)
+{
+    return conn_is_safe_at(conn, pool->now);
+}

@@ -209,6 +209,7 @@ void call_start(struct call *call, const struct call_plan *plan, const struct he
     call->no_replay = !call->replay.repeatable || request->framing == FRAMING_CHUNKED ||
                       request->length > buf_allowance(&call->body, CALL_WINDOW);
     route->counters.requests++;
+    route->last_call_had_no_replay = call->no_replay;
     *(changes->from_http2 ? &route->has_http2_apps : &route->has_http1_apps) = true;
     TAILQ_INSERT_TAIL(&route->calls, call, link);
 

@@ -1,20 +1,24 @@
 #include "upstream/preconnect.h"
 
+#include "pool/conn.h"
 #include "pool/match.h"
 #include "upstream/connection.h"
 
 static struct needs needs_of(const struct preconnect_plan *plan)
 {
     return (struct needs){.pair = plan->pair,
-                          .kind = route_kind_for(plan->route, plan->app_uses_http2)};
+                          .kind = route_kind_for(plan->route, plan->app_uses_http2),
+                          .no_replay = plan->route->last_call_had_no_replay};
 }
 
 static bool has_suitable(const struct preconnect_plan *plan, enum conn_state state)
 {
     const struct needs needs = needs_of(plan);
+    mono_t now = plan->route->upstreams->io->loop->now;
+    bool must_be_safe = needs.no_replay && state == CONN_IDLE;
     const struct pool_conn *conn;
     TAILQ_FOREACH (conn, &plan->route->pool.in_state[state], state_link) {
-        if (conn_suits(conn, &needs))
+        if (conn_suits(conn, &needs) && (!must_be_safe || conn_is_safe_at(conn, now)))
             return true;
     }
     return false;

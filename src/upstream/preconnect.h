@@ -26,7 +26,7 @@ struct preconnect {
     struct waiter waiter;
 };
 
-/* Whether a request would have to dial now, and the limits would let it. */
+/* Whether a request like the last would have to dial now, and the limits would let it. */
 bool preconnect_is_useful(const struct preconnect_plan *);
 /* Whether it has an open connection whose upstream has not asked for a client certificate. */
 bool preconnect_has_proof(const struct preconnect_plan *);

@@ -74,6 +74,7 @@ struct route {
     struct rule *lost_rule; /* stands in for a rule that a reload removed */
     struct backends *backends;
     bool has_http1_apps, has_http2_apps;
+    bool last_call_had_no_replay;
     bool offers_http2;       /* in the last handshake that asked for it */
     mono_t offer_seen_at;    /* or 0 */
     bool requires_http1;     /* the upstream has said so, over HTTP/2 */

@@ -111,6 +111,25 @@ def test_only_the_first_hello_waits_but_each_starts_the_dial(start, tls_origin, 
     proxy.wait_for(opened=2, requests=1)
 
 
+def test_hello_starts_the_dial_if_a_write_could_not_use_the_idle_connection(start, tls_origin, app,
+                                                                            tmp_path):
+    clock = Clock(tmp_path)
+    proxy = start(tls_origin, clock.env)
+
+    def visit(opened, *methods):
+        with connected(proxy).start_tls(app, HOST) as client:
+            proxy.wait_for(opened=opened)
+            for method in methods:
+                assert client.request(method, "/", headers={"Host": HOST}).status == 200
+
+    visit(1, "GET")
+    clock.skip(10)
+    visit(1, "GET", "POST")
+    clock.skip(60)
+    visit(2, "POST")
+    assert tls_origin.opened == 2
+
+
 def test_first_hello_waits_for_our_handshake(start, peer, app):
     proxy = start(peer)
     client = connected(proxy).send(hello_of(app))
