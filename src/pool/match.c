@@ -9,6 +9,7 @@ enum match {
     MATCH_AWAIT,    /* its dial or validation */
     MATCH_VALIDATE, /* and await that */
     MATCH_TOO_OLD,  /* for a request that can't be replayed */
+    MATCH_DOUBTED,  /* too old for any request, on a path that keeps losing connections */
 };
 
 bool conn_suits(const struct pool_conn *conn, const struct needs *needs)
@@ -37,6 +38,8 @@ static enum match match_idle(const struct pool *pool, const struct pool_conn *co
     const struct pool_route *route = conn->route;
     duration_t age = pool->now - conn->idle_since;
     bool is_due = age >= route->limits.validate_after_inactivity;
+    if (safe_age_is_doubted(&route->safe_age, age))
+        return MATCH_DOUBTED;
     if (conn->kinds != KIND_HTTP2) {
         if (is_due && route->limits.has_validate_request)
             return MATCH_VALIDATE;
@@ -78,6 +81,11 @@ bool match_try(struct pool *pool, struct pool_conn *conn, struct lease *lease)
     enum match match = match_of(pool, conn, lease);
     if (match == MATCH_NO || (match != MATCH_AWAIT && !conn_check_age(pool, conn)))
         return false;
+    if (match == MATCH_DOUBTED) {
+        conn->route->safe_age.losses.to_skip--;
+        conn_retire(pool, conn, CLOSE_LEARNED_IDLE);
+        return false;
+    }
     if (match == MATCH_TOO_OLD) {
         /* It stays open to prove a longer age, unless that would prove nothing. */
         if (conn->route->safe_age.needs_answers)

@@ -146,12 +146,19 @@ static void note_fate(struct pool *pool, const struct lease *lease, enum idle_fa
                       lease->conn->requests > 1);
 }
 
+static void note_loss(struct pool *pool, const struct pool_conn *conn, duration_t age)
+{
+    if (conn->route->limits.learn_idle_timeout)
+        safe_age_note_loss(&conn->route->safe_age, pool->now, age, conn->born);
+}
+
 void pool_lease_lost(struct pool *pool, mono_t now, const struct lease *lease)
 {
     assert(lease->conn);
     pool->now = now;
     close_idle(pool, lease->route, CLOSE_LEARNED_IDLE);
     note_fate(pool, lease, IDLE_LOST);
+    note_loss(pool, lease->conn, lease->conn_idled);
 }
 
 static void learn(struct pool *pool, const struct lease *lease, enum outcome outcome)
@@ -359,9 +366,10 @@ void pool_conn_replace(struct pool *pool, struct pool_conn *conn, enum close_rea
     conn_retire(pool, conn, reason);
 }
 
-void pool_conn_unresponsive(struct pool *pool, struct pool_conn *conn)
+void pool_conn_unresponsive(struct pool *pool, struct pool_conn *conn, mono_t asked_at)
 {
     conn->route->safe_age.answered = 0;
+    note_loss(pool, conn, asked_at - conn->idle_since);
     pool_conn_replace(pool, conn, CLOSE_VALIDATION_FAILED);
     close_idle(pool, conn->route, CLOSE_VALIDATION_FAILED);
 }

@@ -236,8 +236,8 @@ void pool_conn_validating(struct pool *, struct pool_conn *);
 void pool_conn_validated(struct pool *, mono_t now, struct pool_conn *);
 /* A validation left it unfit for use. Its waiter gets a new one, not another validation. */
 void pool_conn_replace(struct pool *, struct pool_conn *, enum close_reason);
-/* The same after no answer. The route's idle connections close too. */
-void pool_conn_unresponsive(struct pool *, struct pool_conn *);
+/* The same after no answer since `asked_at`. The route's idle connections close too. */
+void pool_conn_unresponsive(struct pool *, struct pool_conn *, mono_t asked_at);
 
 /* The highest gauges since the last such call. */
 struct pool_gauges pool_route_take_peaks(struct pool_route *);

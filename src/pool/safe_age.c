@@ -6,6 +6,9 @@
  */
 #define ASSUMED_SAFE_AGE (750 * MILLISECOND)
 
+/* After each loss in a row. The first may have been an outage. */
+static const unsigned skips_after_loss[] = {0, 16, 256};
+
 void safe_age_note(struct safe_age *safe, mono_t now, enum idle_fate fate, duration_t age,
                    bool used)
 {
@@ -21,12 +24,32 @@ void safe_age_note(struct safe_age *safe, mono_t now, enum idle_fate fate, durat
         age = safe->survived_used = safe->survived_any = safe->answered = 0;
     } else if (fate == IDLE_ANSWERED) {
         safe->answered = MAX(safe->answered, age);
+        if (age >= safe->losses.shortest)
+            safe->losses = (struct idle_losses){0};
     } else if (fate == IDLE_OPEN) {
         /* Only the time since the last close counts, or an older connection would outweigh it. */
         age = safe->needs_answers ? 0 : MIN(age, now - safe->last_close_at);
     }
     safe->survived_any = MAX(safe->survived_any, age);
     safe->survived_used = MAX(safe->survived_used, used ? age : 0);
+}
+
+void safe_age_note_loss(struct safe_age *safe, mono_t now, duration_t age, mono_t born)
+{
+    struct idle_losses *losses = &safe->losses;
+    /* Connections that were open together are lost together, and count once. */
+    if (age < ASSUMED_SAFE_AGE || (losses->in_a_row > 0 && born < losses->last_at))
+        return;
+    losses->shortest = losses->in_a_row > 0 ? MIN(losses->shortest, age) : age;
+    losses->to_skip = skips_after_loss[MIN(losses->in_a_row, COUNT_OF(skips_after_loss) - 1)];
+    losses->in_a_row++;
+    losses->last_at = now;
+}
+
+bool safe_age_is_doubted(const struct safe_age *safe, duration_t age)
+{
+    return safe->losses.to_skip > 0 &&
+           age >= MAX(age_before_timeout(safe->losses.shortest, 0), ASSUMED_SAFE_AGE);
 }
 
 duration_t safe_age_limit(const struct safe_age *safe, bool used, duration_t hinted,

@@ -94,6 +94,27 @@ def test_a_get_leaves_a_connection_that_a_firewall_has_forgotten(two_hosts, orig
     assert (proxy.route(origin)["retries"], len(origin.requests)) == (1, 2)
 
 
+@both_protocols
+def test_gets_stop_waiting_on_a_firewall_that_keeps_forgetting(two_hosts, origin, keepwarm, clock):
+    proxy = keepwarm({"defaults": {"validate_timeout": "100ms"}}, env=clock.env)
+
+    def get_after_a_pause():
+        proxy.settle()
+        clock.skip(4)
+        assert proxy.get(origin).status == 200
+
+    proxy.get(origin)
+    for _ in range(5):
+        with flows_forgotten(*origin.connections):
+            get_after_a_pause()
+    assert (proxy.route(origin)["retries"], origin.opened) == (2, 6)
+
+    # Once the firewall is gone, a later trial finds that out.
+    for _ in range(16):
+        get_after_a_pause()
+    assert origin.requests[-1].connection is origin.requests[-3].connection
+
+
 @pytest.mark.parametrize("protocol", ["2"])
 def test_a_write_is_taken_back_although_a_download_is_under_way(two_hosts, origin, keepwarm):
     proxy = keepwarm({"defaults": {"validate_after_inactivity": "off",

@@ -147,7 +147,7 @@ static void a_silent_connection_takes_the_idle_ones_with_it(void **state)
     struct pool_conn *conn = rig_idle(rig, 0, 1);
     rig_wait(rig, SECOND);
     struct lease *lease = rig_ask(rig, 0);
-    pool_conn_unresponsive(&rig->pool, conn);
+    pool_conn_unresponsive(&rig->pool, conn, rig->now);
     rig_settle(rig);
     assert_int_equal(rig->closed[CLOSE_VALIDATION_FAILED], 2);
     assert_int_equal(lease->state, LEASE_WAITING);
@@ -173,7 +173,7 @@ static void waiters_share_the_replacement_for_a_suspect_connection(void **state)
     struct lease *stream = rig_hold(rig, 0, 10);
     pool_conn_validating(&rig->pool, stream->conn);
     struct lease *first = rig_ask(rig, 0), *second = rig_ask(rig, 0);
-    pool_conn_unresponsive(&rig->pool, stream->conn);
+    pool_conn_unresponsive(&rig->pool, stream->conn, rig->now);
     rig_settle(rig);
     rig_connect(rig, 0, 10);
     assert_held(first);

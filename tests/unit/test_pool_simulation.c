@@ -105,7 +105,7 @@ static bool run_connection(struct world *world, struct pool_conn *conn)
         if (passes)
             pool_conn_validated(&rig->pool, rig->now, conn);
         else
-            pool_conn_unresponsive(&rig->pool, conn);
+            pool_conn_unresponsive(&rig->pool, conn, rig->now);
         rig_settle(rig);
     } else if (route == CLOSES && pool_conn_is_idle(conn) &&
                rig->now - real->last_traffic >= world->closes_after + ONE_WAY) {

@@ -26,7 +26,8 @@ static void describe_stale(struct buf *out, const struct record *record)
                "replayed, and %ju failed.",
                COUNTED(counted->stale), (uintmax_t)(counted->stale - lost), (uintmax_t)lost);
     if (record->path_forgets)
-        buf_printf(out, " Something on the way had forgotten an idle connection.");
+        buf_printf(out, " The network was down, or something on the way had forgotten an idle "
+                        "connection.");
     else if (record->learned_idle_timeout < NEVER)
         buf_printf(out, " The upstream last hung up after %s idle.",
                    brief(record->learned_idle_timeout).text);
@@ -91,7 +92,7 @@ static const struct close_words {
     [CLOSE_LEARNED_IDLE] = {"by keepwarm, as something on the way forgets idle connections",
                             "Keep idle connections alive, or else lower idle_timeout or set "
                             "validate_request:",
-                            "tcp_keepalive: 10s"},
+                            "tcp_keepalive: "},
     [CLOSE_UPSTREAM_CLOSED] = {"by the upstream, without warning",
                                "Turn on keep-alive at the upstream, or raise its timeout. Failing "
                                "that, have the next connection opened ahead of need:",
@@ -109,7 +110,7 @@ static const struct close_words {
     [CLOSE_VALIDATION_FAILED] = {"after failing validation",
                                  "Something on the way drops idle connections. Keep them alive, or "
                                  "lower idle_timeout:",
-                                 "tcp_keepalive: 10s"},
+                                 "tcp_keepalive: "},
     [CLOSE_CLIENT_ABORTED] = {"because the client left before the end of the response",
                               "Have the app read whole responses, or raise its timeout. To see "
                               "which calls it abandons, log the heads:",
@@ -215,6 +216,14 @@ static void advise_on_evictions(struct buf *out, const struct facts *facts)
     }
 }
 
+/* Well below the shortest pause after which a connection was lost, in whole seconds. */
+static duration_t keepalive_for(const struct route *route)
+{
+    const struct idle_losses *losses = &route->pool.safe_age.losses;
+    duration_t seconds = losses->in_a_row > 0 ? losses->shortest / 3 / SECOND : 10;
+    return MAX(MIN(seconds, 10), 1) * SECOND;
+}
+
 static void advise_poor_reuse(struct buf *out, const struct facts *facts)
 {
     const struct route *route = facts->route;
@@ -236,6 +245,8 @@ static void advise_poor_reuse(struct buf *out, const struct facts *facts)
         value = brief(MAX(4 * limits->ttl, 10 * MINUTE));
     if (reason == CLOSE_IDLE)
         value = brief(MAX(4 * limits->idle_timeout, 5 * MINUTE));
+    if (reason == CLOSE_LEARNED_IDLE || reason == CLOSE_VALIDATION_FAILED)
+        value = brief(keepalive_for(route));
     buf_printf(out, "%s", closer_of(reason, counted)->prose);
     advise_settings(out, route, "%s%s", closer_of(reason, counted)->setting, value.text);
 }

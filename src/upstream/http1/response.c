@@ -151,9 +151,12 @@ static void check_path(struct call *call)
     if (attempt->conn_idled < SHORTEST_IDLE_TIMEOUT || now->path_checked ||
         !task_due(call->plan.owner, attempt->began + patience))
         return;
-    now->path_checked = true;
-    if (attempt_is_lost(attempt))
+    bool is_lost = attempt_is_lost(attempt);
+    now->path_checked = is_lost || connection_has_delivered(attempt->conn, attempt->offset);
+    if (is_lost)
         attempt_note_lost(call);
+    else if (!now->path_checked) /* TCP has not missed its acknowledgement yet */
+        task_wake_at(call->plan.owner, task_now(call->plan.owner) + patience);
 }
 
 static void take_hint(struct connection *conn, struct h1_session *h1, struct keep_alive_hint hint)

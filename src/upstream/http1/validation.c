@@ -59,12 +59,13 @@ void validation_run(struct connection *conn)
     struct call *call = ((struct h1_session *)conn->session)->validation;
     h1_send(call);
     enum parse_result result = read_response(call);
-    mono_t deadline = call->attempt.began + route_settings(conn->route)->validate_timeout;
+    mono_t began = call->attempt.began;
+    mono_t deadline = began + route_settings(conn->route)->validate_timeout;
     if (result == PARSE_MORE && !task_due(&conn->task, deadline))
         return;
     enum close_reason obstacle = validation_end(conn);
     if (result != PARSE_DONE)
-        pool_conn_unresponsive(connection_pool(conn), &conn->pool);
+        pool_conn_unresponsive(connection_pool(conn), &conn->pool, began);
     else if (obstacle)
         pool_conn_replace(connection_pool(conn), &conn->pool, obstacle);
     else

@@ -57,11 +57,12 @@ bool liveness_admit(struct liveness *liveness, const struct call *call)
 static void give_up(struct liveness *liveness)
 {
     struct connection *conn = liveness->conn;
-    liveness->unresponsive = liveness->last_heard <= liveness->pinged_at;
+    mono_t pinged_at = liveness->pinged_at;
+    liveness->unresponsive = liveness->last_heard <= pinged_at;
     liveness->pinged_at = liveness->silent_since = 0;
     if (conn->pool.leases > 0)
         connection_retire(conn, CLOSE_TIMEOUT);
-    pool_conn_unresponsive(connection_pool(conn), &conn->pool);
+    pool_conn_unresponsive(connection_pool(conn), &conn->pool, pinged_at);
     struct call *call;
     TAILQ_FOREACH (call, &conn->calls, attempt.link) {
         call->attempt.unresponsive = liveness->unresponsive;
