@@ -137,7 +137,7 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
         wait_until(lambda: replaced(before))
         wait_until(lambda: handshakes(call_through_php) == 0)
 
-    machine.run("dpkg --install --no-triggers /run/test/keepwarm.deb")
+    machine.run("rm -f /usr/sbin/policy-rc.d; dpkg --install --no-triggers /run/test/keepwarm.deb")
     assert capture_pid() not in ("0", pid)
     wait_until(lambda: handshakes(call_through_php) == 0)
 
