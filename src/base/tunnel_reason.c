@@ -35,6 +35,8 @@ static const struct {
     [TUNNEL_TRIAL_PENDING] = {"trial_pending",
                               "The app's first connection was slow to accept or reject keepwarm's "
                               "certificate."},
+    [TUNNEL_NEEDS_RESTART] = {"needs_restart", "A Java or Go program of this user needs a restart "
+                                               "to see the root."},
 };
 
 const char *tunnel_reason_name(enum tunnel_reason reason)

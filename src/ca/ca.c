@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "ca/certificate.h"
 #include "ca/file.h"
+#include "ca/restarts.h"
 #include "ca/server.h"
 
 #define EXPIRY_NOTICE (30 * DAY_SECONDS)
@@ -15,6 +16,7 @@ struct ca {
     char *pem;
     char root_fingerprint[FINGERPRINT_SIZE];
     struct ca_server *server;
+    struct restarts restarts;
 
     /* Every connection is checked against these, so they are decoded only once. */
     time_t valid_from, valid_until;
@@ -102,6 +104,7 @@ struct ca *ca_load(const char *cert_file, const char *key_file, struct problem *
     const X509 *root = sk_X509_value(ca->chain, sk_X509_num(ca->chain) - 1);
     ca->pem = certificate_to_pem(root);
     certificate_fingerprint(root, ca->root_fingerprint);
+    ca->restarts = restarts_read(cert_file);
     return ca;
 }
 
@@ -111,6 +114,7 @@ void ca_free(struct ca *ca)
         return;
     ca_server_release(ca->server);
     free(ca->pem);
+    free(ca->restarts.programs);
     EVP_PKEY_free(ca->issuer.key);
     for (int i = 0; i < sk_X509_num(ca->chain); i++)
         NAME_CONSTRAINTS_free(ca->constraints[i]);
@@ -167,6 +171,11 @@ bool ca_check_host(const struct ca *ca, const char *host, struct problem *proble
 bool ca_is_verifiable_by(const struct ca *ca, const struct client_hello *hello)
 {
     return ca->is_all_rsa || hello_knows_ecdsa(hello, ca_server_context(ca->server, true));
+}
+
+bool ca_is_unknown_to(const struct ca *ca, uid_t user, const struct client_hello *hello)
+{
+    return !hello->offers_encrypt_then_mac && restarts_pending(&ca->restarts, user);
 }
 
 bool ca_can_serve(const struct ca *ca, const struct client_hello *hello,

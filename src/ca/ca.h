@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/types.h>
+#include <sys/types.h>
 #include <time.h>
 
 #include "base/problem.h"
@@ -38,6 +39,8 @@ const char *ca_root_fingerprint(const struct ca *);
 bool ca_check_host(const struct ca *, const char *host, struct problem *);
 /* False if the client seems to know only RSA, and the chain has another kind of key. */
 bool ca_is_verifiable_by(const struct ca *, const struct client_hello *);
+/* Whether this may be one of the programs in restarts.h. */
+bool ca_is_unknown_to(const struct ca *, uid_t user, const struct client_hello *);
 bool ca_can_serve(const struct ca *, const struct client_hello *, const struct tls_terms *);
 
 /*

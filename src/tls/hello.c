@@ -112,6 +112,9 @@ static bool read_extension(size_t type, struct slice data, struct client_hello *
         return read_list(data, 2, &hello->groups);
     case TLSEXT_TYPE_signature_algorithms:
         return read_list(data, 2, &hello->signatures);
+    case TLSEXT_TYPE_encrypt_then_mac:
+        hello->offers_encrypt_then_mac = true;
+        return true;
     default:
         return true;
     }

@@ -27,7 +27,8 @@ struct client_hello {
     uint16_t version;       /* the highest that it offers, up to TLS 1.3 */
     struct hello_codes ciphers, groups, signatures;
     bool has_alpn, offers_h2, offers_http11, offers_http10;
-    uint64_t random; /* some of the bytes that set it apart from every other hello */
+    bool offers_encrypt_then_mac; /* as OpenSSL and GnuTLS do, and Java and Go do not */
+    uint64_t random;              /* some of the bytes that set it apart from every other hello */
     /*
      * A digest of its ciphers, groups, signatures and ALPN, which tells one TLS stack from another.
      * Versions and extensions are left out, since they change when a client resumes a session.

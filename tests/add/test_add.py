@@ -77,7 +77,7 @@ def test_it_says_what_to_start_and_capture_follows_the_drop_in(host):
 
 def interrupt(host, command, step, whom, number=signal.SIGKILL):
     """Signals once that step is printed, and waits for every process of the command."""
-    with host.popen(f"exec keepwarm {command} -c {FILE}", stdout=subprocess.PIPE,
+    with host.popen(host.command(command), stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT) as process:
         next(line for line in process.stdout if line.startswith(step))
         children = pathlib.Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()

@@ -17,6 +17,9 @@ from support.users import WWW_DATA, as_user
 pytestmark = pytest.mark.timeout(400)
 
 ADD = f"keepwarm add {HOST} --user www-data"
+START_SHOP = ("systemd-run --unit=shop --uid=www-data -p StandardOutput=append:/run/test/java.log "
+              "java -XX:TieredStopAtLevel=1 -Dhttp.keepAlive=false /var/www/apps/Loop.java "
+              f"https://{HOST}/")
 PAY = f"""<?php $curl = curl_init('https://{HOST}/');
 curl_setopt($curl, CURLOPT_POSTFIELDS, 'paid'); curl_exec($curl); echo curl_error($curl);"""
 
@@ -41,9 +44,7 @@ def start_apps(machine, ca):
         sed -i 's|^listen = .*|listen = /run/php/fpm.sock|' /etc/php/*/fpm/pool.d/www.conf
         systemd-run --unit=php-fpm --service-type=notify /usr/sbin/php-fpm?.* --nodaemonize
         systemd-run --unit=nginx nginx -c /run/test/nginx.conf
-        systemd-run --unit=shop --uid=www-data -p StandardOutput=append:/run/test/java.log \\
-            java -XX:TieredStopAtLevel=1 -Dhttp.keepAlive=false \\
-            /var/www/apps/Loop.java https://{HOST}/""")
+        {START_SHOP}""")
     wait_until(lambda: accepts(8080))
 
 
@@ -89,11 +90,6 @@ def test_apps_lose_no_call_from_add_to_purge(network, machine, vendor, ca):
     with concurrent.futures.ThreadPoolExecutor() as threads:
         paying = threads.submit(keep_paying)
         try:
-            waiting = machine.run(ADD, check=False)
-            assert waiting.returncode == 1 and "java (shop.service)" in waiting.stderr
-            machine.run("systemctl restart shop")
-            await_java()
-
             # The pipe stays open until the command's second process has undone its work.
             killed = machine.run(f"""mkfifo /run/steps; {ADD} >/run/steps & command=$!
                 while read -r step; do
@@ -102,9 +98,13 @@ def test_apps_lose_no_call_from_add_to_purge(network, machine, vendor, ca):
             assert killed.endswith("Nothing has changed.\n") and nft("list", "ruleset") == ""
 
             added = machine.run(ADD).stdout
-
-            wait_until(lambda: pooled_units() >= {"shop.service", "php-fpm.service"})
+            assert "until then: java (shop.service)" in added
+            wait_until(lambda: pooled_units() >= {"php-fpm.service"}
+                       and "needs_restart" in machine.run("keepwarm apps --json").stdout)
             assert "Nothing needed to change" in machine.run(ADD).stdout
+            assert "shop.service" not in pooled_units()
+            machine.run(f"systemctl stop shop; systemctl reset-failed; {START_SHOP}")
+            wait_until(lambda: "shop.service" in pooled_units())
             machine.run("! setpriv --reuid keepwarm --regid keepwarm --clear-groups "
                         "cat /etc/keepwarm/added/root.key")
 

@@ -48,6 +48,7 @@ class PrivateHost:
         self._log, self._dns, self._started = folder / "output", dns, []
         self._env = {name: value for name, value in environment().items()
                      if not name.startswith(("SSL_CERT", "CURL_CA", "SUDO_"))}
+        self.keepwarm_env = ""  # NAME=VALUE words, for command() alone
         self._env["PATH"] = "/run/bin:/usr/sbin:/usr/bin:/sbin:/bin"
         self._holder = subprocess.Popen(
             ["unshare", "--mount", "--propagation", "private", "sh", "-ec", SET_UP], text=True,
@@ -76,8 +77,11 @@ class PrivateHost:
         assert process.returncode == code and not SANITIZER_REPORT.search(output), output
         return output
 
+    def command(self, arguments):
+        return f"exec env {self.keepwarm_env} keepwarm {arguments} -c {FILE}"
+
     def keepwarm(self, arguments, code=0):
-        return self.run(f"exec keepwarm {arguments} -c {FILE}", code)
+        return self.run(self.command(arguments), code)
 
     def start(self, command):
         """It runs until the test ends."""

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "ca/restarts.h"
 #include "cli/add/capture_service.h"
 #include "cli/add/root.h"
 #include "cli/add/supervisor.h"
@@ -62,6 +63,25 @@ static bool write_drop_in(struct change *change, const struct plan *plan)
         return change->dry_run;
     return (plan->text ? replace_drop_in(change->site, plan->text) : unlink(path) == 0) ||
            fail(change->problem, "cannot change %s: %s", path, strerror(errno));
+}
+
+/* A list whose programs have all ended does no harm, so it is left. */
+bool change_list_restarts(struct change *change, const struct plan *plan,
+                          const struct programs *programs)
+{
+    if (!plan->ca || buf_len(&programs->restarts) == 0)
+        return true;
+    struct site *site = change->site;
+    const char *path = plan_ca_path(plan, site, "ca.pem" RESTARTS_SUFFIX);
+    const char *text =
+        arena_printf(&site->arena, "%.*s", SLICE_ARGS(buf_slice(&programs->restarts)));
+    if (has_text(path, text))
+        return true;
+    change->needs_reload = true;
+    if (!change_step(change, "List the programs that cannot see the root yet in %s", path))
+        return change->dry_run;
+    return file_replace(path, slice_of(text), 0644) ||
+           fail(change->problem, "cannot write %s: %s", path, strerror(errno));
 }
 
 static bool was_refused(const struct site *site)

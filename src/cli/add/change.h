@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "cli/add/plan.h"
+#include "cli/add/programs.h"
 
 struct change {
     struct site *site;
@@ -24,5 +24,6 @@ struct change {
 bool change_step(struct change *, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* These follow root_prepare(). Until the clean-up, the earlier plan can be committed again. */
+bool change_list_restarts(struct change *, const struct plan *, const struct programs *);
 bool change_commit(struct change *, const struct plan *);
 bool change_clean_up(struct change *, const struct plan *);

@@ -243,7 +243,7 @@ static void print_advice(struct job *job, const struct programs *programs)
     if (!plan_has_users(&job->after) && others->users.count + others->groups.count == 0)
         puts("Only apps that use the proxy are pooled. For any other, run this again with --user.");
     if (buf_len(&programs->need_restart) > 0)
-        printf("These need a restart to see the root: %.*s\n",
+        printf("These need a restart to see the root, and are tunnelled until then: %.*s\n",
                SLICE_ARGS(buf_slice(&programs->need_restart)));
     if (buf_len(&programs->may_need_restart) > 0)
         printf("Restart these if they call the host, as they may not have seen the root: %.*s\n",
@@ -278,26 +278,11 @@ static int undo_killed(void *context)
     return undo(job);
 }
 
-/* Such a program would reject the certificate, and lose that call. */
-static int stop_for_restart(struct job *job, const struct programs *programs)
-{
-    job->before.has_root = true;
-    if (change_commit(&job->change, &job->before) && change_clean_up(&job->change, &job->before))
-        fail(&job->problem,
-             "the host is not added yet, because these programs read the trust store only when "
-             "they start, and would lose a call: %.*s\nThis stops with the root trusted. Restart "
-             "them, and "
-             "run this again.",
-             SLICE_ARGS(slice_first(buf_slice(&programs->need_restart), 700)));
-    return report_failure(&job->problem);
-}
-
 static int finish_adding(struct job *job, const struct programs *programs)
 {
     struct change *change = &job->change;
-    if (buf_len(&programs->need_restart) > 0 && !json_equal(job->before.hosts, job->after.hosts))
-        return stop_for_restart(job, programs);
-    if (!change_commit(change, &job->after) || !check(job) ||
+    if (!change_list_restarts(change, &job->after, programs) ||
+        !change_commit(change, &job->after) || !check(job) ||
         (supervisor_wants_stop() && !fail(&job->problem, "interrupted")))
         return undo(job);
     change->may_stop = false;
@@ -326,7 +311,12 @@ static int remove_hosts(void *context)
 {
     struct job *job = context;
     struct change *change = &job->change;
-    if (!root_prepare(change, &job->after) || !change_commit(change, &job->after))
+    struct programs programs;
+    programs_find(&programs, &job->site, &job->after);
+    bool is_ready =
+        root_prepare(change, &job->after) && change_list_restarts(change, &job->after, &programs);
+    programs_clear(&programs);
+    if (!is_ready || !change_commit(change, &job->after))
         return undo(job);
     if (!change_clean_up(change, &job->after))
         return report_failure(&job->problem);

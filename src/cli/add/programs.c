@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "ca/restarts.h"
 
 /* That build finds the other roots in the hashed folder, whatever file it is given. */
 #define DEBIAN_CURL "-linux-gnu/libcurl.so"
@@ -153,12 +154,14 @@ static void classify(struct programs *programs, pid_t pid, bool is_older)
     struct buf file = read_proc(pid, "maps", 16 * MIB);
     const char *maps = buf_slice(&file).ptr;
     /* PHP reads the store for each call. */
-    if (proc_holds(pid, "comm", 0, "php") || strstr(maps, "/libphp"))
+    if (proc_holds(pid, "comm", 0, "php") || strstr(maps, "/libphp")) {
         programs->has_php |= strstr(maps, DEBIAN_CURL) != NULL;
-    else if (is_older && (strstr(maps, "/libjvm.so") || is_go(pid)))
+    } else if (is_older && (strstr(maps, "/libjvm.so") || is_go(pid))) {
         list_program(&programs->need_restart, pid);
-    else if (is_older && (strstr(maps, "/libssl.so") || strstr(maps, "/libgnutls.so")))
+        restarts_write(&programs->restarts, pid, read_id(pid, "\nUid:"));
+    } else if (is_older && (strstr(maps, "/libssl.so") || strstr(maps, "/libgnutls.so"))) {
         list_program(&programs->may_need_restart, pid);
+    }
     buf_clear(&file);
 }
 
@@ -196,4 +199,5 @@ void programs_clear(struct programs *programs)
 {
     buf_clear(&programs->need_restart);
     buf_clear(&programs->may_need_restart);
+    buf_clear(&programs->restarts);
 }

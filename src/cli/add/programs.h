@@ -11,7 +11,8 @@ struct programs {
     /* Lists for a person. Each program in them is older than the root's trust. */
     struct buf need_restart; /* Java and Go read the store once */
     struct buf may_need_restart;
-    bool has_php; /* with a curl that also reads the hashed folder of roots */
+    struct buf restarts; /* the first list again, as ca/restarts.h has it */
+    bool has_php;        /* with a curl that also reads the hashed folder of roots */
 };
 
 void programs_find(struct programs *, const struct site *, const struct plan *);

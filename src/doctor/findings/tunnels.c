@@ -25,8 +25,8 @@ static void advise_tunnels(struct buf *out, const struct facts *facts)
 {
     buf_printf(out, "Run the `keepwarm add` command that `keepwarm apps` shows for this host. Or "
                     "give the app a proxy setting, and have it call http:// under a rule with "
-                    "`scheme: https`. With a CA of "
-                    "your own that covers the host, and that the app trusts, this is enough:");
+                    "`scheme: https`. With a CA of your own that covers the host, and that the "
+                    "app trusts, this is enough:");
     advise_settings(out, facts->route, "intercept: true");
 }
 

@@ -170,6 +170,8 @@ struct decision intercept_decide(struct client *client, struct target *target,
     bool insists = rule_insists_on_interception(target->rule);
     if (!insists && trial_verdict(trial) != NO_TUNNEL)
         return decided(trial_verdict(trial));
+    if (!insists && ca_is_unknown_to(client_config(client)->ca, client->peer.uid, hello))
+        return decided(TUNNEL_NEEDS_RESTART);
 
     bool has_key = !terms.rsa || interceptor_await_rsa_key(interceptor, &client->task);
     /* HTTP/2 forbids old TLS. */
