@@ -20,6 +20,7 @@
 
 struct capture_state {
     char pause_reason[256]; /* empty while new connections are captured */
+    char tells_users_apart; /* see firewall.h; not a bool, as any byte may arrive */
 };
 
 /* The daemon's end. */

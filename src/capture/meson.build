@@ -1,4 +1,5 @@
 sources += files(
+  'firewall.c',
   'heartbeat.c',
   'monitor.c',
   'nftables.c',

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "capture/firewall.h"
 #include "capture/routing.h"
 #include "capture/transparent.h"
 #include "peer/socket_table.h"
@@ -19,7 +20,7 @@ static const struct capture_settings *settings(const struct monitor *monitor)
 /* An empty reason means that it captures. */
 static void set_state(struct monitor *monitor, const char *pause_reason)
 {
-    struct capture_state state = {0};
+    struct capture_state state = {.tells_users_apart = monitor->state.tells_users_apart};
     (void)snprintf(state.pause_reason, sizeof(state.pause_reason), "%.250s", pause_reason);
     if (monitor->status[0] && strcmp(state.pause_reason, monitor->state.pause_reason) == 0)
         return;
@@ -167,6 +168,19 @@ static bool renew(struct monitor *monitor, const struct listeners *listeners,
     return true;
 }
 
+static bool follow_firewall(struct monitor *monitor, struct problem *problem)
+{
+    uint32_t generation = firewall_generation();
+    if (generation == monitor->generation)
+        return true;
+    monitor->generation = generation;
+    bool tells_users_apart = firewall_tells_users_apart();
+    if (tells_users_apart == monitor->state.tells_users_apart)
+        return true;
+    monitor->state.tells_users_apart = (char)tells_users_apart;
+    return ruleset_avoid_unreachable(&monitor->ruleset, tells_users_apart, problem);
+}
+
 static bool on_beat(struct monitor *monitor, struct problem *problem)
 {
     struct listeners listeners;
@@ -175,7 +189,7 @@ static bool on_beat(struct monitor *monitor, struct problem *problem)
         return disconnect(monitor, cause.text, problem);
     if ((listeners.user != monitor->daemon_user &&
          !apply(monitor, settings(monitor), listeners.user, problem)) ||
-        !renew(monitor, &listeners, problem))
+        !follow_firewall(monitor, problem) || !renew(monitor, &listeners, problem))
         return false;
     answer(monitor);
     return true;

@@ -20,6 +20,7 @@ struct monitor {
     int inbox;      /* see transparent.h; open from the dial until the first beat, or else -1 */
     bool has_heard; /* a beat on this connection */
     mono_t silent_at, retry_at, repair_at;
+    uint32_t generation; /* of the firewall, when `state` was read from it */
     bool capturing;
     struct capture_state state;
     char status[320]; /* empty until it first captures, or knows why it cannot */

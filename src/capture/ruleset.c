@@ -27,6 +27,7 @@
 #define LATE 1000000
 
 #define SYN "tcp flags & (syn | ack) == syn"
+#define SYN_ACK "tcp flags & (syn | ack) == syn | ack"
 #define FIRST_SYN SYN " ct status & confirmed == 0"
 
 static bool run_and_clear(struct nftables *nftables, struct buf *commands, struct problem *problem)
@@ -81,6 +82,8 @@ static bool replace_anchor(struct nftables *nftables, struct problem *problem)
 
 /* Enough for the daemon to wait for the app's first bytes, and then dial. */
 #define CALLED_SET "flags dynamic, timeout; timeout 10s; size 4096;"
+/* Enough for a daily job to renew its entry. */
+#define UNREACHABLE_SET "flags dynamic, timeout; timeout 25h; size 4096;"
 
 static bool add_chains(struct nftables *nftables, struct problem *problem)
 {
@@ -90,6 +93,10 @@ static bool add_chains(struct nftables *nftables, struct problem *problem)
                "set live { type nf_proto; flags dynamic, timeout; timeout %dms; size 16; }\n"
                "set called_ip { type ipv4_addr . inet_service; " CALLED_SET " }\n"
                "set called_ip6 { type ipv6_addr . inet_service; " CALLED_SET " }\n"
+               "set unreachable_ip { type ipv4_addr; " UNREACHABLE_SET " }\n"
+               "set unreachable_ip6 { type ipv6_addr; " UNREACHABLE_SET " }\n"
+               "chain watch_syn {}\n"
+               "chain watch_reply { type filter hook input priority %d; }\n"
                "counter " COUNTER_UNANSWERED " {}\n"
                "counter " COUNTER_CALLS_BEGUN " {}\n"
                "counter " COUNTER_CALLS_PASSED " {}\n"
@@ -100,14 +107,16 @@ static bool add_chains(struct nftables *nftables, struct problem *problem)
                "chain deliver {}\n"
                "chain delivered { " SYN " counter name " COUNTER_CALLS_BEGUN "; }\n"
                "chain before_firewall { type filter hook output priority %d; }\n",
-               (int)(BEAT_LIFETIME / MILLISECOND), EARLY);
+               (int)(BEAT_LIFETIME / MILLISECOND), EARLY, EARLY);
     buf_printf(&commands,
                "chain capture { " SET_CAPTURED "\n"
                "update @called_ip { ip daddr . tcp dport }\n"
                "update @called_ip6 { ip6 daddr . tcp dport }; }\n"
                "chain examine { " RELEASED " return\n" CAPTURED
                " ct status & assured == 0 counter name " COUNTER_UNANSWERED "\n"
-               "ct status confirmed return\n" WATCHED " counter name " COUNTER_DIALS_PASSED "\n"
+               "ct status & confirmed == 0 " WATCHED " counter name " COUNTER_DIALS_PASSED "\n"
+               "jump watch_syn\n"
+               "ct status confirmed return\n"
                "ct status & dnat == 0 meta nfproto @live goto choose; }\n"
                "chain after_firewall { type filter hook output priority %d\n" SYN
                " goto examine; }\n"
@@ -286,6 +295,28 @@ bool ruleset_configure(struct ruleset *ruleset, const struct capture_settings *s
     return run_and_clear(ruleset->nftables, &commands, problem) ||
            lacks(problem, "a kernel with CONFIG_NFT_TPROXY, CONFIG_NFT_FIB_INET and "
                           "CONFIG_NFT_REJECT_INET");
+}
+
+static void write_unreachable_watch(struct buf *out, const char *ip)
+{
+    char *entry = xasprintf("@unreachable_%s { ct original %s daddr }", ip, ip);
+    buf_printf(out, RULE("watch_reply") "iif != lo " SYN_ACK " delete %s return\n", entry);
+    /* The daemon gets a reset or an ICMP error in reply, or has to send its SYN again. */
+    buf_printf(
+        out, RULE("watch_reply") WATCHED " ct direction reply ct status & assured == 0 update %s\n",
+        entry);
+    buf_printf(out, RULE("watch_syn") WATCHED " ct status confirmed update %s\n", entry);
+    buf_printf(out, RULE("watch_syn") "%s daddr @unreachable_%s update %s accept\n", ip, ip, entry);
+    free(entry);
+}
+
+bool ruleset_avoid_unreachable(struct ruleset *ruleset, bool avoids, struct problem *problem)
+{
+    struct buf commands = {0};
+    buf_printf(&commands, FLUSH("watch_syn") FLUSH("watch_reply"));
+    for (size_t i = 0; i < COUNT_OF(families) && avoids; i++)
+        write_unreachable_watch(&commands, families[i].header);
+    return run_and_clear(ruleset->nftables, &commands, problem);
 }
 
 bool ruleset_pause(struct ruleset *ruleset, struct problem *problem)

@@ -34,6 +34,12 @@ void ruleset_close(struct ruleset *);
 bool ruleset_configure(struct ruleset *, const struct capture_settings *, uid_t daemon_user,
                        struct problem *);
 
+/*
+ * Whether connections go direct to an address that the daemon could not reach, until it answers.
+ * That is for a daemon that must not try a name's other addresses, so that the app can.
+ */
+bool ruleset_avoid_unreachable(struct ruleset *, bool avoids, struct problem *);
+
 /* Captures the family of this listener for BEAT_LIFETIME from now. False if that had no effect. */
 bool ruleset_renew(const union address *listener);
 /* Stops at once, until the next renewal. */

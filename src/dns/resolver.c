@@ -14,6 +14,12 @@
 #define IPV6_PATIENCE (250 * MILLISECOND)
 /* Others fail every one, so a name with no IPv6 address so far is not asked again as soon. */
 #define RETRY_FOR_IPV6 (30 * SECOND)
+#define MOST_FORMER_ADDRESSES 64
+
+struct former_address {
+    union address address;
+    mono_t replaced;
+};
 
 /* The last answer for one family, which stands while its own query fails. */
 struct family_answer {
@@ -34,6 +40,8 @@ struct host {
     duration_t lead; /* how much sooner it is refreshed, so that no request outlives it */
     unsigned turn;
     struct family_answer families[DNS_FAMILIES];
+    struct former_address *former; /* of earlier answers */
+    size_t former_count;
     struct dns_query *query;
     mono_t asked;
     unsigned answers;
@@ -83,12 +91,42 @@ static void forget_answers(struct host *host)
         free(host->families[i].addresses);
         host->families[i] = (struct family_answer){0};
     }
+    free(host->former);
+    host->former = NULL;
+    host->former_count = 0;
+}
+
+static enum dns_family family_of(const union address *address)
+{
+    return address->any.sa_family == AF_INET ? DNS_IPV4 : DNS_IPV6;
+}
+
+/* Its own entry, or else a new one, or else the oldest. */
+static struct former_address *place_of_former(struct host *host, const union address *address)
+{
+    struct former_address *oldest = host->former;
+    for (size_t i = 0; i < host->former_count; i++) {
+        if (address_same_ip(&host->former[i].address, address))
+            return &host->former[i];
+        oldest = host->former[i].replaced < oldest->replaced ? &host->former[i] : oldest;
+    }
+    if (host->former_count == MOST_FORMER_ADDRESSES)
+        return oldest;
+    host->former = xrealloc(host->former, (host->former_count + 1) * sizeof(*host->former));
+    return &host->former[host->former_count++];
+}
+
+static void retire_answer(struct host *host, struct family_answer *family)
+{
+    for (size_t i = 0; i < family->count; i++)
+        *place_of_former(host, &family->addresses[i]) =
+            (struct former_address){family->addresses[i], task_now(&host->task)};
+    family->count = 0;
 }
 
 static void add_address(struct host *host, const union address *address)
 {
-    struct family_answer *family =
-        &host->families[address->any.sa_family == AF_INET ? DNS_IPV4 : DNS_IPV6];
+    struct family_answer *family = &host->families[family_of(address)];
     family->addresses = xrealloc(family->addresses, (family->count + 1) * sizeof(*address));
     family->addresses[family->count++] = *address;
 }
@@ -135,7 +173,7 @@ static void take_answers(struct host *host, const struct dns_answer *answers[DNS
             kept_despite = family->count > 0 ? answer->error : kept_despite;
             continue;
         }
-        family->count = 0;
+        retire_answer(host, family);
         for (size_t j = 0; j < answer->count; j++)
             add_address(host, &answer->addresses[j]);
     }
@@ -339,13 +377,35 @@ void host_count_connection(struct host *host, int change)
 
 bool host_has_dropped(const struct host *host, const union address *address)
 {
-    const struct family_answer *family =
-        &host->families[address->any.sa_family == AF_INET ? DNS_IPV4 : DNS_IPV6];
+    const struct family_answer *family = &host->families[family_of(address)];
     for (size_t i = 0; i < family->count; i++) {
         if (address_same_ip(&family->addresses[i], address))
             return false;
     }
     return true;
+}
+
+bool host_has_given(const struct host *host, const union address *address)
+{
+    for (size_t i = 0; i < host->former_count; i++) {
+        if (address_same_ip(&host->former[i].address, address) &&
+            task_now(&host->task) - host->former[i].replaced < LONGEST_TTL)
+            return true;
+    }
+    return !host_has_dropped(host, address);
+}
+
+bool host_await_address(struct host_watch *watch, const union address *address)
+{
+    struct host *host = watch->host;
+    if (!watch->has_asked_again) {
+        enum lookup_result result = host_lookup(watch, &(struct failure){0});
+        if (result != LOOKUP_FOUND || host->expires == NEVER || host_has_given(host, address))
+            return result == LOOKUP_WAITING;
+        watch->has_asked_again = true;
+        ask(host);
+    }
+    return host->query && host->families[family_of(address)].awaited;
 }
 
 struct resolver *resolver_new(struct loop *loop, struct log *log,

@@ -17,7 +17,7 @@ struct host_watch {
     struct host *host;
     struct task *task;
     unsigned answers_seen;
-    bool waiting;
+    bool waiting, has_asked_again;
     LIST_ENTRY(host_watch) link;
 };
 
@@ -61,3 +61,10 @@ void host_count_connection(struct host *, int change);
 
 /* Whether the latest answer lacks the address. */
 bool host_has_dropped(const struct host *, const union address *);
+/* Whether that answer has it, or one of the last hour had. An app may have kept such an answer. */
+bool host_has_given(const struct host *, const union address *);
+/*
+ * Like host_lookup(), but asks once more if the address has not been given, since an app may have a
+ * newer answer. True while it waits.
+ */
+bool host_await_address(struct host_watch *, const union address *);

@@ -17,6 +17,8 @@ struct io {
     /* Where keepwarm itself listens, so that it never dials there. The listeners keep it. */
     union address *own_addresses;
     size_t own_address_count;
+    /* By the last word of `keepwarm capture`. The daemon may then reach what an app may not. */
+    bool firewall_tells_users_apart;
 };
 
 void io_init(struct io *, struct loop *, struct log *);

@@ -111,20 +111,44 @@ void connector_reject(struct connector *connector, const struct failure *failure
 
 /* Falling back from the address that an app chose */
 
+/* A name's DNS must not lead the daemon to this host, or past a rule for an address. */
+static bool is_guarded(const struct config *config, const union address *address)
+{
+    union address ip = *address;
+    struct endpoint endpoint = {.port = address_port(address)};
+    address_set_port(&ip, 0);
+    address_format(&ip, endpoint.host);
+    const struct rule *rule = config_match(config, &endpoint);
+    return address_is_host_only(address) || (rule_names_host(rule, endpoint.host) &&
+                                             (rule->settings.deny || rule_limits_users(rule)));
+}
+
+static void add_fallbacks(struct connector *connector)
+{
+    size_t chosen = connector->order.count;
+    backends_order_others(connector->backends, &connector->plan.pair.to, &connector->order);
+    const struct backend_order order = connector->order;
+    for (size_t i = chosen; i < order.count; i++) {
+        if (is_guarded(connector->route->config, &order.backends[i]->address))
+            backend_order_remove(&connector->order, order.backends[i]);
+    }
+    connector->may_fall_back = false;
+}
+
 /* Adds the name's other addresses to the order, if the chosen one is its own. True while DNS may
  * yet say so. */
 static bool await_fallbacks(struct connector *connector)
 {
     struct backends *set = connector->backends;
     struct host_watch *watch = &connector->fallbacks;
+    if (connector->route->upstreams->io->firewall_tells_users_apart)
+        return false;
     if (!watch->host)
         host_watch_endpoint(watch, set->resolver, &set->names->first_hop, connector->owner);
     if (host_lookup(watch, &(struct failure){0}) == LOOKUP_WAITING)
         return host_may_answer_soon(watch);
-    if (!host_has_dropped(watch->host, &connector->plan.pair.to)) {
-        backends_order_others(set, &connector->plan.pair.to, &connector->order);
-        connector->may_fall_back = false;
-    }
+    if (host_has_given(watch->host, &connector->plan.pair.to))
+        add_fallbacks(connector);
     return false;
 }
 

@@ -65,7 +65,8 @@ def bring_up_vpn():
 
 
 def routing():
-    return ip("-4 rule", "-6 rule", "-4 route show table all", "-6 route show table 0 type local")
+    return ip("-4 rule", "-6 rule", "-4 route show table all",
+              "-6 route show table 0 type local dev lo")
 
 
 def calls_are_pooled(proxy, dial, address):

@@ -110,7 +110,7 @@ static bool await_lookup(struct client *client, const struct target *target)
         /* The name's route keeps the answer in the cache. */
         route_release(target_acquire_route(target, client));
     }
-    if (host_lookup(lookup, &(struct failure){0}) != LOOKUP_WAITING)
+    if (!host_await_address(lookup, &client->captured->pair.to))
         return false;
     stream_watch(&client->stream);
     return true;
@@ -126,7 +126,7 @@ bool captured_locate(struct client *client, struct target *target)
     if (target->pair && must_be_own(client, target)) {
         if (await_lookup(client, target))
             return false;
-        target->is_foreign = host_has_dropped(captured->lookup.host, &captured->pair.to);
+        target->is_foreign = !host_has_given(captured->lookup.host, &captured->pair.to);
     }
     host_watch_stop(&captured->lookup);
     return true;

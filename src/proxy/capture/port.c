@@ -42,6 +42,8 @@ static void run(struct task *task)
     const struct proxy *proxy = port->listener->proxy;
     bool has_room = !proxy->paused && proxy->counters.clients < proxy_max_clients(proxy);
     port->monitored = heartbeat_step(&port->heartbeat, has_room && !port->withdrawing);
+    if (port->monitored && port->heartbeat.answer_expires)
+        proxy->io->firewall_tells_users_apart = port->heartbeat.answer.tells_users_apart;
     if (!port->withdrawing)
         return;
     if (is_monitored(port)) {

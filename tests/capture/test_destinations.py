@@ -1,14 +1,16 @@
 """A captured call goes to the address that the app chose, from the address that it chose."""
 
 import contextlib
+import socket
 import ssl
 import subprocess
 
 import pytest
 
 from support import Gate, respond, stays
-from support.capture import FAR, FAR6, HOST, SECOND, THIS6, get, ip
+from support.capture import CAPTURED, FAR, FAR6, HOST, SECOND, THIS6, get, ip, nft
 from support.network import TwoHosts
+from support.users import as_user
 
 PLAIN = f"http://{HOST}:80"
 SOURCES = {FAR: "198.51.100.9", FAR6: "2001:db8::9"}
@@ -131,3 +133,51 @@ def test_routes_limit_covers_all_its_addresses(capturing, far_origin, dial, dns)
     gate.open()
     assert [client.response().status for client in clients] == [200, 200]
     assert len(second.requests) == 1 and proxy.route(PLAIN)["requests"] == 2
+
+
+@pytest.mark.parametrize("chosen, is_silent", [(SECOND, False), (FAR6, True)])
+def test_fallback_does_not_pass_a_firewall_that_stops_only_the_app(capturing, far_origin, dial, dns,
+                                                                   network, chosen, is_silent):
+    def goes_direct():
+        with contextlib.suppress(ConnectionRefusedError, TimeoutError):
+            with as_user(CAPTURED), socket.create_connection((chosen, 80), 0.3):
+                return False
+        return True
+
+    blocked = far_origin()
+    dns.set(HOST, chosen, FAR)
+    if is_silent:
+        black_hole(network, chosen)
+    nft(f"""table ip host {{ chain output {{ type filter hook output priority 0
+        meta skuid {CAPTURED} ip daddr {FAR} reject; }}; }}""")
+    proxy = capturing({"match": HOST, "connect_timeout": "1500ms"})
+    assert get(dial(host=chosen)).status >= 502 and blocked.opened == 0
+    # So that the app sees the failure itself, and tries the addresses that it may reach.
+    assert goes_direct()
+
+    far_origin(host=chosen)
+    with network.on_other_host():
+        subprocess.run(["/usr/sbin/nft", "flush ruleset"], check=True)
+    before = proxy.total()["requests"]
+    assert [get(dial(host=chosen)).text for _ in range(2)] == ["ok"] * 2
+    assert proxy.total()["requests"] == before + 1
+
+
+@pytest.mark.parametrize("other, rule", [
+    ("127.0.0.1", {"match": "other.test"}), (FAR, {"match": FAR, "deny": True}),
+    (FAR, {"match": FAR, "users": [0]})])
+def test_no_fallback_to_this_host_or_to_a_guarded_address(capturing, far_origin, make_origin, dial,
+                                                          dns, other, rule):
+    origin = far_origin() if other == FAR else make_origin(host=other, port=80)
+    dns.set(HOST, SECOND, other)
+    capturing(rule)
+    assert get(dial(host=SECOND)).status == 502 and origin.opened == 0
+
+
+def test_allow_list_follows_a_name_whose_answers_rotate(capturing, far_origin, dial, dns):
+    far_origin(), far_origin(host=SECOND)
+    capturing({"match": HOST, "deny": False}, defaults={"deny": True})
+    assert get(dial()).text == "ok"
+    dns.set(HOST, SECOND)
+    # One app has a newer answer than the daemon, and another has kept the old one.
+    assert [get(dial(host=each)).status for each in (SECOND, FAR)] == [200, 200]
