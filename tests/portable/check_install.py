@@ -28,14 +28,20 @@ def host(two_hosts, tmp_path):
         yield machine
 
 
-def test_install_add_upgrade_and_remove(host, origin):
+def test_install_add_upgrade_and_remove(two_hosts, host, origin, make_origin, ca):
+    with two_hosts.on_other_host():
+        make_origin(host=two_hosts.OTHER, port=443, tls=ca.server_context(HOST))
+    shutil.copy(ca.file, host.folder / "vendor.crt")
+    host.run("cp /run/test/vendor.crt /usr/local/share/ca-certificates; update-ca-certificates")
     origin.default = echo()
+    before = set(host.run(FIND).stdout.split())
     host.run("umask 077; /tmp/it/install")
     assert host.run(f"systemctl is-active {UNITS}").stdout.split() == ["active"] * 3
     assert host.log().count("(from systemd)") == 2
 
     roots = host.run("cat /etc/ssl/certs/ca-certificates.crt").stdout
-    host.run(f"echo '127.0.0.1 {HOST}' >>/etc/hosts; keepwarm add {HOST} --user www-data")
+    host.run(f"echo '{two_hosts.OTHER} {HOST}' >>/etc/hosts")
+    host.run(f"keepwarm add {HOST} --user www-data")
     assert host.run("cat /etc/ssl/certs/ca-certificates.crt").stdout != roots
     assert json.loads(host.run("keepwarm stats --json").stdout)["capture"]["active"]
 
@@ -51,8 +57,7 @@ def test_install_add_upgrade_and_remove(host, origin):
     assert host.run("cat /etc/ssl/certs/ca-certificates.crt").stdout == roots
     assert host.run("tail -n 1 /etc/keepwarm/keepwarm.yaml").stdout == "# mine\n"
     assert "keepwarm" not in host.run("nft list tables").stdout
-    assert set(host.run(FIND).stdout.split()) == {
-        "/etc/keepwarm", "/etc/systemd/system/keepwarm.service.d"}  # the second is this test's
+    assert set(host.run(FIND).stdout.split()) == before | {"/etc/keepwarm"}
 
 
 def test_settings_for_the_systemd_of_centos_7_work_under_this_one(host, origin):
