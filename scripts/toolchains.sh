@@ -86,7 +86,12 @@ build_openssl() {
 build_with_cmake() {
     local options=()
     case $2 in
-        c-ares) options=(-DCARES_STATIC=ON -DCARES_SHARED=OFF -DCARES_BUILD_TOOLS=OFF) ;;
+        c-ares)
+            options=(-DCARES_STATIC=ON -DCARES_SHARED=OFF -DCARES_BUILD_TOOLS=OFF)
+            # With no getrandom() in glibc it keeps this file open, and each upgrade would inherit it.
+            sed -i 's/RANDOM_FILE, "rb"/RANDOM_FILE, "rbe"/' src/lib/util/ares_rand.c
+            grep -q '"rbe"' src/lib/util/ares_rand.c || return
+            ;;
         nghttp2) options=(-DENABLE_LIB_ONLY=ON -DBUILD_STATIC_LIBS=ON -DENABLE_DOC=OFF) ;;
         libevent) options=(-DEVENT__LIBRARY_TYPE=STATIC
             -DEVENT__DISABLE_{OPENSSL,BENCHMARK,TESTS,REGRESS,SAMPLES}"=ON") ;;
