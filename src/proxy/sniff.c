@@ -8,6 +8,7 @@
 #include "proxy/protocol.h"
 #include "proxy/reply.h"
 #include "proxy/tunnel.h"
+#include "upstream/preconnect.h"
 
 #define FIRST_READ (16 * KIB)
 /* An app that speaks first has done so by then. A silent one may be waiting for a greeting. */
@@ -29,12 +30,21 @@ static bool dial(struct client *client, struct target *target)
     return true;
 }
 
+static bool is_timeout(const struct failure *failure)
+{
+    return failure->type == ERROR_CONNECTION_TIMEOUT || failure->type == ERROR_DNS_TIMEOUT;
+}
+
 static bool choose_tunnel(struct client *client, struct target *target, uint64_t hello_random,
                           enum tunnel_reason reason)
 {
     struct failure failure;
     if (!relay_loop_check(client, target, hello_random, &failure))
         return false;
+    /* The tunnel's dial would be the very same, and `connect_timeout` is spent. */
+    if (reason == TUNNEL_UPSTREAM_UNREACHABLE && !client->tunnel &&
+        is_timeout(&client->candidate->preconnect->failure))
+        failure = client->candidate->preconnect->failure;
     if (failure.type)
         reply_refuse(client, NULL, target, &failure);
     else if (!client->tunnel && !dial(client, target))

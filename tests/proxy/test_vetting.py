@@ -130,6 +130,15 @@ def test_hello_starts_the_dial_if_a_write_could_not_use_the_idle_connection(star
     assert tls_origin.opened == 2
 
 
+def test_silent_upstream_costs_one_connect_timeout(start, black_hole, app):
+    proxy = start(black_hole, connect_timeout="500ms")
+    client = connected(proxy).send(hello_of(app))
+    wait_until(lambda: any(backend["last_failure"] for route in proxy.stats()["routes"]
+                           for backend in route["backends"]))
+    assert stays(lambda: not proxy.admin_json("/connections")["tunnels"], 0.2)
+    assert client.is_closed_by_peer() and proxy.total()["errors"]["connection_timeout"] == 1
+
+
 def test_first_hello_waits_for_our_handshake(start, peer, app):
     proxy = start(peer)
     client = connected(proxy).send(hello_of(app))
