@@ -229,10 +229,9 @@ def test_php_of_another_version_gets_the_whole_bundle(system):
     assert system.exec("sh", "-ec", f'{edit}; "$@"', "sh", *SHOW_PHP_BUNDLE).count("BEGIN") == 2
 
 
-def test_requests_gets_a_folder_unless_a_program_would_refuse_one(system):
+def test_program_that_borrows_the_variable_of_requests_can_read_it_as_a_file(system):
     system.set_bundle("both")
-    show = ["sh", "-c", 'stat -c %F "$REQUESTS_CA_BUNDLE"']
-    assert system.exec(*show) == "directory\n"
-    (system.folder / "az").touch(0o755)
-    system.variables["PATH"] += f":{system.folder}"
-    assert system.exec(*show) == "regular file\n"
+    program = """import os, ssl
+context = ssl.create_default_context(cafile=os.environ.get("REQUESTS_CA_BUNDLE"))
+print(len(context.get_ca_certs()))"""
+    assert system.exec("/usr/bin/python3", "-c", program) == "2\n"

@@ -1,7 +1,6 @@
 /* Adds the daemon's root to what each client would trust without keepwarm. */
 #include <limits.h>
 #include <regex.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -19,8 +18,8 @@ enum usual_roots {
 
 struct trust {
     struct app_env *env;
-    const char *git_folder, *php, *azure_cli; /* each "" if there is none */
-    json_t *made;                             /* the variables and other results, by name */
+    const char *git_folder, *php; /* each "" if there is none */
+    json_t *made;                 /* the variables and other results, by name */
     roots_t *usual[USUAL_ROOTS_COUNT];
 };
 
@@ -28,13 +27,12 @@ static const struct bundle_variable {
     const char *name;
     const char *second_choice; /* which the client reads when `name` is not set */
     enum usual_roots usual;
-    bool takes_folder;
 } bundle_variables[] = {
-    {"CURL_CA_BUNDLE", NULL, OPENSSL_ROOTS, false},
-    {"PERL_LWP_SSL_CA_FILE", "HTTPS_CA_FILE", OPENSSL_ROOTS, false},
-    {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", ALL_ROOTS, true},
-    {"AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", ALL_ROOTS, false},
-    {"NODE_EXTRA_CA_CERTS", NULL, NO_ROOTS, false},
+    {"CURL_CA_BUNDLE", NULL, OPENSSL_ROOTS},
+    {"PERL_LWP_SSL_CA_FILE", "HTTPS_CA_FILE", OPENSSL_ROOTS},
+    {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", ALL_ROOTS},
+    {"AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", ALL_ROOTS},
+    {"NODE_EXTRA_CA_CERTS", NULL, NO_ROOTS},
 };
 
 /* Every other variable that a result depends on must be here, or the cache would miss a change. */
@@ -130,24 +128,13 @@ static void set_up_wget(const struct trust *trust)
     buf_clear(&settings);
 }
 
-/*
- * A client reads a folder only as far as it needs, but parses all of a file. A file of the user's
- * own stays one, for programs that borrow the variable. Of those, Azure's refuses a folder.
- */
+/* Always a file. Requests would take a folder, but other programs borrow its variable. */
 static void set_up_variable(const struct trust *trust, const struct bundle_variable *variable)
 {
     const char *own = inherited(variable->name);
     if (!*own && variable->second_choice)
         own = inherited(variable->second_choice);
-    struct stat status;
-    bool is_file = stat(own, &status) == 0 && !S_ISDIR(status.st_mode);
-    if (!variable->takes_folder || is_file || *trust->azure_cli) {
-        record(trust, variable->name, save_bundle(trust, own, variable->usual));
-        return;
-    }
-    roots_t *roots = choose_roots(trust, own, variable->usual);
-    record(trust, variable->name, save_hashed_folder(trust->env, roots));
-    roots_free(roots);
+    record(trust, variable->name, save_bundle(trust, own, variable->usual));
 }
 
 /* php-curl parses its bundle for every handle, so that leaves out what libcurl finds by itself. */
@@ -218,8 +205,8 @@ static const char *cache_path(const struct trust *trust)
 {
     struct app_env *env = trust->env;
     struct buf key = {0};
-    buf_printf(&key, "%s\n%s\n%s\n%s\n%s\n%s\n", env->folder, env->ca_pem, system_roots_bundle(),
-               trust->git_folder, trust->php, trust->azure_cli);
+    buf_printf(&key, "%s\n%s\n%s\n%s\n%s\n", env->folder, env->ca_pem, system_roots_bundle(),
+               trust->git_folder, trust->php);
     for (size_t i = 0; i < COUNT_OF(bundle_variables); i++) {
         put_variable(&key, bundle_variables[i].name);
         put_variable(&key, bundle_variables[i].second_choice);
@@ -239,7 +226,6 @@ void set_up_trust(struct app_env *env)
         .git_folder =
             *git_folder ? git_folder : app_env_ask(env, "git config --path http.sslCAPath"),
         .php = find_program(env, "php"),
-        .azure_cli = find_program(env, "az"),
     };
     const char *path = cache_path(&trust);
     trust.made = cache_load(path);
