@@ -1,13 +1,15 @@
 """`keepwarm ca trust`, with Debian's real tool, on a trust store that only the test can see."""
 
 import os
+import pathlib
+import shutil
 import subprocess
 
 import pytest
 
 from support import BINARY, PATIENCE
 from support.daemon import environment
-from support.interception import LocalCa
+from support.interception import rooted_ca
 
 # The tool writes to each of these: its hook for Java goes through dpkg, which keeps a log.
 # The store starts with one other root, since the tool takes a second for every hundred.
@@ -45,9 +47,14 @@ test -z "$(find /etc/ssl/certs -xtype l)"
 """
 
 
+@pytest.fixture(autouse=True)
+def ca_and_root(tmp_path):
+    shutil.copytree(pathlib.Path(rooted_ca().section["cert_file"]).parent, tmp_path / "ca")
+    shutil.copytree(pathlib.Path(rooted_ca().file).parent, tmp_path / "root")
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="private mounts need root")
 def test_root_is_added_to_every_store_and_removed_again(tmp_path, ca):
-    LocalCa(tmp_path / "ca", "api.example.test", root=tmp_path / "root")
     (tmp_path / "layers").mkdir()
     variables = environment({"KEEPWARM": str(BINARY), "OTHER_ROOT": ca.file,
                              "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"})
@@ -72,7 +79,6 @@ def test_root_is_added_to_every_store_and_removed_again(tmp_path, ca):
     (["--days", "1", "missing.pem"], 2, "for 'ca init'"),
 ])
 def test_what_is_not_a_root_is_refused(tmp_path, args, code, cause):
-    LocalCa(tmp_path / "ca", "api.example.test", root=tmp_path / "root")
     root = (tmp_path / "root/root.pem").read_text()
     (tmp_path / "intermediate.pem").write_text(
         (tmp_path / "ca/ca.pem").read_text().replace(root, ""))

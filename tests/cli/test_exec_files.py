@@ -13,7 +13,7 @@ from cryptography import x509
 
 from support import BINARY, hang_up, respond, sequence
 from support.daemon import environment
-from support.interception import LocalCa
+from support.interception import rooted_ca
 from support.users import NOBODY, WWW_DATA
 
 INTERCEPTED, TUNNELLED = "https://api.example.test/", "https://other.example.test/"
@@ -24,10 +24,9 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="giving a file away ne
 
 
 @pytest.fixture
-def intercepting(keepwarm, tls_origin, ca, tmp_path):
-    local_ca = LocalCa(tmp_path / "ca", "api.example.test", root=tmp_path / "root")
+def intercepting(keepwarm, tls_origin, ca):
     to_origin = {"connect_to": tls_origin.authority, "tls": {"ca_file": ca.file}}
-    return keepwarm({"ca": local_ca.section, "upstreams": [
+    return keepwarm({"ca": rooted_ca().section, "upstreams": [
         {"match": "api.example.test", "intercept": True, **to_origin},
         {"match": "*", **to_origin}]})
 
@@ -68,7 +67,7 @@ def test_only_certificates_are_copied(intercepting, run, ca, tmp_path):
     files = [path for path in (tmp_path / "state").rglob("*") if path.is_file()]
     for secret in (b"hunter2", b"PRIVATE KEY", key.splitlines()[2], base64.b64decode(key_body)):
         assert [path for path in files if secret in path.read_bytes()] == []
-    root = (tmp_path / "root/root.pem").read_bytes()
+    root = pathlib.Path(rooted_ca().file).read_bytes()
     for name in set(BUNDLES) - {"HTTPS_CA_FILE"}:
         assert pathlib.Path(made[name]).read_bytes() == cert + root, name
     java, = (path for path in files if path.suffix == ".jks")

@@ -8,7 +8,7 @@ import pytest
 from support import hang_up, respond, sequence
 from support.client import Client
 from support.daemon import environment
-from support.interception import LocalCa
+from support.interception import rooted_ca
 from support.real_server import RealServer
 
 # As in Debian's pool, clear_env is left at its default, which is yes.
@@ -42,8 +42,7 @@ def site(keepwarm, make_origin, ca, tmp_path, real_server, nginx):
     """site(pool_lines) gives the daemon, its origin, and a function that loads the page once."""
     def start(extra="", php_ini="", **own):
         origin = make_origin(tls=ca.server_context())
-        local_ca = LocalCa(tmp_path / "ca", "127.0.0.1", root=tmp_path / "root")
-        proxy = keepwarm({"ca": local_ca.section, "upstreams": [
+        proxy = keepwarm({"ca": rooted_ca().section, "upstreams": [
             {"match": "127.0.0.1", "intercept": True, "tls": {"ca_file": ca.file}}]})
         printed = proxy.cli("env", "--format", "systemd", "--dir", tmp_path / "files",
                             env={"SSL_CERT_FILE": ca.file, "SSL_CERT_DIR": "",

@@ -46,6 +46,13 @@ def loopback_ca():
     return LocalCa(pathlib.Path(_shared_folder().name) / "loopback", "127.0.0.1", "*.example.test")
 
 
+@functools.cache
+def rooted_ca():
+    """The same under a root of its own, whose key is slower still."""
+    folder = pathlib.Path(_shared_folder().name)
+    return LocalCa(folder / "rooted", "127.0.0.1", "*.example.test", root=folder / "root")
+
+
 def intercepting(upstream, local_ca=None, **settings):
     """A config whose one rule intercepts HOST, and leads it to `upstream`."""
     return {"ca": (local_ca or shared_ca()).section, "upstreams": [
