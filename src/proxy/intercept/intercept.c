@@ -2,6 +2,7 @@
 
 #include <openssl/ssl.h>
 
+#include "http/parser.h"
 #include "net/tcp.h"
 #include "proxy/intercept/interceptor.h"
 #include "proxy/protocol.h"
@@ -81,12 +82,24 @@ static void judge_departure(struct client *client, ssize_t how)
     }
 }
 
+/* The upstream may take such a request, and a captured app has not chosen our stricter reading. */
+static bool is_captured_and_malformed(const struct client *client)
+{
+    struct head head;
+    struct head_input input = {buf_slice(&client->input), client_limits(client)->max_header_size,
+                               &(uint32_t){0}};
+    return client->captured && !client->chose_http2 &&
+           request_parse(&head, input, &(struct failure){0}) == PARSE_FAILED;
+}
+
 void intercept_end_trial(struct client *client, ssize_t result)
 {
     assert(client->candidate && result != IO_AGAIN);
     enum protocol protocol = protocol_of(buf_slice(&client->input));
     if (result <= 0)
         judge_departure(client, result);
+    else if (is_captured_and_malformed(client))
+        judge(client, TRIAL_OTHER_PROTOCOL, "what it speaks inside TLS is not valid HTTP/1");
     else if (protocol == PROTOCOL_UNDECIDED ||
              (protocol_is_plain_http(protocol) &&
               (protocol == PROTOCOL_OTHER_HTTP) == client->chose_http2))
