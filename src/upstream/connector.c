@@ -339,10 +339,11 @@ static enum open_phase ask_parent(struct connector *connector)
 static enum open_phase handshake(struct connector *connector)
 {
     ssize_t result = stream_handshake(connector->stream);
+    /* In TLS 1.3 a server asks before it has shown who it is, and can refuse us only later. */
     if (result != IO_AGAIN)
         connector->was_asked_for_certificate =
             tls_client_was_asked_for_certificate(stream_ssl(connector->stream)) &&
-            stream_error_type(connector->stream) != ERROR_TLS_CERTIFICATE_ERROR;
+            (result > 0 || SSL_version(stream_ssl(connector->stream)) < TLS1_3_VERSION);
     if (result > 0 || result == IO_AGAIN)
         return result > 0 ? finish(connector) : time_out(connector, "the TLS handshake");
     struct failure failure;

@@ -4,10 +4,10 @@ import ssl
 
 import pytest
 
-from support import respond, stays, wait_until
+from support import in_background, respond, stays, wait_until
 from support.clock import Clock
 from support.interception import (HOST, ROUTE, call, connected, hello_of, intercepting, shared_ca,
-                                  trusting)
+                                  signer_of, trusting)
 from support.upgrades import adopt_orphans, upgrade  # noqa: F401
 
 each_version = pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
@@ -67,6 +67,26 @@ def test_rule_with_a_check_of_its_own_answers_502(keepwarm, tls_origin, app, set
     assert call(proxy, app) == "tunnelled"
     assert proxy.reload(intercepting(tls_origin, **settings)).status == 200
     assert [call(proxy, app) for _ in range(2)] == [502, 502]
+
+
+def test_request_for_a_certificate_from_an_unverified_server_does_not_pass_the_check(start, peer,
+                                                                                     ca, app):
+    def ask_and_hang_up():
+        wire, incoming, outgoing = peer.accept(), ssl.MemoryBIO(), ssl.MemoryBIO()
+        server = ca.server_context(require_client_cert=True).wrap_bio(incoming, outgoing, True)
+        while not outgoing.pending:
+            incoming.write(wire.read_some())
+            with pytest.raises(ssl.SSLWantReadError):
+                server.do_handshake()
+        for _ in "ServerHello", "ChangeCipherSpec", "EncryptedExtensions", "CertificateRequest":
+            header = outgoing.read(5)
+            wire.send(header + outgoing.read(int.from_bytes(header[3:], "big")))
+        wire.close()
+
+    proxy = start(peer, tls={"ca_file": ca.file})
+    client = in_background(connected(proxy).start_tls, app, HOST)
+    ask_and_hang_up()
+    assert signer_of(client.result()) == "pooled"
 
 
 def test_it_looks_again_in_the_background(start, make_origin, ca, app, tmp_path):
