@@ -19,6 +19,7 @@ sources += files(
   'intercept/decision.c',
   'intercept/intercept.c',
   'intercept/interceptor.c',
+  'intercept/seniority.c',
   'intercept/trial.c',
   'intercept/vetting.c',
   'listener.c',

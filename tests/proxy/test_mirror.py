@@ -1,9 +1,11 @@
 """Which protocol an intercepted app gets, and which its requests use upstream."""
 
+import ssl
+
 import pytest
 from h2.errors import ErrorCodes
 
-from support import mirrored, respond, wait_until
+from support import in_background, mirrored, respond, wait_until
 from support.client import Client
 from support.http2_client import offering
 
@@ -113,12 +115,45 @@ def test_login_that_must_be_intercepted_keeps_one_connection_to_itself(origin, p
     wait_until(lambda: origin.requests[0].connection.closed)
 
 
-def test_min_idle_opens_the_kinds_that_apps_use(origin, keepwarm):
-    def kinds():
-        return sorted("2" if each.http2 else "1.1" for each in origin.connections)
+def test_request_does_not_wait_for_the_upstreams_settings(peer, ca, keepwarm):
+    proxy, context = keepwarm(rule()), ca.server_context()
+    context.set_alpn_protocols(BOTH)
+    app = in_background(proxy.start_request, "POST", f"https://{peer.authority}/", body=b"pay")
+    upstream = peer.accept()
+    upstream.sock = context.wrap_socket(upstream.sock, server_side=True)
+    upstream.read_until(b"pay")
+    app.result().close()
+    upstream.close()
 
-    proxy = keepwarm(rule(min_idle=2))
+
+def test_oldest_connection_of_an_app_on_trial_gets_the_certificate_first(origin, keepwarm):
+    """curl 7.88 fails a call otherwise."""
+    proxy = keepwarm(rule())
+    older, younger = Client(proxy.port), Client(proxy.port)
+    with older, younger:
+        for client in older, younger:
+            assert client.tunnel(origin.authority).status == 200
+        outgoing = ssl.MemoryBIO()
+        with pytest.raises(ssl.SSLWantReadError):
+            offering(*BOTH).wrap_bio(ssl.MemoryBIO(), outgoing, False, "127.0.0.1").do_handshake()
+        hello = outgoing.read()
+        with proxy.paused():
+            younger.send(hello)
+            older.send(hello)
+        assert older.has_input(5) and not younger.has_input()
+
+
+def test_min_idle_opens_the_kinds_that_apps_use(origin, keepwarm):
+    def drain_and_expect(http2, in_all):
+        proxy.settle()
+        before = origin.opened
+        proxy.admin("/drain", "POST")
+        wait_until(lambda: (http2, in_all) == (
+            sum(bool(each.http2 and not each.closed) for each in origin.connections[before:]),
+            origin.open_now))
+
+    proxy = keepwarm(rule(match=origin.authority, min_idle=2))
     assert proxy.get(origin).status == 200
-    wait_until(lambda: kinds() == ["2", "2"])
+    drain_and_expect(http2=2, in_all=2)
     assert call_over_http1(proxy, origin, "http/1.1").status == 200
-    wait_until(lambda: kinds() == ["1.1", "1.1", "2", "2"])
+    drain_and_expect(http2=2, in_all=4)

@@ -6,6 +6,7 @@
 #include "proxy/capture/relay_loop.h"
 #include "proxy/guard.h"
 #include "proxy/intercept/interceptor.h"
+#include "proxy/intercept/seniority.h"
 
 /* OpenSSL keeps several copies of a hello, which no budget counts. Real ones are far shorter. */
 #define LONGEST_SERVED_HELLO (16 * KIB)
@@ -184,6 +185,8 @@ struct decision intercept_decide(struct client *client, struct target *target,
     if (terms.rsa && !interceptor->rsa_key)
         return decided(TUNNEL_UNSUPPORTED_TLS);
 
+    if (!insists && seniority_defer(client, &terms))
+        return wait;
     enum trial_turn turn = insists ? TURN_GO : trial_await_turn(trial);
     if (turn != TURN_GO)
         return turn == TURN_WAIT ? wait : decided(TUNNEL_TRIAL_PENDING);

@@ -12,6 +12,7 @@
 struct candidate {
     struct trial trial;
     struct preconnect *preconnect; /* or NULL */
+    mono_t deferred_at;            /* see seniority.h; or 0 */
 };
 
 struct decision {

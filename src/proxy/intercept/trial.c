@@ -252,6 +252,11 @@ enum tunnel_reason trial_verdict(const struct trial *trial)
     return trial->app->verdict;
 }
 
+bool trial_has_passed(const struct trial *trial)
+{
+    return trial->app->has_passed;
+}
+
 enum trial_turn trial_await_turn(struct trial *trial)
 {
     assert(!trial->is_shown);

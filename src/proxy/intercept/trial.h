@@ -43,6 +43,8 @@ void trial_end(struct trial *);
 /* Why the app is tunnelled, or NO_TUNNEL. */
 enum tunnel_reason trial_verdict(const struct trial *);
 
+bool trial_has_passed(const struct trial *);
+
 enum trial_turn {
     TURN_GO,
     TURN_WAIT, /* the owner is woken to ask again */

@@ -1,11 +1,26 @@
 /* What nghttp2 reports of the frames that come and go. */
 #include "upstream/http2/state.h"
 
+/* The least that RFC 9113 recommends. A stream that turns out to be too many is sent again. */
+#define ASSUMED_STREAMS 100
+
+/*
+ * To wait for the peer's SETTINGS would cost a round trip that a direct app does not pay. It is
+ * worth that only if ALPN has not shown the protocol, or our certificate may yet be refused.
+ */
+static bool may_start_early(const struct connection *conn)
+{
+    return conn->stream.tls && !conn->dead && !conn->connector->was_asked_for_certificate;
+}
+
 unsigned h2_capacity(const struct h2_session *h2)
 {
+    const struct connection *conn = h2->conn;
+    if (!h2->has_settings)
+        return may_start_early(conn) ? MIN(ASSUMED_STREAMS, conn->route->pool.dial_capacity) : 0;
     uint32_t limit =
         nghttp2_session_get_remote_settings(h2->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
-    return h2->has_settings ? MIN(limit, H2_MOST_STREAMS) : 0;
+    return MIN(limit, H2_MOST_STREAMS);
 }
 
 void h2_retire(struct h2_session *h2, enum close_reason reason)

@@ -42,8 +42,8 @@ bool liveness_admit(struct liveness *liveness, const struct call *call)
     const struct pool_conn *conn = &liveness->conn->pool;
     if (liveness->unresponsive || conn->state == CONN_VALIDATING)
         return false;
-    duration_t silence = now_of(liveness) - MAX(liveness->last_heard, liveness->silent_since);
-    bool is_silent = silence >= longest_silence(liveness);
+    mono_t since = MAX(MAX(liveness->last_heard, liveness->silent_since), conn->born);
+    bool is_silent = now_of(liveness) - since >= longest_silence(liveness);
     if (!call->no_replay && !call->is_write) {
         if (is_silent)
             send_ping(liveness);
