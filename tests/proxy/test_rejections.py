@@ -84,12 +84,13 @@ def test_alert_leads_to_a_tunnel_and_a_finding(keepwarm, config, shake_hands, re
 def test_served_app_is_tunnelled_after_three_closes_in_a_day(keepwarm, config, shake_hands, ca,
                                                              local_ca, tmp_path):
     def close_silently_and_call():
-        shake_hands(proxy, local_ca.client_context()).close()
+        shake_hands(proxy, context).close()
         wait_until(lambda: proxy.stats()["clients"] == 0)
         return get(shake_hands(proxy, context))
 
     clock = Clock(tmp_path)
     proxy, context = keepwarm(config(), env=clock.env), local_ca.client_context()
+    context.verify_flags |= 0x200000  # X509_V_FLAG_NO_CHECK_TIME, as the daemon's clock runs ahead
     context.load_verify_locations(ca.file)
     assert get(shake_hands(proxy, context)) == "ok"
     for hours in 13, 13, 1, 0:
