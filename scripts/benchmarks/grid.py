@@ -41,7 +41,6 @@ PATHS = {
     "Plain → HTTP/2": Path("", "h2-tls"),
     "TLS → TLS": Path("1.1", "tls"),
     "TLS → HTTP/2": Path("1.1", "h2-tls"),
-    "HTTP/2 → TLS": Path("2", "tls"),
     "HTTP/2 → HTTP/2": Path("2", "h2-tls"),
 }
 TRAFFIC = {

@@ -5,18 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define SMALLEST_BLOCK_BITS 10
-
 static struct recycler *recycler_for(const struct buf *buf, size_t capacity)
 {
     size_t size_class = (size_t)__builtin_ctzl(capacity) - SMALLEST_BLOCK_BITS;
     return buf->store && size_class < BUF_SIZE_CLASSES ? &buf->store->by_size[size_class] : NULL;
 }
 
-void buf_clear(struct buf *buf)
+void buf_release_block(struct buf *buf)
 {
-    if (!buf->data)
-        return;
     if (buf->store)
         buf->store->budget.used -= buf->capacity;
     struct recycler *recycler = recycler_for(buf, buf->capacity);
@@ -52,10 +48,8 @@ void buf_grow(struct buf *buf, size_t room)
     buf->end = (uint32_t)held.len;
 }
 
-void buf_shrink(struct buf *buf)
+void buf_move_to_smaller_block(struct buf *buf)
 {
-    if (MAX(buf_len(buf), (size_t)1 << SMALLEST_BLOCK_BITS) > buf->capacity / 4)
-        return;
     struct buf small = {.store = buf->store};
     buf_append(&small, buf_slice(buf));
     buf_clear(buf);

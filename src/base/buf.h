@@ -4,6 +4,7 @@
 #include "base/budget.h"
 #include "base/slice.h"
 
+#define SMALLEST_BLOCK_BITS 10
 #define BUF_SIZE_CLASSES 9 /* 1 KiB to 256 KiB */
 
 /* What the buffers of one loop share: spare blocks, and a count of those in use. */
@@ -36,6 +37,9 @@ static inline size_t buf_allowance(const struct buf *buf, size_t wanted)
     return buf->store ? budget_allowance(&buf->store->budget, wanted) : wanted;
 }
 
+/* The slow halves of the inline functions below. */
+void buf_release_block(struct buf *);
+void buf_move_to_smaller_block(struct buf *);
 void buf_grow(struct buf *, size_t room);
 
 /* Room for `len` more bytes; buf_commit() then keeps those that were filled in. */
@@ -66,8 +70,18 @@ void buf_printf(struct buf *, const char *format, ...) __attribute__((format(pri
 void buf_consume(struct buf *, size_t len);
 /* Keeps only the first `len`. */
 void buf_truncate(struct buf *, size_t len);
-void buf_clear(struct buf *);
+
+static inline void buf_clear(struct buf *buf)
+{
+    if (buf->data)
+        buf_release_block(buf);
+}
+
 /* Moves a few bytes out of a large block, for an owner that is about to wait. */
-void buf_shrink(struct buf *);
+static inline void buf_shrink(struct buf *buf)
+{
+    if (buf->capacity / 4 >= MAX(buf_len(buf), (size_t)1 << SMALLEST_BLOCK_BITS))
+        buf_move_to_smaller_block(buf);
+}
 
 void buf_store_clear(struct buf_store *);

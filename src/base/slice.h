@@ -112,10 +112,12 @@ static inline bool slice_to_number(struct slice digits, uint64_t *number)
     uint64_t value = 0;
     for (size_t i = 0; i < digits.len; i++) {
         unsigned digit = (unsigned)(digits.ptr[i] - '0');
-        if (digit > 9 || value > ((uint64_t)INT64_MAX - digit) / 10)
+        if (digit > 9 || value > INT64_MAX / 10)
             return false;
         value = value * 10 + digit;
     }
+    if (value > INT64_MAX)
+        return false;
     *number = value;
     return digits.len > 0;
 }

@@ -6,6 +6,9 @@
 
 /* What stands in place of a chunk line may be data, so little of it is shown. */
 #define QUOTED_OF_CHUNK_LINE 32
+#define BODY_READ (64 * KIB)
+/* With a partial chunk or a replay window before it, that fills a block of 256 KiB. */
+#define LONG_BODY_READ (192 * KIB)
 #define LONGEST_CHUNK_END 4
 #define LONGEST_SIMPLE_SIZE 6 /* in digits */
 
@@ -36,6 +39,14 @@ void body_skip(struct body *body, size_t len)
     body->remaining -= len;
     if (body->remaining == 0)
         body->state = body->framing == FRAMING_CHUNKED ? BODY_AFTER_CHUNK : BODY_DONE;
+}
+
+/* Each piece wakes its receiver. Large ones need room for many to stall while they hold one. */
+size_t body_read_size(const struct body *body, const struct buf *input)
+{
+    bool has_room = budget_spare(&input->store->budget, 0) >= 128 * LONG_BODY_READ;
+    bool may_be_long = body->framing == FRAMING_CHUNKED || body->remaining > BODY_READ;
+    return has_room && may_be_long ? LONG_BODY_READ : BODY_READ;
 }
 
 static int hex_value(char byte)

@@ -59,6 +59,14 @@ static inline bool body_is_done(const struct body *body)
     return body->state == BODY_DONE;
 }
 
+static inline bool body_is_worth_splicing(const struct body *body)
+{
+    return body->framing == FRAMING_LENGTH && body->remaining >= 64 * KIB;
+}
+
+/* How much of it to read into `input` at a time. */
+size_t body_read_size(const struct body *, const struct buf *input);
+
 /* Takes the next field off a piece's trailers, skipping those that a trailer may not be. */
 bool trailer_next(struct slice *trailers, struct field *);
 

@@ -32,7 +32,14 @@ static const struct {
 /* `known` has only lower-case letters, digits and dashes, which all have the bit 0x20. */
 static bool is_named(struct slice name, const char *known)
 {
-    for (size_t i = 0; i < name.len; i++) {
+    size_t i = 0;
+    for (uint32_t letters; i + sizeof(letters) <= name.len; i += sizeof(letters)) {
+        memcpy(&letters, name.ptr + i, sizeof(letters));
+        letters |= 0x20202020;
+        if (memcmp(&letters, known + i, sizeof(letters)) != 0)
+            return false;
+    }
+    for (; i < name.len; i++) {
         if ((name.ptr[i] | 0x20) != known[i])
             return false;
     }

@@ -60,17 +60,39 @@ void address_set_port(union address *address, uint16_t port)
         address->v6.sin6_port = htons(port);
 }
 
+static char *write_decimal(char *text, unsigned number)
+{
+    char *end = text + 1;
+    for (unsigned rest = number / 10; rest > 0; rest /= 10)
+        end++;
+    for (char *digit = end; digit > text; number /= 10)
+        *--digit = (char)('0' + number % 10);
+    return end;
+}
+
+/* Each line of the access log has two, and inet_ntop() and printf() would double its cost. */
+static void format_ipv4(const union address *address, char *text)
+{
+    struct slice bytes = ip_bytes(address);
+    for (size_t i = 0; i < bytes.len; i++) {
+        text = write_decimal(text, (uint8_t)bytes.ptr[i]);
+        *text++ = i + 1 < bytes.len ? '.' : ':';
+    }
+    *(address_port(address) ? write_decimal(text, address_port(address)) : text - 1) = '\0';
+}
+
 const char *address_format(const union address *address, char text[ADDRESS_TEXT_SIZE])
 {
     char ip[INET6_ADDRSTRLEN];
     sa_family_t family = address->any.sa_family;
-    if (!inet_ntop(family, ip_bytes(address).ptr, ip, sizeof(ip)))
+    if (family == AF_INET)
+        format_ipv4(address, text);
+    else if (!inet_ntop(family, ip_bytes(address).ptr, ip, sizeof(ip)))
         (void)snprintf(text, ADDRESS_TEXT_SIZE, "pid %d", (int)address->local.pid);
     else if (address_port(address) == 0)
         (void)snprintf(text, ADDRESS_TEXT_SIZE, "%s", ip);
     else
-        (void)snprintf(text, ADDRESS_TEXT_SIZE, family == AF_INET ? "%s:%u" : "[%s]:%u", ip,
-                       address_port(address));
+        (void)snprintf(text, ADDRESS_TEXT_SIZE, "[%s]:%u", ip, address_port(address));
     return text;
 }
 

@@ -6,6 +6,7 @@ sources += files(
   'listener.c',
   'netlink.c',
   'pipe.c',
+  'read_batch.c',
   'stream.c',
   'stream_handshake.c',
   'stream_tls.c',

@@ -128,16 +128,20 @@ static void presume_empty(struct stream *stream)
     stream->presumed_at = milliseconds(stream);
 }
 
-static bool check_readable(struct stream *stream)
+static void recheck_if_due(struct stream *stream)
 {
-    if (stream->readable || !stream->presumed_empty || !stream->watched)
-        return stream->readable;
     mono_t since =
         task_now(stream->owner) / MILLISECOND - (milliseconds(stream) - stream->presumed_at);
     if (task_due(stream->owner, (since + RECHECK_AFTER_MS) * MILLISECOND)) {
         stream->presumed_empty = false;
         stream->readable = poll(&(struct pollfd){.fd = stream->fd, .events = POLLIN}, 1, 0) != 0;
     }
+}
+
+static inline bool check_readable(struct stream *stream)
+{
+    if (!stream->readable && stream->presumed_empty && stream->watched)
+        recheck_if_due(stream);
     return stream->readable;
 }
 

@@ -1,6 +1,6 @@
 /*
  * The TLS handshake of a stream, in either role. The loop reads the peer's messages. A step turns
- * them into ours, and sends those. Steps are the costly part, so threads take them.
+ * them into ours, and sends those. Steps are the costly part, so they go through the thread pool.
  */
 #include <pthread.h>
 #include <sys/socket.h>
@@ -75,7 +75,6 @@ static void end(struct stream_tls *tls)
 {
     if (!tls->handshake)
         return;
-    tls->runtime->handshakes--;
     buf_clear(&tls->handshake->output);
     pthread_mutex_destroy(&tls->handshake->lock);
     free(tls->handshake);
@@ -97,7 +96,6 @@ static void on_step_done(struct job *job)
 
 static void begin(struct stream_tls *tls)
 {
-    tls->runtime->handshakes++;
     tls->handshake = xmalloc(sizeof(*tls->handshake));
     *tls->handshake = (struct handshake){.job = {.run = take_step, .done = on_step_done},
                                          .tls = tls,
@@ -111,11 +109,6 @@ static void start_step(struct stream_tls *tls)
     struct handshake *handshake = tls->handshake;
     /* Work that is begun goes first, and so do dials, which requests are already waiting for. */
     bool urgent = handshake->steps++ > 0 || !tls->acceptor;
-    /* When it would hold up nobody, the loop saves the time that waking a thread takes. */
-    if (tls->runtime->handshakes == 1 && TAILQ_EMPTY(&tls->stream->owner->loop->ready)) {
-        take_step(&handshake->job);
-        return;
-    }
     handshake->in_pool = true;
     thread_pool_add(tls->runtime->threads, &handshake->job, urgent);
 }

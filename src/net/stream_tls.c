@@ -9,9 +9,11 @@
 #include "tls/context.h"
 
 #define READS_WITHOUT_DATA_PER_TURN 3
+/* With what TLS adds, that fills a block of 256 KiB. */
+#define MOST_SEALED (15 * SSL3_RT_MAX_PLAIN_LENGTH)
 
 static ssize_t read_records(struct stream_tls *, char *into, size_t room);
-static ssize_t write_record(struct stream_tls *, struct slice);
+static ssize_t write_records(struct stream_tls *, struct slice);
 
 /* A peer can send TLS messages without end, and OpenSSL would go on reading them. */
 ssize_t tls_receive(struct stream_tls *tls, char *into, size_t room)
@@ -27,6 +29,17 @@ ssize_t tls_receive(struct stream_tls *tls, char *into, size_t room)
     ssize_t len = tls->carrier ? read_records(tls->carrier, into, room)
                                : socket_read(tls->stream, into, room, 0);
     tls->reads_without_data += len > 0;
+    tls->is_behind = len == (ssize_t)room;
+    return len;
+}
+
+/* OpenSSL reads one record at a time, and the kernel may answer each read with a packet. */
+static ssize_t receive_ahead(struct stream_tls *tls)
+{
+    tls->input = loop_buf(tls->stream->owner->loop);
+    ssize_t len = tls_receive(tls, buf_reserve(&tls->input, tls->wanted), tls->wanted);
+    buf_commit(&tls->input, (size_t)MAX(len, 0));
+    buf_consume(&tls->input, 0);
     return len;
 }
 
@@ -34,13 +47,16 @@ static int bio_read(BIO *bio, char *into, int room)
 {
     struct stream_tls *tls = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
+    ssize_t len = IO_AGAIN;
+    if (buf_len(&tls->input) == 0 && !tls->output)
+        len = tls->is_behind && tls->wanted > (size_t)room ? receive_ahead(tls)
+                                                           : tls_receive(tls, into, (size_t)room);
     struct slice early = slice_first(buf_slice(&tls->input), (size_t)room);
     if (early.len > 0) {
         memcpy(into, early.ptr, early.len);
         buf_consume(&tls->input, early.len);
         return (int)early.len;
     }
-    ssize_t len = tls->output ? IO_AGAIN : tls_receive(tls, into, (size_t)room);
     if (len == IO_AGAIN)
         BIO_set_retry_read(bio);
     tls->at_eof = len == IO_EOF;
@@ -49,12 +65,23 @@ static int bio_read(BIO *bio, char *into, int room)
 
 ssize_t tls_send(struct stream_tls *tls, struct slice bytes)
 {
-    int flags = tls->more_to_write ? MSG_MORE : 0;
     ssize_t len = tls->write_failed ? IO_ERROR
-                  : tls->carrier    ? write_record(tls->carrier, bytes)
-                                    : socket_write(tls->stream, bytes, flags);
+                  : tls->carrier    ? write_records(tls->carrier, bytes)
+                                    : socket_write(tls->stream, bytes, 0);
     tls->write_failed = len == IO_ERROR;
     return tls->write_failed ? (ssize_t)bytes.len : len;
+}
+
+/* False while some is left. */
+static bool send_sealed(struct stream_tls *tls)
+{
+    while (buf_len(&tls->sealed) > 0) {
+        ssize_t len = tls_send(tls, buf_slice(&tls->sealed));
+        if (len == IO_AGAIN)
+            return false;
+        buf_consume(&tls->sealed, (size_t)len);
+    }
+    return true;
 }
 
 static int bio_write(BIO *bio, const char *start, int len)
@@ -62,11 +89,11 @@ static int bio_write(BIO *bio, const char *start, int len)
     struct stream_tls *tls = BIO_get_data(bio);
     const struct slice bytes = {start, (size_t)len};
     BIO_clear_retry_flags(bio);
-    if (tls->output) {
-        buf_append(tls->output, bytes);
+    if (tls->output || tls->sealing) {
+        buf_append(tls->output ? tls->output : &tls->sealed, bytes);
         return len;
     }
-    ssize_t written = tls_send(tls, bytes);
+    ssize_t written = send_sealed(tls) ? tls_send(tls, bytes) : IO_AGAIN;
     if (written == IO_AGAIN)
         BIO_set_retry_write(bio);
     return (int)written;
@@ -125,6 +152,7 @@ static struct stream_tls *tls_new(struct stream *stream, struct tls_runtime *run
     assert(!carrier || (carrier->established && !carrier->carrier));
     stream->tls = xmalloc(sizeof(*stream->tls));
     *stream->tls = (struct stream_tls){.stream = stream, .carrier = carrier, .runtime = runtime};
+    stream->tls->sealed = loop_buf(stream->owner->loop);
     buf_append(&stream->tls->input, already_read);
     return stream->tls;
 }
@@ -153,6 +181,7 @@ void tls_destroy(struct stream_tls *tls)
     if (tls->acceptor)
         tls->acceptor->release(tls->acceptor);
     buf_clear(&tls->input);
+    buf_clear(&tls->sealed);
     free(tls);
 }
 
@@ -234,13 +263,16 @@ static ssize_t read_records(struct stream_tls *tls, char *into, size_t room)
     /* An end or a failure behind some data is met again by the next call. */
     while (tls->established && !tls->broken && total < room &&
            (total == 0 || SSL_has_pending(tls->ssl) || buf_len(&tls->input) > 0)) {
-        len = tls_outcome(
-            tls, SSL_read(tls_prepared(tls), into + total, (int)MIN(room - total, INT_MAX)));
+        tls->wanted = MIN(room - total, INT_MAX);
+        len = tls_outcome(tls, SSL_read(tls_prepared(tls), into + total, (int)tls->wanted));
         if (len <= 0)
             break;
         total += (size_t)len;
         tls->reads_without_data = 0;
     }
+    tls->wanted = 0;
+    if (tls->established)
+        buf_shrink(&tls->input);
     return total > 0 ? (ssize_t)total : len;
 }
 
@@ -258,15 +290,44 @@ ssize_t tls_peek(struct stream *stream)
     return tls->broken ? IO_ERROR : tls_outcome(tls, SSL_peek(tls_prepared(tls), &byte, 1));
 }
 
-static ssize_t write_record(struct stream_tls *tls, struct slice bytes)
+static ssize_t write_one_record(struct stream_tls *tls, struct slice bytes)
+{
+    int len = (int)MIN(bytes.len, INT_MAX);
+    return tls_outcome(tls, SSL_write(tls_prepared(tls), bytes.ptr, len));
+}
+
+/* Returns what the last record's write did. */
+static ssize_t seal(struct stream_tls *tls, struct slice bytes)
+{
+    ssize_t len = 1;
+    buf_reserve(&tls->sealed, bytes.len + bytes.len / 64);
+    tls->sealing = true;
+    while (tls->sealed_from < bytes.len &&
+           (len = write_one_record(tls, slice_from(bytes, tls->sealed_from))) > 0)
+        tls->sealed_from += (size_t)len;
+    tls->sealing = false;
+    buf_consume(&tls->sealed, 0);
+    return len;
+}
+
+/* Bytes count as written only once the socket has all of their records. */
+static ssize_t write_records(struct stream_tls *tls, struct slice bytes)
 {
     if (!tls->established || tls->broken || tls->write_failed)
         return IO_ERROR;
-    /* Each call writes one record. They share packets, as one plain write's bytes would. */
-    tls->more_to_write = bytes.len > SSL3_RT_MAX_PLAIN_LENGTH;
-    int result = SSL_write(tls_prepared(tls), bytes.ptr, (int)MIN(bytes.len, INT_MAX));
-    tls->more_to_write = false;
-    ssize_t len = tls_outcome(tls, result);
+    ssize_t len = IO_AGAIN;
+    if (tls->sealed_from == 0 && tls->stream->writable && send_sealed(tls)) {
+        size_t most = MIN(bytes.len, buf_allowance(&tls->sealed, MOST_SEALED));
+        len = most > SSL3_RT_MAX_PLAIN_LENGTH ? seal(tls, slice_first(bytes, most))
+                                              : write_one_record(tls, bytes);
+    }
+    if (send_sealed(tls) && tls->sealed_from > 0) {
+        assert(tls->sealed_from <= bytes.len);
+        len = (ssize_t)tls->sealed_from;
+        tls->sealed_from = 0;
+    } else if (tls->sealed_from > 0 && !tls->broken) {
+        len = IO_AGAIN;
+    }
     if (len != IO_EOF && !tls->write_failed)
         return len;
     if (!tls->stream->error)
@@ -276,7 +337,7 @@ static ssize_t write_record(struct stream_tls *tls, struct slice bytes)
 
 ssize_t tls_write(struct stream *stream, struct slice bytes)
 {
-    return write_record(stream->tls, bytes);
+    return write_records(stream->tls, bytes);
 }
 
 static bool send_close_notify(struct stream_tls *tls)
@@ -284,6 +345,9 @@ static bool send_close_notify(struct stream_tls *tls)
     if (!tls || !tls->established || tls->broken || tls->notified ||
         !SSL_is_init_finished(tls->ssl))
         return true;
+    /* The owner has given up a write, so the rest of that must not go out. */
+    if (tls->sealed_from > 0)
+        return false;
     tls->notified = SSL_shutdown(tls->ssl) >= 0 || tls->stream->writable;
     ERR_clear_error();
     return tls->notified;

@@ -10,7 +10,6 @@
 struct tls_runtime {
     BIO_METHOD *method;
     struct thread_pool *threads;
-    unsigned handshakes; /* that have begun and not ended */
     mono_t turn;
     unsigned admitted; /* in that turn */
     mono_t last_retry; /* of those that were put off */
@@ -31,7 +30,12 @@ struct stream_tls {
     mono_t turn;       /* of the last read from the socket */
     uint8_t reads_without_data; /* in that turn */
     bool established;
-    bool more_to_write;
+    /* The records of one write, so that they share a system call. */
+    struct buf sealed;
+    size_t sealed_from; /* how many of the owner's bytes they stand for */
+    bool sealing;
+    size_t wanted;  /* by the read that is under way */
+    bool is_behind; /* the last read from the socket filled its room */
     bool notified;
 
     /* These belong to whoever runs the step. */

@@ -12,6 +12,8 @@
 
 /* How long the loop spends on jobs before it attends to its sockets again. */
 #define SHARE_OF_A_TURN MILLISECOND
+/* Handing a job over adds a tenth to its cost. That pays once a few milliseconds of work wait. */
+#define BACKLOG 16
 
 TAILQ_HEAD(job_list, job);
 
@@ -21,6 +23,7 @@ struct thread_pool {
     struct event *bell_event;
     pthread_t *threads;
     unsigned started, limit;
+    mono_t turn, share_ends;
 
     pthread_mutex_t lock; /* guards what follows, and the links of jobs */
     pthread_cond_t has_work, has_finished;
@@ -109,12 +112,12 @@ static void stop_threads(struct thread_pool *pool)
     pool->stopping = false;
 }
 
-/* Calls `done` for one job, after running it if there is no thread to do so. False if none. */
+/* Calls `done` for one job, after running it if no thread is at work. False if none. */
 static bool complete_one(struct thread_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     struct job *finished = take(pool, TAILQ_FIRST(&pool->finished));
-    struct job *job = finished || pool->started > 0 ? finished : take_next(pool);
+    struct job *job = finished || pool->started > pool->asleep ? finished : take_next(pool);
     pthread_mutex_unlock(&pool->lock);
     if (!job)
         return false;
@@ -127,9 +130,12 @@ static bool complete_one(struct thread_pool *pool)
 static void run(struct task *task)
 {
     struct thread_pool *pool = CONTAINER_OF(task, struct thread_pool, task);
-    mono_t until = clock_now() + SHARE_OF_A_TURN;
+    if (pool->turn != task_now(task)) {
+        pool->turn = task_now(task);
+        pool->share_ends = clock_now() + SHARE_OF_A_TURN;
+    }
     while (complete_one(pool)) {
-        if (clock_now() >= until) {
+        if (clock_now() >= pool->share_ends) {
             task_yield(task);
             return;
         }
@@ -199,8 +205,6 @@ void thread_pool_set_limit(struct thread_pool *pool, unsigned threads)
     stop_threads(pool);
     pool->limit = threads > 0 && open_bell(pool) ? threads : 0;
     pool->threads = xrealloc(pool->threads, pool->limit * sizeof(*pool->threads));
-    for (unsigned wanted = MIN(pool->queued, pool->limit); wanted > 0; wanted--)
-        start_thread(pool);
     task_wake(&pool->task);
 }
 
@@ -209,13 +213,16 @@ void thread_pool_add(struct thread_pool *pool, struct job *job, bool urgent)
     pthread_mutex_lock(&pool->lock);
     job->awaited = false;
     put(urgent ? &pool->urgent : &pool->ordinary, job);
-    bool is_short_of_threads = ++pool->queued > pool->asleep;
+    bool has_backlog = ++pool->queued > BACKLOG, has_sleeper = pool->asleep > 0;
     pthread_mutex_unlock(&pool->lock);
-    pthread_cond_signal(&pool->has_work);
-    if (is_short_of_threads && pool->started < pool->limit)
+    if (has_backlog && has_sleeper)
+        pthread_cond_signal(&pool->has_work);
+    else if (has_backlog && pool->started < pool->limit)
         start_thread(pool);
-    if (pool->started == 0)
+    if (pool->turn == task_now(&pool->task) && clock_now() >= pool->share_ends)
         task_yield(&pool->task);
+    else
+        task_wake(&pool->task);
 }
 
 void thread_pool_await(struct thread_pool *pool, struct job *job)

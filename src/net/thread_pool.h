@@ -25,8 +25,8 @@ struct thread_pool *thread_pool_new(struct loop *);
 void thread_pool_free(struct thread_pool *);
 
 /*
- * Threads start when there is work for them. With none, also if the system refuses to start one,
- * the loop runs the jobs itself, a few in each turn.
+ * The loop runs the jobs itself, a few in each turn. Threads start or wake only under a backlog,
+ * and then work until no job is left.
  */
 void thread_pool_set_limit(struct thread_pool *, unsigned threads);
 

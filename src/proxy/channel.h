@@ -40,6 +40,7 @@ struct channel {
     struct presence presence;
     bool keep_alive;    /* the connection is to take further requests */
     bool request_ended; /* the last piece of its body has been read */
+    bool takes_chunks;  /* pieces of the response may be as from body_read_chunks() */
     const char *fault;
     size_t before_response; /* output that precedes the final head */
     uint64_t downloaded;    /* of the response's body */
@@ -51,6 +52,9 @@ struct channel_type {
     /* Without `may_read`, it need not ask the kernel for more. */
     enum body_news (*read_body)(struct channel *, struct body_piece *, bool may_read);
     void (*consume)(struct channel *, const struct body_piece *);
+    /* These two may be NULL. The piece is then in the pipe, and needs no consuming. */
+    bool (*can_splice_body)(const struct channel *);
+    enum body_news (*splice_body)(struct channel *, struct pipe *);
 
     /*
      * The channel adds its own framing to the changes. A final head may follow another, once the

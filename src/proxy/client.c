@@ -63,9 +63,8 @@ void client_describe(struct client *client, struct peer_description *description
     peer_describe(client_proxy(client)->names, &client->peer, description);
 }
 
-ssize_t client_read(struct client *client, size_t room, bool continues)
+static ssize_t note_read(struct client *client, ssize_t result, bool continues)
 {
-    ssize_t result = stream_fill(&client->stream, &client->input, room);
     /* Bytes that were found without waiting may be as old as those before them. */
     if (result > 0 && client->awaits_input)
         client->last_input = client->task.loop->events_since;
@@ -76,6 +75,16 @@ ssize_t client_read(struct client *client, size_t room, bool continues)
         client->acknowledged = true;
     }
     return result;
+}
+
+ssize_t client_read(struct client *client, size_t room, bool continues)
+{
+    return note_read(client, stream_fill(&client->stream, &client->input, room), continues);
+}
+
+ssize_t client_splice(struct client *client, struct pipe *pipe, uint64_t most)
+{
+    return note_read(client, pipe_fill(pipe, &client->stream, most), true);
 }
 
 bool client_flush(struct client *client)

@@ -102,6 +102,8 @@ void client_describe(struct client *, struct peer_description *);
 
 /* Appends to `input` like stream_fill(). `continues` says that a message has already begun. */
 ssize_t client_read(struct client *, size_t room, bool continues);
+/* The same for more of a body, into an empty pipe. */
+ssize_t client_splice(struct client *, struct pipe *, uint64_t most);
 /* Writes `output`. False while some is left. For a client that is gone, it discards. */
 bool client_flush(struct client *);
 /* As appending to `output`, but what the socket takes at once is not copied. */

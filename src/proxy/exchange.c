@@ -232,14 +232,33 @@ static enum progress end_upload_short(struct exchange *exchange)
     return MOVED;
 }
 
-static void pass_upload(struct exchange *exchange, const struct body_piece *piece)
+static enum body_news copy_upload(struct exchange *exchange, bool may_read)
 {
     struct channel *channel = exchange->channel;
-    call_add_body(&exchange->call, piece, channel->request_ended);
-    exchange->access.bytes_in += piece->data.len;
-    if (channel->request_ended)
-        exchange->upload = UPLOAD_WHOLE;
-    channel->type->consume(channel, piece);
+    struct body_piece piece;
+    enum body_news news = channel->type->read_body(channel, &piece, may_read);
+    if (news == BODY_PIECE) {
+        call_add_body(&exchange->call, &piece, channel->request_ended);
+        channel->type->consume(channel, &piece);
+    }
+    return news;
+}
+
+static enum body_news take_from_app(struct exchange *exchange, bool may_read)
+{
+    struct channel *channel = exchange->channel;
+    struct pipe_store *pipes = &client_proxy(channel->client)->io->pipes;
+    bool can_splice = channel->type->can_splice_body && channel->type->can_splice_body(channel) &&
+                      call_can_take_pipe(&exchange->call);
+    struct pipe *pipe = can_splice ? pipe_take(pipes) : NULL;
+    if (!pipe)
+        return copy_upload(exchange, may_read);
+    enum body_news news = channel->type->splice_body(channel, pipe);
+    if (news == BODY_PIECE)
+        call_add_pipe(&exchange->call, pipe, channel->request_ended);
+    else
+        pipe_give(pipes, pipe);
+    return news;
 }
 
 static enum progress relay_upload(struct exchange *exchange)
@@ -247,10 +266,11 @@ static enum progress relay_upload(struct exchange *exchange)
     struct channel *channel = exchange->channel;
     enum progress progress = STUCK;
     while (wants_upload(exchange)) {
-        struct body_piece piece;
-        switch (channel->type->read_body(channel, &piece, progress == STUCK)) {
+        switch (take_from_app(exchange, progress == STUCK)) {
         case BODY_PIECE:
-            pass_upload(exchange, &piece);
+            exchange->access.bytes_in = exchange->call.body_size;
+            if (channel->request_ended)
+                exchange->upload = UPLOAD_WHOLE;
             break;
         case BODY_ARRIVED:
             break;
@@ -301,13 +321,14 @@ static void pass_head(struct exchange *exchange, const struct head *head)
     channel->type->write_head(channel, head, &changes,
                               exchange->upload == UPLOAD_WHOLE ||
                                   (exchange->finishes_upload && head->keep_alive));
+    exchange->call.takes_chunks = channel->takes_chunks;
 }
 
 static void pass_piece(struct exchange *exchange, const struct body_piece *piece)
 {
     struct channel *channel = exchange->channel;
     const struct attempt *attempt = &exchange->call.attempt;
-    channel->downloaded += piece->data.len;
+    channel->downloaded += piece->data.len - piece->framing;
     if (channel->downloaded >= OUTPUT_BATCH && attempt->conn->transport->kind == KIND_HTTP2)
         stream_pace(&channel->client->stream);
     channel->type->write_body(channel, piece, attempt->receiving == RECEIVED_ALL,

@@ -40,10 +40,18 @@ void attempt_note_lost(struct call *call)
     pool_lease_lost(connection_pool(conn), task_now(call->plan.owner), &call->waiter.lease);
 }
 
+void attempt_drop_pipe(struct attempt *attempt)
+{
+    if (attempt->pipe)
+        pipe_give(&attempt->conn->route->upstreams->io->pipes, attempt->pipe);
+    attempt->pipe = NULL;
+}
+
 struct lease_end attempt_end(struct call *call)
 {
     struct connection *conn = call->attempt.conn;
     assert(conn);
+    attempt_drop_pipe(&call->attempt);
     TAILQ_REMOVE(&conn->calls, call, attempt.link);
     struct lease_end end = conn->transport->end(call);
     if (end.outcome == OUTCOME_LOST)

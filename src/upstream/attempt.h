@@ -36,8 +36,9 @@ struct attempt {
     mono_t active_at; /* when bytes last moved, or began to wait */
 
     enum sending sending;
-    uint32_t offset; /* what the socket had taken before it */
-    size_t sent;     /* of the call's `body` */
+    uint32_t offset;   /* what the socket had taken before it */
+    size_t sent;       /* of the call's `body` */
+    struct pipe *pipe; /* holds bytes that go before the unsent `body`, or is NULL */
 
     enum receiving receiving;
     unsigned status;   /* of the final head; 0 before it */
@@ -59,3 +60,6 @@ enum outcome attempt_outcome(const struct call *);
 bool attempt_is_lost(const struct attempt *);
 /* A write goes on waiting after that, so the pool is told at once, and spares the next ones. */
 void attempt_note_lost(struct call *);
+
+/* Gives its pipe back, if it has one. */
+void attempt_drop_pipe(struct attempt *);

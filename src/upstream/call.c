@@ -283,22 +283,42 @@ mono_t call_ordinary_dial_end(const struct call *call)
 bool call_has_room(const struct call *call)
 {
     size_t window = buf_allowance(&call->body, CALL_WINDOW);
-    return call->state != CALL_OVER &&
+    return call->state != CALL_OVER && !call->attempt.pipe &&
            (call->body_size <= window || call_unsent(call).len < window);
 }
 
-void call_add_body(struct call *call, const struct body_piece *piece, bool last)
+static void note_more_body(struct call *call, size_t len, bool last)
 {
     assert(!call->request_ended);
     if (call->attempt.sending == SENDING_CAUGHT_UP) {
         call_note_progress(call);
         call->attempt.sending = SENDING_BEHIND;
     }
-    buf_append(&call->body, piece->data);
-    buf_append(&call->trailers, piece->trailers);
-    call->body_size += piece->data.len;
+    call->body_size += len;
     call->request_ended = last;
     call->awaits_continue = false;
+}
+
+void call_add_body(struct call *call, const struct body_piece *piece, bool last)
+{
+    note_more_body(call, piece->data.len, last);
+    buf_append(&call->body, piece->data);
+    buf_append(&call->trailers, piece->trailers);
+}
+
+/* What goes through a pipe can't be kept for a replay. */
+bool call_can_take_pipe(const struct call *call)
+{
+    return call->state == CALL_ACTIVE && !call->whole &&
+           call->attempt.sending == SENDING_CAUGHT_UP && call->request.framing == FRAMING_LENGTH &&
+           transport_of(call)->splice && !call->attempt.conn->stream.tls;
+}
+
+void call_add_pipe(struct call *call, struct pipe *pipe, bool last)
+{
+    assert(call_can_take_pipe(call));
+    note_more_body(call, pipe->held, last);
+    call->attempt.pipe = pipe;
 }
 
 /* Lets go of what has been sent, unless it is worth keeping for a replay. */

@@ -72,6 +72,7 @@ struct call {
      * or the kernel would deliver it late.
      */
     bool must_arrive;
+    bool takes_chunks; /* the owner may set this, to get pieces as from body_read_chunks() */
 
     bool was_asked_for_certificate; /* of a client, after the handshake of its connection */
 
@@ -91,6 +92,9 @@ void call_finish(struct call *);
 /* The request's body. It is bounded if added to only while there is room. Then call_send(). */
 bool call_has_room(const struct call *);
 void call_add_body(struct call *, const struct body_piece *, bool last);
+/* Whether more of the body may come in a pipe. The call then takes that, with what it holds. */
+bool call_can_take_pipe(const struct call *);
+void call_add_pipe(struct call *, struct pipe *, bool last);
 /* Takes a connection once there is one, and sends what it can. */
 void call_send(struct call *);
 

@@ -75,6 +75,26 @@ static void check_framed_again(const struct decoded *first)
     buf_clear(&written);
 }
 
+/* A run that is passed on as it is must be a regular body's start, with the same data. */
+static void check_run(struct slice input)
+{
+    struct body body;
+    struct body_piece run;
+    body_start(&body, FRAMING_CHUNKED, 0);
+    if (!body_read_chunks(&body, input, &run))
+        return;
+    struct buf copy = {0};
+    buf_append(&copy, run.data);
+    buf_append(&copy, SLICE("0\r\n\r\n"));
+    struct decoded slowly = decode(buf_slice(&copy), 0, false);
+    REQUIRE(slowly.done && !slowly.irregular && slowly.consumed == buf_len(&copy));
+    run.data.ptr = copy.data;
+    body_join_chunks(&run, copy.data);
+    REQUIRE(slice_equal(run.data, buf_slice(&slowly.data)));
+    decoded_clear(&slowly);
+    buf_clear(&copy);
+}
+
 static void check_body(struct slice input, bool lenient)
 {
     struct decoded whole = decode(input, 0, lenient);
@@ -91,6 +111,7 @@ static void check_body(struct slice input, bool lenient)
 
 void check_input(struct slice input)
 {
+    check_run(input);
     check_body(input, false);
     check_body(input, true);
 }

@@ -25,7 +25,7 @@ def config(tls_origin, ca, local_ca):
     """config(threads) intercepts every name, and dials the TLS origin anew for each request."""
     def make(threads, signer=local_ca):
         return {"ca": signer.section, "limits": {"tls_threads": threads}, "upstreams": [
-            {"match": "*.example.test", "intercept": True, "connect_to": tls_origin.authority,
+            {"match": "*.example.test", "intercept": "always", "connect_to": tls_origin.authority,
              "max_requests": 1, "tls": {"ca_file": ca.file}}]}
     return make
 
@@ -99,15 +99,13 @@ def test_each_of_a_crowd_gets_its_own_certificate_and_answer(keepwarm, config, l
 def test_one_core_gets_no_thread(keepwarm, config, local_ca):
     core = min(os.sched_getaffinity(0))
     proxy = keepwarm(config("auto"), prefix=["taskset", "--cpu-list", str(core)])
-    apps = crowd(proxy, local_ca.client_context(), 8)
+    apps = crowd(proxy, local_ca.client_context(), 24)
     assert {app.call() for app in apps} == {b"HTTP/1.1 200 OK"} and threads_of(proxy) == 0
 
 
-def test_lone_handshakes_wake_no_thread(keepwarm, config, local_ca):
-    proxy = keepwarm(config("auto"))
-    client = proxy.connect()
-    client.tunnel("a.example.test:443")
-    client.start_tls(local_ca.client_context(), "a.example.test")
+def test_handshakes_without_a_backlog_wake_no_thread(keepwarm, config, local_ca):
+    proxy = keepwarm(config(3))
+    assert all_are_served(crowd(proxy, local_ca.client_context(), 4))
     assert threads_of(proxy) == 0
 
 
@@ -153,7 +151,7 @@ def test_reload_in_mid_handshake_changes_the_threads_and_the_ca(keepwarm, config
     either.load_verify_locations(new_ca.file)
     apps = crowd(proxy, either, 30)
     assert proxy.admin("/reload", "POST").status == 200
-    assert all_are_served(apps + crowd(proxy, new_ca.client_context(), 6))
+    assert all_are_served(apps + crowd(proxy, new_ca.client_context(), 24))
     assert min(after, 1) <= threads_of(proxy) <= after
 
 

@@ -1,14 +1,15 @@
 #include "proxy/http1/channel.h"
 
+#include "net/read_batch.h"
 #include "proxy/exchange.h"
 
-#define UPLOAD_READ (64 * KIB)
 /* A larger response may still be in the kernel at the close, where a stray byte would reset it. */
 #define SAFE_TO_CLOSE_ON (32 * KIB)
 
 struct http1_channel {
     struct channel channel;
-    struct body body;     /* of the request */
+    struct body body; /* of the request */
+    struct read_batch batch;
     enum framing framing; /* of the response */
     bool http10;
 };
@@ -19,6 +20,15 @@ static struct http1_channel *http1_of(struct channel *channel)
 }
 
 /* The request's body */
+
+static enum body_news after_reading(struct http1_channel *http1, ssize_t len)
+{
+    if (len != IO_AGAIN)
+        return len > 0 ? BODY_ARRIVED : len == IO_EOF ? BODY_ENDED_SHORT : BODY_LOST;
+    if (http1->body.framing == FRAMING_LENGTH)
+        read_batch_wait(&http1->batch, &http1->channel.client->stream, http1->body.remaining);
+    return BODY_WAITS;
+}
 
 static enum body_news read_body(struct channel *channel, struct body_piece *piece, bool may_read)
 {
@@ -31,10 +41,28 @@ static enum body_news read_body(struct channel *channel, struct body_piece *piec
         return BODY_PIECE;
     if (!may_read && buf_len(&client->input) == 0)
         return BODY_WAITS;
-    ssize_t len = client_read(client, UPLOAD_READ, true);
-    if (len == IO_AGAIN)
-        return BODY_WAITS;
-    return len > 0 ? BODY_ARRIVED : len == IO_EOF ? BODY_ENDED_SHORT : BODY_LOST;
+    read_batch_check(&http1_of(channel)->batch, &client->stream);
+    size_t room = body_read_size(body, &client->input);
+    return after_reading(http1_of(channel), client_read(client, room, true));
+}
+
+static bool can_splice_body(const struct channel *channel)
+{
+    const struct body *body = &CONTAINER_OF(channel, struct http1_channel, channel)->body;
+    return body_is_worth_splicing(body) && buf_len(&channel->client->input) == 0 &&
+           !channel->client->stream.tls;
+}
+
+static enum body_news splice_body(struct channel *channel, struct pipe *pipe)
+{
+    struct http1_channel *http1 = http1_of(channel);
+    read_batch_check(&http1->batch, &channel->client->stream);
+    ssize_t len = client_splice(channel->client, pipe, http1->body.remaining);
+    if (len <= 0)
+        return after_reading(http1, len);
+    body_skip(&http1->body, (size_t)len);
+    channel->request_ended = body_is_done(&http1->body);
+    return BODY_PIECE;
 }
 
 static void consume(struct channel *channel, const struct body_piece *piece)
@@ -53,6 +81,7 @@ static void write_head(struct channel *channel, const struct head *head,
         http1->framing = head->framing;
         if (head->framing == FRAMING_CHUNKED || head->framing == FRAMING_UNTIL_CLOSE)
             http1->framing = http1->http10 ? FRAMING_UNTIL_CLOSE : FRAMING_CHUNKED;
+        channel->takes_chunks = http1->framing == FRAMING_CHUNKED;
         channel->keep_alive = channel->keep_alive && client_may_stay(client) &&
                               http1->framing != FRAMING_UNTIL_CLOSE && upload_will_end;
     } else if (http1->http10) {
@@ -68,10 +97,11 @@ static void write_body(struct channel *channel, const struct body_piece *piece, 
                        bool is_committed)
 {
     enum framing framing = http1_of(channel)->framing;
-    if (is_committed && framing != FRAMING_CHUNKED && piece->data.len >= OUTPUT_BATCH)
+    bool goes_as_it_is = framing != FRAMING_CHUNKED || piece->framing > 0;
+    if (is_committed && goes_as_it_is && piece->data.len >= OUTPUT_BATCH)
         client_write(channel->client, piece->data);
     else
-        body_write(channel->output, framing, piece->data);
+        body_write(channel->output, goes_as_it_is ? FRAMING_LENGTH : framing, piece->data);
     if (last)
         body_write_end(channel->output, framing, piece->trailers);
 }
@@ -116,6 +146,7 @@ static void end(struct channel *channel, enum exchange_ending how)
     struct http1_channel *http1 = http1_of(channel);
     struct client *client = channel->client;
     client->exchange = NULL;
+    read_batch_end(&http1->batch, &client->stream);
     if (channel->pipe)
         give_pipe_back(channel);
     if (how != EXCHANGE_UPGRADED)
@@ -144,6 +175,8 @@ static bool is_too_early_to_doubt(const struct channel *channel)
 static const struct channel_type http1_type = {
     .read_body = read_body,
     .consume = consume,
+    .can_splice_body = can_splice_body,
+    .splice_body = splice_body,
     .write_head = write_head,
     .write_body = write_body,
     .flush = flush,

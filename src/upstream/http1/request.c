@@ -27,7 +27,7 @@ static void stage_body(struct h1_session *h1, struct call *call)
     struct slice data = call_unsent(call);
     if (data.len > buf_allowance(&h1->output, WORTH_COPYING)) {
         if (framing == FRAMING_CHUNKED)
-            buf_printf(&h1->output, "%zx\r\n", data.len);
+            body_write_chunk_line(&h1->output, data.len);
         h1->now.unstaged = data.len;
         return;
     }
@@ -58,6 +58,10 @@ static ssize_t write_all(struct h1_session *h1, struct call *call)
     ssize_t result = h1->now.head_staged ? stream_flush(stream, &h1->output) : 1;
     if (!h1->now.head_staged)
         stage_head(h1, call);
+    if (result > 0 && call->attempt.pipe)
+        result = pipe_flush(call->attempt.pipe, stream);
+    if (result != IO_AGAIN)
+        attempt_drop_pipe(&call->attempt);
     while (result > 0) {
         if (h1->now.unstaged == 0)
             stage_body(h1, call);

@@ -6,9 +6,6 @@
 
 /* A head and a small body in one read, without copying much of a large one. */
 #define HEAD_READ (16 * KIB)
-#define BODY_READ (64 * KIB)
-#define LONG_BODY_READ (256 * KIB)
-#define WORTH_SPLICING (64 * KIB)
 #define MOST_BLANK_BYTES 64
 
 void h1_take_back(struct h1_session *h1)
@@ -61,6 +58,8 @@ static enum parse_result after_reading(struct call *call, ssize_t result)
         if (has_begun && !now->acknowledged)
             stream_acknowledge(&attempt->conn->stream);
         now->acknowledged = has_begun;
+        if (now->body.framing == FRAMING_LENGTH)
+            read_batch_wait(&now->batch, &attempt->conn->stream, now->body.remaining);
         return PARSE_MORE;
     } else if (ends_body(call, result)) {
         now->body.state = BODY_DONE;
@@ -74,6 +73,7 @@ static enum parse_result after_reading(struct call *call, ssize_t result)
 static enum parse_result read_more(struct call *call, size_t room)
 {
     struct stream *stream = &call->attempt.conn->stream;
+    read_batch_check(&h1_of(call)->now.batch, stream);
     return after_reading(call, stream_fill(stream, &h1_of(call)->input, room));
 }
 
@@ -228,19 +228,24 @@ enum parse_result h1_read_head(struct call *call, struct head *head)
     return result;
 }
 
-/* Each piece wakes the app. Large ones need room for many apps to stall while they hold one. */
-static size_t body_read_size(const struct h1_session *h1)
+/* NULL, or a phrase that names the fault. Some apps take each chunk for a message. */
+static const char *take_piece(const struct call *call, struct body_piece *piece)
 {
-    bool has_room = budget_spare(&h1->input.store->budget, 0) >= 128 * LONG_BODY_READ;
-    return has_room && h1->now.body.remaining > BODY_READ ? LONG_BODY_READ : BODY_READ;
+    struct h1_session *h1 = h1_of(call);
+    if (!body_read_chunks(&h1->now.body, buf_slice(&h1->input), piece))
+        return body_read(&h1->now.body, buf_slice(&h1->input), piece);
+    if (!call->takes_chunks)
+        body_join_chunks(piece, h1->input.data + h1->input.start);
+    return NULL;
 }
 
 enum parse_result h1_read_body(struct call *call, struct body_piece *piece)
 {
     struct h1_session *h1 = h1_of(call);
     enum parse_result result = PARSE_DONE;
-    for (h1_take_back(h1); result == PARSE_DONE; result = read_more(call, body_read_size(h1))) {
-        const char *fault = body_read(&h1->now.body, buf_slice(&h1->input), piece);
+    for (h1_take_back(h1); result == PARSE_DONE;
+         result = read_more(call, body_read_size(&h1->now.body, &h1->input))) {
+        const char *fault = take_piece(call, piece);
         if (fault) {
             body_failure(&call->failure, fault, piece);
             return reject(call);
@@ -262,14 +267,15 @@ uint64_t h1_unread(const struct call *call)
 bool h1_can_splice(const struct call *call)
 {
     const struct h1_session *h1 = h1_of(call);
-    return h1->now.body.framing == FRAMING_LENGTH && h1->now.body.remaining >= WORTH_SPLICING &&
-           buf_len(&h1->input) == h1->now.lent && !call->attempt.conn->stream.tls;
+    return body_is_worth_splicing(&h1->now.body) && buf_len(&h1->input) == h1->now.lent &&
+           !call->attempt.conn->stream.tls;
 }
 
 enum parse_result h1_splice(struct call *call, struct pipe *pipe)
 {
     struct h1_session *h1 = h1_of(call);
     h1_take_back(h1);
+    read_batch_check(&h1->now.batch, &call->attempt.conn->stream);
     ssize_t len = pipe_fill(pipe, &call->attempt.conn->stream, h1->now.body.remaining);
     if (len > 0)
         body_skip(&h1->now.body, (size_t)len);

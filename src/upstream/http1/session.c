@@ -101,6 +101,7 @@ static struct lease_end end(struct call *call)
     struct attempt *attempt = &call->attempt;
     struct connection *conn = attempt->conn;
     struct h1_session *h1 = conn->session;
+    read_batch_end(&h1->now.batch, &conn->stream);
     conn->stream.owner = &conn->task;
     h1_take_back(h1);
     attempt->irregular = attempt->irregular || h1->now.body.irregular;

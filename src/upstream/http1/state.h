@@ -1,6 +1,7 @@
 /* What this folder's files share: a connection's HTTP/1 state, and the two directions on it. */
 #pragma once
 
+#include "net/read_batch.h"
 #include "upstream/call.h"
 
 /* The part that starts over with each call. */
@@ -13,6 +14,7 @@ struct h1_progress {
     uint32_t scanned;
     bool keep_alive;
     struct body body;
+    struct read_batch batch;
 };
 
 struct h1_session {

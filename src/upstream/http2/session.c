@@ -127,8 +127,11 @@ static void run(struct connection *conn)
     }
     uint32_t written = conn->stream.written;
     write_frames(h2);
-    if (h2->mid_response && conn->stream.written == written)
+    /* The kernel delays its acknowledgements only from our next write on. */
+    if (h2->mid_response && conn->stream.written == written && h2->acknowledged_at != written) {
         stream_acknowledge(&conn->stream);
+        h2->acknowledged_at = written;
+    }
     h2->mid_response = false;
     if (!nghttp2_session_want_read(h2->session) && !nghttp2_session_want_write(h2->session))
         end_session(

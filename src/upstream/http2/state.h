@@ -15,9 +15,10 @@ struct h2_session {
     uint32_t own_error;  /* in the GOAWAY that nghttp2 has sent */
     uint32_t peer_error; /* in the GOAWAY that has come */
     bool has_settings;
-    bool has_served;   /* the peer has taken at least one request */
-    bool mid_response; /* the last frame read left one unfinished */
-    int32_t receiving; /* the stream of the last frame that began to arrive */
+    bool has_served;          /* the peer has taken at least one request */
+    bool mid_response;        /* the last frame read left one unfinished */
+    uint32_t acknowledged_at; /* what had been written when that was last done at once */
+    int32_t receiving;        /* the stream of the last frame that began to arrive */
 };
 
 /* A client session that reports to `h2`. */
