@@ -115,7 +115,7 @@ static bool check_intercept(const struct checker *checker, const struct rule *ru
     return !rule->settings.intercept || config->ca_cert_file ||
            fail_at(checker->report, origin_of_setting(config, rule, &rule->settings.intercept),
                    "intercept needs ca.cert_file and ca.key_file; make them with "
-                   "'keepwarm ca init --root ROOT --dir DIR HOST...'");
+                   "'keepwarm add HOST' or 'keepwarm ca init --root ROOT --dir DIR HOST...'");
 }
 
 static void warn_of_hidden_matches(struct checker *checker, const struct rule *rule)
@@ -236,18 +236,28 @@ static bool check_overlap(const struct overlap *overlap, const void *context)
 
 static bool check_rule(struct checker *checker, const struct rule *rule)
 {
-    const struct tls_settings *tls = &rule->settings.tls;
     checker->config->limits_users |=
         rule_limits_users(rule) || rule_defaults_to_key_readers(checker->config, rule);
     return check_min_idle(checker, rule) && check_users(checker, rule) &&
-           check_key_pair(checker, &tls->cert_file, &tls->key_file) &&
            check_intercept(checker, rule) && check_rule_listeners(checker, rule);
+}
+
+bool key_pair_checks_pass(struct config *config, const struct report *report)
+{
+    struct checker checker = {.config = config, .report = report};
+    const struct tls_settings *tls = &config->defaults.settings.tls;
+    bool paired = check_key_pair(&checker, &tls->cert_file, &tls->key_file);
+    for (size_t i = 0; paired && i < config->rule_count; i++) {
+        tls = &config->rules[i].settings.tls;
+        paired = check_key_pair(&checker, &tls->cert_file, &tls->key_file);
+    }
+    return paired;
 }
 
 bool checks_pass(struct config *config, const struct report *report)
 {
     struct checker checker = {.config = config, .report = report};
-    if (!capture_checks_pass(config, report) ||
+    if (!capture_checks_pass(config, report) || !key_pair_checks_pass(config, report) ||
         !check_key_pair(&checker, &config->ca_cert_file, &config->ca_key_file) ||
         !add_listeners(&checker, &config->listen) || !check_rule(&checker, &config->defaults))
         return false;

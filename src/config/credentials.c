@@ -81,28 +81,46 @@ static bool check_coverage(const struct config *config, const struct rule *rule,
                            rule->matches[i].host);
         if (!ca_covers(config->ca, rule->matches[i].host))
             return fail_at(report, origin_of(config, &rule->matches[i]),
-                           "intercept: the CA in %s does not cover %s; make one that does with "
-                           "'keepwarm ca init'",
+                           "intercept: the CA in %s does not cover %s; renew it with the "
+                           "command that made it, 'keepwarm add' or 'keepwarm ca init'",
                            config->ca_cert_file, rule->matches[i].host);
     }
     return true;
 }
 
+static bool check_all_coverage(const struct config *config, const struct report *report)
+{
+    bool covered = check_coverage(config, &config->defaults, report);
+    for (size_t i = 0; covered && i < config->rule_count; i++)
+        covered = check_coverage(config, &config->rules[i], report);
+    return covered;
+}
+
 static bool load_for_rule(struct loader *loader, struct rule *rule)
 {
-    return give_context(loader, rule) && give_parent_context(loader, rule) &&
-           check_coverage(loader->config, rule, loader->report);
+    return give_context(loader, rule) && give_parent_context(loader, rule);
+}
+
+static bool load_for_rules(struct loader *loader)
+{
+    struct config *config = loader->config;
+    config->tls_contexts = tls_contexts_new();
+    bool loaded = load_for_rule(loader, &config->defaults);
+    for (size_t i = 0; loaded && i < config->rule_count; i++)
+        loaded = load_for_rule(loader, &config->rules[i]);
+    return loaded;
+}
+
+bool credentials_load_for_upstreams(struct config *config, const struct report *report)
+{
+    return load_for_rules(&(struct loader){config, NULL, report});
 }
 
 bool credentials_load(struct config *config, const struct config *previous,
                       const struct report *report)
 {
     struct loader loader = {config, previous ? previous->tls_contexts : NULL, report};
-    config->tls_contexts = tls_contexts_new();
-    bool loaded = load_ca(config, report) && load_for_rule(&loader, &config->defaults);
-    for (size_t i = 0; loaded && i < config->rule_count; i++)
-        loaded = load_for_rule(&loader, &config->rules[i]);
-    return loaded;
+    return load_ca(config, report) && load_for_rules(&loader) && check_all_coverage(config, report);
 }
 
 void credentials_clear(struct config *config)

@@ -6,4 +6,6 @@
 
 /* Gives each rule its TLS context, and loads the CA. `previous` may be NULL. */
 bool credentials_load(struct config *, const struct config *previous, const struct report *);
+/* Leaves out the CA, which need not exist yet. */
+bool credentials_load_for_upstreams(struct config *, const struct report *);
 void credentials_clear(struct config *);

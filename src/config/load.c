@@ -299,6 +299,18 @@ struct config *config_survey(const char *path, const char *left_out, struct prob
                    config);
 }
 
+struct config *config_survey_upstreams(const char *path, const char *left_out,
+                                       struct problem *problem)
+{
+    struct config *config = config_new(path);
+    struct report report = report_on(config, problem);
+    struct loading loading = {.config = config, .problem = problem, .left_out = left_out};
+    return kept_if(read_files(&loading, NULL) && rule_index_build(config, &report) &&
+                       key_pair_checks_pass(config, &report) &&
+                       credentials_load_for_upstreams(config, &report),
+                   config);
+}
+
 bool config_includes(const struct config *config, const char *file)
 {
     struct arena scratch = {0};

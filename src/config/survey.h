@@ -10,6 +10,9 @@
  */
 struct config *config_survey(const char *path, const char *left_out, struct problem *);
 
+/* Reads all settings but those in `left_out`, and loads what connections to upstreams need. */
+struct config *config_survey_upstreams(const char *path, const char *left_out, struct problem *);
+
 /* Whether `include` names this absolute path, which need not exist. */
 bool config_includes(const struct config *, const char *file);
 

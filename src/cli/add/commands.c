@@ -12,6 +12,7 @@
 #include "cli/add/refusals.h"
 #include "cli/add/root.h"
 #include "cli/add/supervisor.h"
+#include "cli/add/upstream.h"
 #include "cli/ca_init.h"
 #include "cli/options.h"
 #include "config/survey.h"
@@ -154,19 +155,36 @@ static bool plan_removal(struct job *job, bool all)
 
 /* Checking */
 
+static struct endpoint host_with_port(const char *pattern)
+{
+    struct endpoint host = plan_host(pattern);
+    host.port = host.port ? host.port : default_port(true);
+    return host;
+}
+
+static bool check_upstreams(struct job *job)
+{
+    const char *pattern;
+    json_t *unused;
+    json_object_foreach (job->named, pattern, unused) {
+        struct endpoint host = host_with_port(pattern);
+        if (pattern[0] != '*' && !upstream_check(&job->site, &host, &job->problem))
+            return false;
+    }
+    return true;
+}
+
 static bool check_as(struct job *job, const char *pattern, const char *user, bool is_captured)
 {
     struct site *site = &job->site;
     struct handshake handshake = {
         .site = site,
-        .host = plan_host(pattern),
+        .host = host_with_port(pattern),
         .user = user_id_of(user),
         .is_captured = is_captured,
         .ca_file = job->after.ca ? plan_ca_path(&job->after, site, "ca.pem")
                                  : config_ca_file(site->others),
     };
-    if (!handshake.host.port)
-        handshake.host.port = default_port(true);
     if (supervisor_wants_stop())
         return fail(&job->problem, "interrupted");
     if (pattern[0] == '*' || (!is_captured && site->others->listen.count == 0)) {
@@ -263,10 +281,12 @@ static int undo(struct job *job)
     change->may_stop = false;
     change->is_undoing = true;
     puts("Undoing:");
-    if (change_commit(change, &job->before) && change_clean_up(change, &job->before))
+    if (change_commit(change, &job->before) && change_clean_up(change, &job->before)) {
         puts("Nothing has changed.");
-    else
+    } else {
         report_failure(&job->problem);
+        puts("The undo is not finished. The next add or remove finishes it.");
+    }
     return EXIT_FAILED;
 }
 
@@ -359,7 +379,8 @@ int cli_add(int argc, char **argv)
     job.named = must_exist(json_object());
     if (!read_hosts(&job, operands))
         return close_job(&job, usage_error(&usage, "%s", job.problem.text));
-    if (!open_job(&job) || !read_state(&job) || !plan_adding(&job))
+    if (!open_job(&job) || !read_state(&job) || !plan_adding(&job) ||
+        (!job.change.dry_run && !check_upstreams(&job)))
         return close_job(&job, report_failure(&job.problem));
     return close_job(&job, job.change.dry_run ? add(&job) : supervise(add, undo_killed, &job));
 }

@@ -10,4 +10,5 @@ cli_sources += files(
   'root.c',
   'site.c',
   'supervisor.c',
+  'upstream.c',
 )

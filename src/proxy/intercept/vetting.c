@@ -188,10 +188,9 @@ unsigned vetting_retry(struct vetting *table, const struct endpoint *host)
 
 /* Judging */
 
-/* A tunnel would pass by such a check, so whatever keeps it from succeeding is a 502. */
-static bool has_own_check(const struct route *route)
+bool rule_checks_upstream(const struct rule *rule)
 {
-    const struct route_settings *settings = route_settings(route);
+    const struct route_settings *settings = &rule->settings;
     return settings->tls.ca_file || settings->tls_server_name ||
            settings->tls.min_version != TLS_SYSTEM_VERSION;
 }
@@ -231,7 +230,7 @@ static struct objection *take_in_handshake(struct vetting *table, const struct r
     enum tunnel_reason reason = objection ? objection->reason : NO_TUNNEL;
     if (has_handshake_for(table, route, pair))
         reason = reason_of(&route->handshake);
-    if (reason == TUNNEL_UPSTREAM_TLS && has_own_check(route))
+    if (reason == TUNNEL_UPSTREAM_TLS && rule_checks_upstream(route->rule))
         reason = NO_TUNNEL;
     if (objection && objection->reason == reason)
         return objection;
@@ -291,8 +290,9 @@ enum tunnel_reason vetting_judge_failure(const struct route *route, const struct
     /* The request will meet the same limit or guard, and can be told so. */
     bool is_ours = failure->type == ERROR_CONNECTION_LIMIT_REACHED ||
                    failure->type == ERROR_DESTINATION_IP_PROHIBITED;
-    return !failure->type || is_ours || has_own_check(route) ? NO_TUNNEL
-                                                             : TUNNEL_UPSTREAM_UNREACHABLE;
+    return !failure->type || is_ours || rule_checks_upstream(route->rule)
+               ? NO_TUNNEL
+               : TUNNEL_UPSTREAM_UNREACHABLE;
 }
 
 void vetting_add_lasting(struct vetting *table, const struct route *route,

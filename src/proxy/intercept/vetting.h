@@ -15,6 +15,8 @@ void vetting_free(struct vetting *);
 /* Forgets those of a host; port 0 is every port. Returns how many there were. */
 unsigned vetting_retry(struct vetting *, const struct endpoint *);
 
+/* A tunnel would pass by such a check, so whatever keeps it from succeeding is a 502. */
+bool rule_checks_upstream(const struct rule *);
 /* Why calls by this plan are tunnelled, or NO_TUNNEL. It may start a look in the background. */
 enum tunnel_reason vetting_objection(struct vetting *, const struct preconnect_plan *);
 /* Whether a hello must wait for a handshake, because none has shown what the upstream is like. */
