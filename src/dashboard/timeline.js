@@ -7,6 +7,7 @@ import {TOTAL} from "./history.js";
 import {LANES} from "./lanes.js";
 
 const TICKS = 5;
+const START_LABEL_WIDTH = 16; // in percent of the axis
 const EVENT_ROWS = 3;
 const MOST_EVENTS_DRAWN = 60;
 const KEY_STEPS = {ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -6, PageUp: 6,
@@ -99,7 +100,9 @@ function showAxis(node, {axis, history}) {
     place(tick, axis, time);
     fill(tick, {text: clockMinute(time)});
   });
-  const starts = history.periods.filter(run => run.started > axis.from);
+  // Of starts that are close together, only the last has a label.
+  const hasRoom = (run, next) => !next || axis.x(next.started) - axis.x(run.started) >= START_LABEL_WIDTH;
+  const starts = history.periods.filter((run, at, runs) => run.started > axis.from && hasRoom(run, runs[at + 1]));
   showList(node.querySelector(".starts"), "mark", starts, run => starts.indexOf(run), (mark, run) => {
     place(mark, axis, run.started);
     mark.classList.toggle("early", axis.x(run.started) < 15);

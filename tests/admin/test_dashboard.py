@@ -325,10 +325,12 @@ def test_what_the_page_tells(two_hosts, origin, keepwarm, browser, tmp_path, dns
         check_addresses(browser, proxy, origin)
         check_holders(browser, proxy, origin, two_hosts)
     proxy.close_clients()
-    assert proxy.stop() == 0
-    proxy.start(config, env=clock.env)
+    for _ in range(2):
+        assert proxy.stop() == 0
+        proxy.start(config, env=clock.env)
     browser.open(f"http://{proxy.admin_address}/")
     mentions(browser, "#history .starts", "restarted")
+    assert browser.texts("#history .starts span").count("restarted") == 1  # two would overlap
     assert height(browser, "#history path.status5") > 0
     check_sense(browser)
 
