@@ -112,7 +112,7 @@ static void append_advice(struct buf *out, const json_t *finding)
 static void append_others(struct buf *out, const json_t *findings, size_t first, size_t count)
 {
     struct buf words = {0};
-    buf_printf(&words, "The same finding is on");
+    buf_printf(&words, "This also shows, perhaps with another cause and cure, on");
     for (size_t i = 0; i < MIN(count, MOST_NAMED); i++) {
         const json_t *other = json_array_get(findings, first + i);
         bool of_route = text_of(other, "route").len > 0;

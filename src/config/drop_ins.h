@@ -4,6 +4,9 @@
 #include "config/config.h"
 #include "config/report.h"
 
+/* The one that `keepwarm add` writes, and that nobody else may edit. */
+#define ADD_DROP_IN "keepwarm-add.yaml"
+
 struct drop_in {
     const char *path;
     const char *name; /* the path as messages show it; lives as long as the snapshot */

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from support import Client, wait_until
+from support import Client, respond, wait_until
 from support.capture import FAR, HOST, ip, nft
 from support.certs import Authority
 from support.private_host import FILE, SITE, as_uid
@@ -198,6 +198,44 @@ def test_edit_of_the_drop_in_is_not_overwritten(host):
     host.keepwarm(f"add {HOST}")
     host.run(f"echo '    users: [root]' >>{DROP_IN}")
     assert "was edited" in host.keepwarm(f"add {PAY}", code=1)
+
+
+def test_rule_that_would_fail_every_call_is_refused(host, ca, tmp_path):
+    host.start_daemon()
+    host.run(f"cat >{SITE}/stranger.pem <{Authority(tmp_path).file}")
+    host.run(f"cat >{SITE}/vendor.pem <{ca.file}")
+    rule = {"match": HOST, "intercept": True}
+    wrong = {"tls": {"ca_file": "stranger.pem"}}
+    for settings, cause in (
+            ({"upstreams": [{**rule, **wrong}]}, "tls.ca_file"),
+            ({"defaults": wrong}, "tls.ca_file"),
+            ({"upstreams": [{**rule, "users": ["root"]}, {**rule, **wrong}]}, "tls.ca_file"),
+            ({"upstreams": [{**rule, "intercept": "always", "connect_to": f"{FAR}:446"}]},
+             "refused")):
+        host.configure(**settings)
+        before = host.files()
+        output = host.keepwarm(f"add {HOST}", code=1)
+        assert "would fail" in output and cause in output and host.files() == before
+
+    host.configure(upstreams=[{**rule, "tls": {"cert_file": "vendor.pem"}}])
+    assert "needs key_file" in host.keepwarm(f"add {HOST}", code=1)
+    host.configure(upstreams=[{**rule, "tls": {"ca_file": "vendor.pem"}}])
+    host.keepwarm(f"add {HOST}")
+    assert is_pooled(host)
+
+
+def test_advice_for_an_added_host_can_be_followed(host, vendor):
+    host.start_daemon()
+    host.keepwarm(f"add {HOST}")
+    vendor.default = respond(500)
+    host.run(f"for _ in 1 2 3; do curl -s -x 127.0.0.1:3180 https://{HOST}/; done")
+    [finding] = json.loads(host.keepwarm("doctor --json", code=1))["findings"]
+    fix = finding["advice"].split("\n\n")[1]
+    assert "conf.d/10-local.yaml" in fix
+    host.path(f"{SITE}/conf.d/10-local.yaml").write_text(fix)
+    host.keepwarm("reload")
+    assert "10-local.yaml, line 2" in host.keepwarm(f"check https://{HOST}/") and is_pooled(host)
+    host.keepwarm(f"add {PAY}")
 
 
 def test_host_that_would_be_tunnelled_is_explained_and_not_added(host, network, make_origin, ca,

@@ -456,6 +456,18 @@ def test_advice_names_the_drop_in_that_has_the_rule(origin, keepwarm, tmp_path):
     assert f"# a new rule, above the one at line 2 in {drop_in}\n" in advice
 
 
+def test_advice_for_a_parent_that_refuses_is_about_the_parent(make_origin, keepwarm):
+    parent, origin = make_origin(), make_origin()
+    parent.default = respond(407)
+    config = {"defaults": {"parent": parent.route}}
+    proxy = keepwarm(config)
+    assert repeat(proxy, origin) == {502}
+    finding = only_finding(proxy, "upstream_failing", origin)
+    assert finding["advice"].startswith("Correct `parent`")
+    apply(proxy, finding, config)
+    assert repeat(proxy, origin) == {200}
+
+
 def test_backend_ejected(make_origin, dns, keepwarm):
     well, sick = make_origin(), make_origin()
     well.default = respond(headers={"Connection": "close"})

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "cli/add/programs.h"
 #include "cli/admin_client.h"
+#include "config/drop_ins.h"
 #include "config/survey.h"
 
 #define CONTROL_SOCKET "/run/keepwarm/control.sock"
@@ -54,7 +55,7 @@ static bool name_files(struct site *site, const char *file, struct problem *prob
         return fail(problem, "cannot open the folder of %s: %s", file, strerror(errno));
     }
     site->file = arena_printf(arena, "%s/%s", home, basename(arena_printf(arena, "%s", file)));
-    site->drop_in = arena_printf(arena, "%s/conf.d/keepwarm-add.yaml", home);
+    site->drop_in = arena_printf(arena, "%s/conf.d/" ADD_DROP_IN, home);
     site->folder = arena_printf(arena, "%s/added", home);
     free(home);
     site->root = site_path(site, "root.pem");

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "config/drop_ins.h"
+
 #define SECTION "tls." /* the only one that a rule has */
 #define SHORT_RESPONSE_TIMEOUT (30 * SECOND)
 
@@ -25,6 +27,12 @@ static bool is_for_one_host(const struct rule *rule)
     return rule->match_count == 1 && endpoint_is_one_host(rule->matches);
 }
 
+static bool is_written_by_add(const struct rule *rule)
+{
+    const char *slash = rule->drop_in ? strrchr(rule->drop_in, '/') : NULL;
+    return slash && strcmp(slash + 1, ADD_DROP_IN) == 0;
+}
+
 static void append_match(struct buf *out, const struct route *route)
 {
     const struct rule *rule = route->rule;
@@ -32,6 +40,11 @@ static void append_match(struct buf *out, const struct route *route)
     struct endpoint asked = route_asked(route);
     endpoint_format(is_for_one_host(rule) ? rule->matches : &asked, "", match);
     buf_printf(out, "\n\nupstreams:\n  - match: \"%s\"", match);
+    if (is_written_by_add(rule)) {
+        /* Drop-ins are read in the order of their names. */
+        buf_printf(out, "  # a new rule in conf.d/10-local.yaml, ahead of add's");
+        return;
+    }
     if (is_for_one_host(rule))
         buf_printf(out, "  # your existing rule");
     else if (rule->match_count > 0)
@@ -94,7 +107,8 @@ void advise_settings(struct buf *out, const struct route *route, const char *for
     va_end(args);
 
     json_t *settings = must_exist(json_object());
-    if (route->rule->match_count > 0 && !is_for_one_host(route->rule))
+    if (is_written_by_add(route->rule) ||
+        (route->rule->match_count > 0 && !is_for_one_host(route->rule)))
         copy_own_settings(settings, route);
     add_lines(settings, slice_of(lines));
     append_match(out, route);

@@ -130,6 +130,11 @@ static void advise_on_error(struct buf *out, const struct route *route,
                         "it has moved, dial it where it is now:");
         advise_settings(out, route, "connect_to: HOST:PORT");
         break;
+    case ERROR_PROXY_CONFIGURATION_ERROR:
+        buf_printf(out, "Correct `parent` or `parent_ca_file` where it is set, or have the parent "
+                        "allow this host. If the host needs no parent:");
+        advise_settings(out, route, "parent: off");
+        break;
     default:
         buf_printf(out, "Log the heads as they are sent and received, to see what goes wrong:");
         advise_settings(out, route, "wire_log: true");
