@@ -174,6 +174,18 @@ def test_java_keeps_its_open_calls_through_a_reload_and_an_upgrade(origin, proxy
     assert old.wait(PATIENCE) == 0
 
 
+def test_busy_curl_loses_no_post_through_a_reload_and_an_upgrade(nginx, relay, proxy, run):
+    server = nginx(tls=True, http2=True)
+    url = f"https://{relay(server.port, delay=0.02).authority}/?[1-400]"
+    output = in_background(run, proxy, "curl", "-sSZ", "--no-progress-meter", "--parallel-max", "6",
+                           "--cacert", loopback_ca().file, "-d", "pay", url)
+    server.served(10)
+    assert proxy.reload().status == 200
+    old = upgrade(proxy)
+    assert (output.result(), old.wait(PATIENCE)) == ("ok" * 400, 0)
+    assert len({served.target for served in server.served(400)}) == len(server.served()) == 400
+
+
 def test_no_post_is_lost_or_doubled_through_reloads_of_nginx(readable_folder, nginx, relay, proxy,
                                                              run):
     server = nginx(tls=True, http2=True, reloadable=True, under=readable_folder)

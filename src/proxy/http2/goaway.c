@@ -31,18 +31,32 @@ void goaway_finalise(struct app_session *h2)
                           NULL, 0);
 }
 
-static bool is_unwanted(const struct app_session *h2)
+static bool has_been_wanted_for(const struct app_session *h2, duration_t time)
 {
-    return h2->goaway.wanted_since || h2->goaway.is_outdated || !client_may_stay(h2->client);
+    return h2->goaway.wanted_since && task_now(&h2->client->task) - h2->goaway.wanted_since >= time;
+}
+
+/* How long the connection must have had no stream. */
+static duration_t pause_needed(const struct app_session *h2)
+{
+    const struct client *client = h2->client;
+    bool is_unwanted =
+        h2->goaway.wanted_since || h2->goaway.is_outdated || !client_may_stay(client);
+    /* A new connection is given time for its first request, which not every app would repeat. */
+    if (!client->served || !is_unwanted)
+        return client_idle_patience(client);
+    /* Its rule, or its upstream, wants the next call to be a tunnel. */
+    if (h2->goaway.wanted_since && client_may_stay(client))
+        return 0;
+    /* An app that has only just had its answer is the most likely to be calling again. */
+    return has_been_wanted_for(h2, CLOSING_GRACE) ? 0 : 5 * AT_ONCE;
 }
 
 void goaway_check(struct app_session *h2)
 {
     struct client *client = h2->client;
-    /* A new connection is given time for its first request, which not every app would repeat. */
     if (h2->goaway.state == GOAWAY_UNSENT && h2->stream_count == 0 &&
-        ((client->served && is_unwanted(h2)) ||
-         task_due(&client->task, h2->idle_since + client_idle_patience(client))))
+        task_due(&client->task, h2->idle_since + pause_needed(h2)))
         announce(h2);
     /* An app that is not making a call may not read at all. */
     if (h2->goaway.state == GOAWAY_ANNOUNCED &&
@@ -52,13 +66,11 @@ void goaway_check(struct app_session *h2)
 
 void goaway_note_request(struct app_session *h2, bool are_more_welcome)
 {
-    struct goaway *goaway = &h2->goaway;
-    mono_t now = task_now(&h2->client->task);
     if (are_more_welcome)
         return;
-    if (!goaway->wanted_since)
-        goaway->wanted_since = now;
-    if (now - goaway->wanted_since >= CLOSING_GRACE)
+    if (!h2->goaway.wanted_since)
+        h2->goaway.wanted_since = task_now(&h2->client->task);
+    if (h2->stream_count > 1 && has_been_wanted_for(h2, client_idle_patience(h2->client)))
         announce(h2);
 }
 

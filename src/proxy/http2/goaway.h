@@ -2,8 +2,8 @@
  * Ends an app's HTTP/2 connection so that no request is lost. A first GOAWAY asks for no more
  * streams, and refuses none. Once a PING shows that the app has seen it, a second names the last.
  *
- * Some apps, such as older Java's HttpClient, fail every open call at a GOAWAY. So it waits for a
- * moment with no stream, unless the app keeps starting new ones.
+ * Some apps fail calls if a GOAWAY finds streams open: older Java, and curl 7.88 behind a proxy. So
+ * it waits for a pause with no stream, for as long as an idle client would be waited for.
  */
 #pragma once
 
