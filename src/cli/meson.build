@@ -17,6 +17,7 @@ cli_sources = files(
   'probe_report.c',
   'reload.c',
   'run.c',
+  'safe_path.c',
   'stats.c',
   'stats_table.c',
   'table.c',

@@ -200,6 +200,15 @@ def test_edit_of_the_drop_in_is_not_overwritten(host):
     assert "was edited" in host.keepwarm(f"add {PAY}", code=1)
 
 
+def test_folder_that_another_user_could_swap_is_refused(host):
+    before = host.files()
+    for change in (f"chown {NOBODY} {SITE}", f"chown 0 {SITE}; chmod 777 /etc"):
+        host.run(change)
+        assert "another user can write to /etc" in host.keepwarm(f"add {HOST}", code=1)
+        assert host.files() == before
+        host.keepwarm("remove --all")
+
+
 def test_rule_that_would_fail_every_call_is_refused(host, ca, tmp_path):
     host.start_daemon()
     host.run(f"cat >{SITE}/stranger.pem <{Authority(tmp_path).file}")

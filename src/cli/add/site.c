@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "cli/add/programs.h"
 #include "cli/admin_client.h"
+#include "cli/safe_path.h"
 #include "config/drop_ins.h"
 #include "config/survey.h"
 
@@ -78,9 +79,14 @@ static bool take_lock(const struct site *site, struct problem *problem)
 static bool check_folder(const struct site *site, struct problem *problem)
 {
     struct stat folder;
-    return lstat(site->folder, &folder) != 0 ||
-           (S_ISDIR(folder.st_mode) && folder.st_uid == 0 && !(folder.st_mode & 022)) ||
-           fail(problem, "%s must be a folder that only root can change", site->folder);
+    if (lstat(site->folder, &folder) == 0 &&
+        !(S_ISDIR(folder.st_mode) && folder.st_uid == 0 && !(folder.st_mode & 022)))
+        return fail(problem, "%s must be a folder that only root can change", site->folder);
+    return path_check_safe(site->folder, problem) ||
+           fail(problem,
+                "%s, and so could replace the root in %s; keep the configuration in a folder that "
+                "only root can change",
+                problem->text, site->folder);
 }
 
 static uid_t likely_daemon_user(void)
@@ -129,12 +135,13 @@ static bool find_daemon(struct site *site, struct problem *problem)
 bool site_open(struct site *site, const char *file, struct problem *problem)
 {
     *site = (struct site){.lock = -1};
-    return name_files(site, file, problem) && take_lock(site, problem) &&
-           check_folder(site, problem);
+    return name_files(site, file, problem) && take_lock(site, problem);
 }
 
 bool site_survey(struct site *site, struct problem *problem)
 {
+    if (!check_folder(site, problem))
+        return false;
     site->is_service = is_system_file(site->file) && is_present("/run/systemd/system");
     site->others = config_survey(site->file, site->drop_in, problem);
     return site->others && find_daemon(site, problem);
