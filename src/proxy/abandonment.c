@@ -93,9 +93,12 @@ static bool goes_on_without_client(struct abandonment *abandonment, bool is_unse
 static bool ask_before_sending(struct abandonment *abandonment)
 {
     const struct channel *channel = abandonment->channel;
+    /* Only the turn that read the request can tell that a stall may have come before it. */
+    abandonment->is_in_doubt =
+        abandonment->is_in_doubt || !channel->type->is_too_early_to_doubt(channel);
     if (!call_has_connection(abandonment->call))
         return true;
-    if (policy(abandonment) == ABANDONED_DROP || !channel->type->is_too_early_to_doubt(channel))
+    if (policy(abandonment) == ABANDONED_DROP || abandonment->is_in_doubt)
         abandonment_ask(abandonment);
     return channel->presence.state != PRESENCE_PROBED;
 }

@@ -17,6 +17,7 @@ struct abandonment {
     mono_t left_at;      /* when it was found to have left, or 0 */
     duration_t waited;   /* the most that it can have waited by then */
     mono_t salvage_ends; /* 0 until the response is left to nobody */
+    bool is_in_doubt;    /* the app may have given up by now */
 };
 
 enum verdict {

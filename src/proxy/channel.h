@@ -25,6 +25,7 @@ enum exchange_ending {
     EXCHANGE_UNSENT,    /* the response is whole, and the rest of the request is given up */
     EXCHANGE_CUT_SHORT, /* the app gets what has come, and must see that there was more */
     EXCHANGE_UNREAD,    /* the app has stopped reading */
+    EXCHANGE_REFUSED,   /* nobody has acted on the request. Only a stream can tell its app so */
     EXCHANGE_UPGRADED,
 };
 

@@ -196,6 +196,8 @@ static enum progress report(struct exchange *exchange, const struct failure *fai
         buf_truncate(channel->output, channel->before_response);
     }
     log_status(exchange, failure->status);
+    if (!channel_owns_socket(channel) && replay_is_left_to_app(&exchange->call))
+        return end(exchange, EXCHANGE_REFUSED);
     channel->downloaded = 0;
     reply_with_failure(channel, exchange->route, failure, exchange->call.is_head);
     return end(exchange, EXCHANGE_COMPLETE);

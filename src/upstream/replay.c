@@ -65,3 +65,8 @@ bool replay_decide(struct call *call)
     replay->refusals += loss == LOSS_REFUSED;
     return true;
 }
+
+bool replay_is_left_to_app(const struct call *call)
+{
+    return call->attempt.loss >= LOSS_REFUSED && !call->replay.replayed && !call->whole;
+}

@@ -25,3 +25,6 @@ const char *replay_obstacle(const struct call *, enum loss);
  * gains the reason.
  */
 bool replay_decide(struct call *);
+
+/* Whether a failed call is known not to have been acted on, and only its app still has its body. */
+bool replay_is_left_to_app(const struct call *);

@@ -49,6 +49,33 @@ def test_message_passes_whole_in_both_directions(origin, app):
     assert (request.text, request.trailers) == ("up", [("x-sum", "7")])
 
 
+def test_length_is_kept_beside_trailers(origin, app):
+    origin.script(respond_chunked("a", "b", headers={"content-length": 2}, trailers={"x-sum": "7"}))
+    response = app.get("/", headers={"te": "trailers"})
+    assert (response.header("content-length"), response.trailers) == ("2", [("x-sum", "7")])
+
+
+def test_connect_may_follow_another_request(origin, proxy):
+    app = proxy.connect()
+    assert app.wire.request("OPTIONS", origin.url, {"Max-Forwards": 0}).status == 200
+    assert app.get(origin).status == 200
+
+
+@pytest.mark.parametrize("how", ["goaway", "reset"])
+def test_refusal_of_a_body_too_large_to_replay_lets_the_app_send_it_again(origin, app, how):
+    def refuse(exchange):
+        for _ in exchange.body_pieces():
+            pass
+        exchange.session.goaway(0) if how == "goaway" else exchange.reset_stream(REFUSED_STREAM)
+
+    origin.script(refuse, echo())
+    stream = app.open("POST", "/", end=False)
+    stream.send(bytes(MIB), end=True)
+    app.read_until(lambda: stream.message or stream.error is not None)
+    assert (stream.message, stream.error) == (None, REFUSED_STREAM)
+    assert app.post("/", bytes(MIB)).body == bytes(MIB)
+
+
 def test_large_bodies_pass_through_small_windows(origin, proxy):
     origin.default = echo()
     body = bytes(range(256)) * (12 << 10)

@@ -210,7 +210,8 @@ void http2_reconsider(struct app_session *h2)
 
 void http2_start(struct client *client)
 {
-    assert(client->state == CLIENT_READING && !client->served);
+    assert(client->state == CLIENT_READING);
+    client->served = false; /* what came before its CONNECT does not count */
     struct app_session *h2 = client->http2 = xmalloc(sizeof(*h2));
     *h2 = (struct app_session){.client = client, .idle_since = client->since};
     TAILQ_INIT(&h2->unadmitted);

@@ -12,9 +12,16 @@
 
 /* Whether the app still waits */
 
+/* Our own record is too late if we were kept from running, and the kernel's then shows that. */
+static duration_t since_last_input(const struct app_stream *stream, const struct tcp_times *times)
+{
+    return MAX(clock_now() - stream->last_input, times->since_data);
+}
+
 static duration_t longest_wait(const struct channel *channel)
 {
-    return task_now(channel->task) - app_stream_of(channel)->last_input;
+    struct tcp_times times = tcp_times(channel->client->stream.fd);
+    return since_last_input(app_stream_of(channel), &times);
 }
 
 static bool is_too_early_to_doubt(const struct channel *channel)
@@ -38,13 +45,12 @@ static void ask(struct channel *channel, bool is_unanswered)
 
 static bool has_left_at_once(const struct app_stream *stream, enum leaving how)
 {
-    duration_t waited = clock_now() - stream->last_input;
-    if (waited <= AT_ONCE || how == LEFT_UNTIMED || how == LEFT_UNSERVED)
-        return waited <= AT_ONCE;
     /* It may be we who are late. It had left by the time of the last packet. */
     struct tcp_times times = tcp_times(stream->channel.client->stream.fd);
-    duration_t ago = MIN(times.since_data, how == LEFT_BY_CLOSE ? times.since_ack : NEVER);
-    return waited - ago <= AT_ONCE;
+    duration_t ago = how == LEFT_BY_RESET   ? times.since_data
+                     : how == LEFT_BY_CLOSE ? MIN(times.since_data, times.since_ack)
+                                            : 0;
+    return since_last_input(stream, &times) - ago <= AT_ONCE;
 }
 
 static void detach(struct app_stream *stream)
@@ -125,8 +131,8 @@ static void end(struct channel *channel, enum exchange_ending how)
     stream->phase = STREAM_FINISHING;
     stream->since = task_now(&stream->task);
     app_request_consume(channel, &(struct body_piece){.consumed = buf_len(&stream->input)});
-    if (how == EXCHANGE_UNREAD)
-        reset(stream, NGHTTP2_CANCEL);
+    if (how == EXCHANGE_UNREAD || how == EXCHANGE_REFUSED)
+        reset(stream, how == EXCHANGE_REFUSED ? NGHTTP2_REFUSED_STREAM : NGHTTP2_CANCEL);
     app_response_flush(channel);
     task_wake(&stream->task);
 }

@@ -195,7 +195,7 @@ static size_t unpack_head(const struct h2_stream *stream, struct head *head)
     return stream->whole_heads - rest.len;
 }
 
-/* Only a body of unknown length can carry trailers, so any sign of them outweighs a length. */
+/* In HTTP/1 only a body of unknown length can carry trailers, so they outweigh a length. */
 static void describe_body(const struct h2_stream *stream, struct head *head)
 {
     bool ended = stream->phase == H2_ENDED;
@@ -207,8 +207,10 @@ static void describe_body(const struct h2_stream *stream, struct head *head)
         head->has_length = stream->length >= 0 && (stream->status != 204 || head->length == 0);
         return;
     }
-    head->has_length = !trailers && (stream->length >= 0 || gains_length);
-    head->framing = head->has_length ? FRAMING_LENGTH : FRAMING_CHUNKED;
+    head->has_length = stream->call->request.from_http2
+                           ? stream->length >= 0
+                           : !trailers && (stream->length >= 0 || gains_length);
+    head->framing = head->has_length && !trailers ? FRAMING_LENGTH : FRAMING_CHUNKED;
     if (head->has_length && stream->length < 0)
         head->fields[head->field_count++] =
             (struct field){SLICE("Content-Length"), SLICE("0"), .id = FIELD_CONTENT_LENGTH};
