@@ -98,7 +98,8 @@ bool match_try(struct pool *pool, struct pool_conn *conn, struct lease *lease)
     }
     if (match == MATCH_VALIDATE)
         conn_order_validation(pool, conn);
-    lease->delayed = lease->delayed || conn->state == CONN_VALIDATING;
+    lease->delayed =
+        lease->delayed || (conn->state == CONN_VALIDATING && conn->kinds != KIND_HTTP2);
     lease_await(pool, lease, conn);
     return true;
 }

@@ -86,7 +86,7 @@ struct lease {
     enum rejection rejection;
     struct needs needs;
     bool reused;  /* its connection was not opened for it */
-    bool delayed; /* by a limit or a validation, and not only by a dial */
+    bool delayed; /* by a limit or a validation request, and not only by a dial or a PING */
     struct pool_route *route;
     struct pool_conn *conn;
     mono_t since;

@@ -275,7 +275,7 @@ mono_t call_ordinary_dial_end(const struct call *call)
         return latest;
     const struct connection *conn = connection_of(lease->conn);
     bool was_ready = conn->pool.idle_since <= call->started_at;
-    return was_ready || (conn->dial_retransmitted && conn->pool.born > call->started_at) ? 0 : end;
+    return was_ready || conn->has_retransmitted ? 0 : end;
 }
 
 /* The request */

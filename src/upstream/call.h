@@ -129,8 +129,8 @@ static inline bool call_awaits_upstream(const struct call *call)
 /* Whether the upstream has acknowledged or answered some of this attempt. Asks the kernel. */
 bool call_has_arrived(const struct call *);
 /*
- * Up to when it has waited for nothing but an ordinary dial, or 0 if it has waited for more. While
- * the dial goes on, that is the time at which it stops being ordinary.
+ * Up to when it has waited for nothing but an ordinary dial or PING, or 0 if it has waited for
+ * more. While the dial goes on, that is the time at which it stops being ordinary.
  */
 mono_t call_ordinary_dial_end(const struct call *);
 

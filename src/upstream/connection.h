@@ -53,7 +53,7 @@ struct connection {
     unsigned bad_statuses; /* in a row */
     struct host_watch dns;
     struct open_times times;
-    bool dial_retransmitted;
+    bool has_retransmitted;         /* by the end of its dial, or of its latest PING */
     bool is_preconnected;           /* it was opened for a request that had yet to come */
     bool was_asked_for_certificate; /* in its handshake */
     bool dead;                      /* nothing more can be sent on it */

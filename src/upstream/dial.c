@@ -76,7 +76,7 @@ static void establish(struct connection *conn, unsigned capacity)
     if (ssl)
         note_certificate_request(conn, ssl);
     route->tcp_round_trip = tcp_round_trip(conn->stream.fd);
-    conn->dial_retransmitted = tcp_has_retransmitted(conn->stream.fd);
+    conn->has_retransmitted = tcp_has_retransmitted(conn->stream.fd);
     if (conn->pool.kinds == KIND_HTTP2) {
         pool_route_set_dial_capacity(&route->pool, capacity);
         route->offers_http2 = conn->transport->kind == KIND_HTTP2;

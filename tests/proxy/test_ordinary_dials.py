@@ -79,6 +79,19 @@ def test_php_that_closes_30_ms_later_loses_nothing_on_a_long_link(distant_hosts,
     wait_until(lambda: len(origin.requests) > APPS // 2)
 
 
+@pytest.mark.parametrize("protocol", ["2"])
+def test_a_ping_counts_as_a_dial(distant_hosts, make_origin, keepwarm):
+    with distant_hosts.on_other_host():
+        origin = make_origin(host=distant_hosts.FAR)
+    proxy = keepwarm({"defaults": {"validate_after_inactivity": 0}})
+    proxy.get(origin)
+    for _ in range(APPS):
+        proxy.settle()
+        proxy.start_request("POST", origin, body=b"100").give_up()
+    wait_until(lambda: len(origin.requests) > 1 + APPS // 2)
+    assert origin.connections[0].http2.pings > 0
+
+
 def test_connect_timeout_covers_the_lookup_and_the_dial_together(black_hole, dns, keepwarm):
     proxy = keepwarm({"defaults": {"connect_timeout": "3500ms"}})
     dns.set("slow.example.test", "127.0.0.1")

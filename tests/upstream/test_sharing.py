@@ -106,21 +106,23 @@ class LeavesBodiesUnread(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        self.send_response(200 if self.command == "GET" else 401)
+        self.send_response(int(self.path[1:] or 200))
         self.send_header("Content-Length", "0")
         self.end_headers()
 
     do_POST = do_GET
 
 
-def test_a_body_that_was_refused_unread_reaches_no_other_client(cleanup, proxy):
+@pytest.mark.parametrize("status, body", [
+    (401, "password=hunter2"), (200, "password=hunter2"), (202, '{"user": "a", "password": "b"}')])
+def test_a_body_that_was_left_unread_reaches_no_other_client(cleanup, proxy, status, body):
     server = cleanup.enter_context(
         http.server.ThreadingHTTPServer(("127.0.0.1", 0), LeavesBodiesUnread))
     spawn(server.serve_forever, 0.01)
     cleanup.callback(server.shutdown)
     url = f"http://127.0.0.1:{server.server_port}/"
     with contextlib.closing(proxy.connect()) as staying:
-        assert staying.post(url, "password=hunter2").status == 401
+        assert staying.post(f"{url}{status}", body).status == status
         assert proxy.get(url).status == 200
 
 

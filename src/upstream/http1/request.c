@@ -73,6 +73,14 @@ static ssize_t write_all(struct h1_session *h1, struct call *call)
     return result;
 }
 
+static void note_body_end(struct body_end *end, struct slice latest)
+{
+    if (latest.len == 0)
+        return;
+    end->len = (uint8_t)MIN(latest.len, sizeof(end->bytes));
+    memcpy(end->bytes, latest.ptr + latest.len - end->len, end->len);
+}
+
 void h1_send(struct call *call)
 {
     struct attempt *attempt = &call->attempt;
@@ -82,6 +90,7 @@ void h1_send(struct call *call)
         tcp_bound_retransmission(stream->fd, NEVER);
         h1->uploading = true;
     }
+    note_body_end(&h1->now.body_end, call_unsent(call));
     uint32_t written = stream->written;
     ssize_t result = write_all(h1, call);
     if (result != IO_AGAIN)

@@ -94,7 +94,8 @@ static enum parse_result reject_unasked(struct call *call, struct slice bytes)
                     "the upstream ended the connection before the request reached it");
     else if (attempt->conn->route->strays_since)
         failure_set(&call->failure, ERROR_HTTP_PROTOCOL_ERROR,
-                    "the upstream sent more bytes than its last response announced");
+                    "the upstream is out of step: it sent more than its last response announced, "
+                    "or left the last request's body unread");
     else
         failure_set(&call->failure, ERROR_HTTP_PROTOCOL_ERROR,
                     "the upstream sent a stray body after its reply to a HEAD, or a 204 or 304; "
@@ -140,6 +141,21 @@ static bool is_one_of_two(const struct call *call, const struct head *head, stru
         body = slice_from(body, piece.consumed);
     return body_is_done(&reader) && slice_starts_nocase(body, SLICE("HTTP/")) &&
            !h1_is_farewell(body);
+}
+
+/*
+ * An upstream that accepted the last body without reading it takes that body for the start of this
+ * request. Python's http.server then quotes both in its error, and the body may be another app's.
+ */
+static bool quotes_last_body(const struct call *call, const struct head *head, struct slice bytes)
+{
+    const struct body_end *end = &h1_of(call)->last_body_end;
+    if (head->status < 400 || head->keep_alive || end->len == 0)
+        return false;
+    struct slice method = slice_first(request_method(&call->request), sizeof(end->bytes));
+    char joint[2 * sizeof(end->bytes)];
+    memcpy(mempcpy(joint, end->bytes, end->len), method.ptr, method.len);
+    return memmem(bytes.ptr, bytes.len, joint, end->len + method.len) != NULL;
 }
 
 /* A firewall that has forgotten an idle connection shows itself only by silence. */
@@ -214,7 +230,8 @@ enum parse_result h1_read_head(struct call *call, struct head *head)
         call->attempt.receiving = RECEIVING_HEAD;
         result = response_parse(head, (struct head_input){bytes, limit, &h1->now.scanned},
                                 call->is_head, &call->failure);
-        if (result == PARSE_DONE && is_one_of_two(call, head, bytes))
+        if (result == PARSE_DONE &&
+            (is_one_of_two(call, head, bytes) || quotes_last_body(call, head, bytes)))
             return reject_unasked(call, SLICE("HTTP/"));
         if (result == PARSE_DONE)
             return accept_head(call, head);

@@ -73,6 +73,7 @@ static bool begin(struct call *call)
     /* Its lease may be older than the end of sharing. */
     if (conn->drained && conn->route->strays_since && h1->responses > 0)
         return false;
+    h1->last_body_end = h1->now.body_end;
     h1->now = (struct h1_progress){0};
     conn->stream.owner = call->plan.owner;
     return true;

@@ -4,11 +4,18 @@
 #include "net/read_batch.h"
 #include "upstream/call.h"
 
+/* The last bytes of a request's body. */
+struct body_end {
+    char bytes[4];
+    uint8_t len;
+};
+
 /* The part that starts over with each call. */
 struct h1_progress {
     bool head_staged, end_staged; /* put in `output` */
     size_t unstaged;              /* what is left of a piece that is written from the call */
     bool acknowledged, path_checked;
+    struct body_end body_end;
 
     size_t lent; /* of `input`, to the caller until its next call */
     uint32_t scanned;
@@ -24,6 +31,7 @@ struct h1_session {
     bool ends_at_parent;
     bool uploading;
     bool last_was_bodiless;
+    struct body_end last_body_end;
     duration_t least_round_trip; /* no answer can come sooner */
     uint64_t responses, hinted_responses;
 };

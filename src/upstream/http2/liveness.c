@@ -1,5 +1,7 @@
 #include "upstream/http2/liveness.h"
 
+#include "net/tcp.h"
+
 /* Servers with gRPC's rule end a connection that sends more PINGs between two answers. */
 #define MOST_PINGS 2
 
@@ -88,6 +90,7 @@ void liveness_check(struct liveness *liveness)
 void liveness_note_pong(struct liveness *liveness)
 {
     struct connection *conn = liveness->conn;
+    conn->has_retransmitted = tcp_has_retransmitted(conn->stream.fd);
     if (liveness->pinged_at)
         pool_conn_validated(connection_pool(conn), now_of(liveness), &conn->pool);
     liveness->pinged_at = liveness->silent_since = 0;
