@@ -42,7 +42,9 @@ struct app_stream {
     int32_t id;
     enum stream_phase phase;
     mono_t since;
-    bool closed; /* nghttp2 no longer leads to it */
+    mono_t turn;    /* of the loop, in which it last ran */
+    unsigned steps; /* in that turn */
+    bool closed;    /* nghttp2 no longer leads to it */
     bool gone;
 
     /* The request */

@@ -166,10 +166,13 @@ static void run(struct task *task)
         finish(stream);
         return;
     }
-    unsigned steps = 0;
-    while (steps < STEPS_PER_TURN && stream->exchange && exchange_step(stream->exchange))
-        steps++;
-    if (steps == STEPS_PER_TURN)
+    /* Counted across runs, as this task and the client's can wake each other for ever. */
+    if (stream->turn != task_now(task))
+        stream->steps = 0;
+    stream->turn = task_now(task);
+    while (stream->steps < STEPS_PER_TURN && stream->exchange && exchange_step(stream->exchange))
+        stream->steps++;
+    if (stream->steps == STEPS_PER_TURN)
         task_yield(task);
 }
 
