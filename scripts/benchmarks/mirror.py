@@ -14,6 +14,7 @@ from support.client import Client
 from support.distant_hosts import DistantHosts
 from support.nginx import Nginx
 
+from .cold import CURL_ENV
 from .cost import cost_rows
 from .figures import Figure, Row, ratio_at_most
 from .https import CLIENTS, Caller, steady_on_threads
@@ -63,7 +64,7 @@ def _time_calls(*options: str) -> Figure:
     said = subprocess.run(
         [program("curl"), "-q", "-sZ", "-o", "/dev/null", "--max-time", "30", *options,
          "-w", "%{http_version} %{http_code}\n", f"https://{HOST}/?[1-{CALLS}]"],
-        capture_output=True, text=True, env={"LC_ALL": "C"}).stdout
+        capture_output=True, text=True, env=CURL_ENV).stdout
     return Figure([(time.monotonic() - start) * 1000], CALLS - said.count("2 200"))
 
 
