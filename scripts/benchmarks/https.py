@@ -117,8 +117,9 @@ class Caller:
                                            session=self._session) as tls:
                 if not self._get(tls).endswith(SMALL_BODY):
                     raise BenchError("a wrong answer")
-                if self._resumes and not self._session and tls.session and tls.session.has_ticket:
-                    self._session = tls.session
+                if self._resumes:  # once, as Python is slow to copy a session
+                    self._resumes, session = False, tls.session
+                    self._session = session if session and session.has_ticket else None
 
     def _get(self, tls: ssl.SSLSocket) -> bytes:
         tls.sendall(f"GET /small HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\n\r\n".encode())

@@ -40,15 +40,13 @@ size_t leading_line_breaks(struct slice bytes)
 /* Moves `scanned` past each whole line. True if the last of them was the empty one. */
 static bool scan_to_end(struct slice bytes, uint32_t *scanned)
 {
-    for (;;) {
-        struct slice rest = slice_from(bytes, *scanned);
-        size_t len = slice_find(rest, '\n');
-        if (len == rest.len)
-            return false;
-        *scanned += (uint32_t)len + 1;
-        if (is_empty_line(slice_first(rest, len)))
-            return true;
-    }
+    const char *line = bytes.ptr + *scanned, *end = bytes.ptr + bytes.len;
+    bool is_empty = false;
+    for (const char *newline; !is_empty && (newline = memchr(line, '\n', (size_t)(end - line)));
+         line = newline + 1)
+        is_empty = line[0] <= '\r' && is_empty_line((struct slice){line, (size_t)(newline - line)});
+    *scanned = (uint32_t)(line - bytes.ptr);
+    return is_empty;
 }
 
 /* Start lines */
