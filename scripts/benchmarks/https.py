@@ -53,7 +53,7 @@ def handshake_burst(lab: Lab, origin: Origin) -> Iterator[Row]:
     def trial(hellos: list[tuple[str, bytes]], threads: int | str) -> Burst:
         with lab.scope(), lab.on_both_cores():
             proxy = intercepting(lab, Setup(origin.tls_port, "tls"), threads).process
-            url = Setup(origin.port).url("/small")
+            url = Setup(idle_origin.port).url("/small")
             with running(lab, proxy, Load(url, 1)) as connected, \
                     running(lab, proxy, Load(url, 1, one_shot=True)) as new:
                 time.sleep(SETTLE_SECONDS)
@@ -61,6 +61,7 @@ def handshake_burst(lab: Lab, origin: Origin) -> Iterator[Row]:
         return Burst(total, Figure([max(connected.slowest, new.slowest) * 1e3],
                                    connected.errors + new.errors))
 
+    idle_origin = Origin(lab)  # the other is busy with a handshake for each name
     default = "`tls_threads: auto`"
     for label, names in ("one name", 1), ("as many names", CROWD):
         hellos = [(f"h{index % names}.example.test", _hello()) for index in range(CROWD)]

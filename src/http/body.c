@@ -195,7 +195,7 @@ static struct slice after_chunk(struct slice input, struct slice data)
     return slice_from(input, (size_t)(data.ptr - input.ptr) + data.len + 2);
 }
 
-bool body_read_chunks(const struct body *body, struct slice input, struct body_piece *piece)
+bool body_read_chunks(struct body *body, struct slice input, struct body_piece *piece)
 {
     if (body->state != BODY_AT_CHUNK_LINE)
         return false;
@@ -203,6 +203,10 @@ bool body_read_chunks(const struct body *body, struct slice input, struct body_p
     struct slice rest = input;
     for (struct slice data; (data = simple_chunk(rest)).len > 0; rest = after_chunk(rest, data))
         size += data.len;
+    if (size > 0 && slice_starts_nocase(rest, SLICE("0\r\n\r\n"))) {
+        rest = slice_from(rest, strlen("0\r\n\r\n"));
+        body->state = BODY_DONE;
+    }
     struct slice run = slice_first(input, input.len - rest.len);
     *piece = (struct body_piece){
         .consumed = run.len, .data = run, .framing = run.len - size, .trailers = SLICE("")};

@@ -42,9 +42,10 @@ const char *body_read(struct body *, struct slice input, struct body_piece *);
 
 /*
  * The same for a run of whole chunks in their simplest form, if `input` starts with one.
- * The piece holds them as they are, to be passed on as a chunked body.
+ * The piece holds them as they are, to be passed on as a chunked body. If it ends the body, it
+ * holds the last chunk too.
  */
-bool body_read_chunks(const struct body *, struct slice input, struct body_piece *);
+bool body_read_chunks(struct body *, struct slice input, struct body_piece *);
 /* Takes the framing off such a piece, in place. `bytes` is where its data lies. */
 void body_join_chunks(struct body_piece *, char *bytes);
 

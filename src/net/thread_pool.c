@@ -13,7 +13,7 @@
 /* How long the loop spends on jobs before it attends to its sockets again. */
 #define SHARE_OF_A_TURN MILLISECOND
 /* Handing a job over adds a tenth to its cost. That pays once a few milliseconds of work wait. */
-#define BACKLOG 16
+#define BACKLOG 32
 
 TAILQ_HEAD(job_list, job);
 

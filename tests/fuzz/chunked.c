@@ -85,7 +85,8 @@ static void check_run(struct slice input)
         return;
     struct buf copy = {0};
     buf_append(&copy, run.data);
-    buf_append(&copy, SLICE("0\r\n\r\n"));
+    if (!body_is_done(&body))
+        buf_append(&copy, SLICE("0\r\n\r\n"));
     struct decoded slowly = decode(buf_slice(&copy), 0, false);
     REQUIRE(slowly.done && !slowly.irregular && slowly.consumed == buf_len(&copy));
     run.data.ptr = copy.data;

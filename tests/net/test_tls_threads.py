@@ -91,7 +91,7 @@ def test_each_of_a_crowd_gets_its_own_certificate_and_answer(keepwarm, config, l
                                                              threads, version):
     tls_origin.tls.maximum_version = version
     proxy = keepwarm(config(threads))
-    assert all_are_served(crowd(proxy, local_ca.client_context(), 24, names=4))
+    assert all_are_served(crowd(proxy, local_ca.client_context(), 40, names=4))
     assert all(request.host == request.connection.server_name for request in tls_origin.requests)
     assert min(threads, 1) <= threads_of(proxy) <= threads
 
@@ -99,7 +99,7 @@ def test_each_of_a_crowd_gets_its_own_certificate_and_answer(keepwarm, config, l
 def test_one_core_gets_no_thread(keepwarm, config, local_ca):
     core = min(os.sched_getaffinity(0))
     proxy = keepwarm(config("auto"), prefix=["taskset", "--cpu-list", str(core)])
-    apps = crowd(proxy, local_ca.client_context(), 24)
+    apps = crowd(proxy, local_ca.client_context(), 40)
     assert {app.call() for app in apps} == {b"HTTP/1.1 200 OK"} and threads_of(proxy) == 0
 
 
@@ -149,9 +149,9 @@ def test_reload_in_mid_handshake_changes_the_threads_and_the_ca(keepwarm, config
     proxy.configure(config(after, new_ca))
     either = local_ca.client_context()
     either.load_verify_locations(new_ca.file)
-    apps = crowd(proxy, either, 30)
+    apps = crowd(proxy, either, 40)
     assert proxy.admin("/reload", "POST").status == 200
-    assert all_are_served(apps + crowd(proxy, new_ca.client_context(), 24))
+    assert all_are_served(apps + crowd(proxy, new_ca.client_context(), 40))
     assert min(after, 1) <= threads_of(proxy) <= after
 
 

@@ -102,7 +102,7 @@ static void write_body(struct channel *channel, const struct body_piece *piece, 
         client_write(channel->client, piece->data);
     else
         body_write(channel->output, goes_as_it_is ? FRAMING_LENGTH : framing, piece->data);
-    if (last)
+    if (last && piece->framing == 0)
         body_write_end(channel->output, framing, piece->trailers);
 }
 

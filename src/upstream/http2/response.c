@@ -41,6 +41,7 @@ static void capitalise(char *name, size_t len)
         char *letters = name + (word.ptr - name);
         if (word.len > 0 && letters[0] >= 'a' && letters[0] <= 'z')
             letters[0] -= 'a' - 'A';
+#pragma GCC unroll 12
         for (size_t i = 0; i < COUNT_OF(irregular); i++) {
             if (slice_equal_nocase(word, irregular[i]))
                 memcpy(letters, irregular[i].ptr, word.len);
