@@ -39,10 +39,10 @@ static bool reopen(const struct window *window)
     return true;
 }
 
-/* One window takes at most an eighth of what is to spare, so that many fit. */
-static void widen(struct window *window, size_t wanted)
+/* One window takes only a share of what is to spare, so that many fit. */
+static void widen(struct window *window, size_t wanted, unsigned shares)
 {
-    size_t most = MIN(window->size + budget_spare(window->windows->budget, 0) / 8, WIDEST);
+    size_t most = MIN(window->size + budget_spare(window->windows->budget, 0) / shares, WIDEST);
     set(window, MAX(MIN(wanted, most), window->size), window->held);
 }
 
@@ -88,7 +88,7 @@ void window_note_head(struct window *window, int64_t length)
 {
     if ((uint64_t)length <= window->size)
         return;
-    widen(window, MIN((uint64_t)length, WIDENED));
+    widen(window, MIN((uint64_t)length, WIDENED), 8);
     reopen(window);
 }
 
@@ -106,7 +106,8 @@ static void grow(struct window *window, mono_t now)
     const struct windows *windows = window->windows;
     size_t wanted = window->read * (size_t)(ROUND_TRIPS_AHEAD * windows->round_trip) /
                     (size_t)MAX(now - window->round_began, MILLISECOND);
-    widen(window, MAX(wanted, WIDENED));
+    /* A reader that has proved so fast is unlikely to sit on a larger share. */
+    widen(window, MAX(wanted, WIDENED), wanted > WIDEST / 2 ? 4 : 8);
     window->read = 0;
     window->round_began = now;
 }
