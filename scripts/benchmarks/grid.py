@@ -3,7 +3,6 @@
 import functools
 import re
 import subprocess
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

@@ -58,13 +58,13 @@ void buf_move_to_smaller_block(struct buf *buf)
 
 void buf_append_number(struct buf *buf, uint64_t number)
 {
-    char digits[20];
-    size_t first = sizeof(digits);
-    do {
-        digits[--first] = (char)('0' + number % 10);
-        number /= 10;
-    } while (number > 0);
-    buf_append(buf, (struct slice){digits + first, sizeof(digits) - first});
+    size_t len = 1;
+    for (uint64_t rest = number; rest >= 10; rest /= 10)
+        len++;
+    char *digits = buf_reserve(buf, len);
+    buf_commit(buf, len);
+    for (; len > 0; number /= 10)
+        digits[--len] = (char)('0' + number % 10);
 }
 
 void buf_printf(struct buf *buf, const char *format, ...)

@@ -45,7 +45,7 @@ void buf_grow(struct buf *, size_t room);
 /* Room for `len` more bytes; buf_commit() then keeps those that were filled in. */
 static inline char *buf_reserve(struct buf *buf, size_t len)
 {
-    if (!buf->data || buf->capacity - buf->end < len)
+    if (buf->capacity - buf->end < MAX(len, 1))
         buf_grow(buf, len);
     return buf->data + buf->end;
 }

@@ -20,8 +20,8 @@ static bool names_unix_cgroups(void)
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return true;
-    struct peer self = {.fd = ends[0], .table = -1};
-    peer_identify(&self);
+    struct peer self = {0};
+    peer_identify(&self, ends[0], -1);
     close(ends[0]);
     close(ends[1]);
     return self.cgroup != 0;

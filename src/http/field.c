@@ -11,6 +11,7 @@ bool field_take_regular(struct slice *lines, struct field *field)
 {
     const char *start = lines->ptr;
     const char *colon = start;
+#pragma GCC unroll 4
     while (is_token_byte(*colon))
         colon++;
     if (*colon != ':' || colon == start)

@@ -195,19 +195,20 @@ static bool copy_name(struct peer_names *cache, enum name_kind kind, uint64_t id
         task_wake(&cache->task);
     }
     if (name->text)
-        (void)snprintf(text, PEER_NAME_SIZE, "%s", name->text);
+        *(char *)mempcpy(text, name->text, strnlen(name->text, PEER_NAME_SIZE - 1)) = '\0';
     return name->sought;
 }
 
-bool peer_describe(struct peer_names *cache, struct peer *peer,
+bool peer_describe(struct peer_names *cache, const struct peer *peer,
                    struct peer_description *description)
 {
     description->user[0] = description->unit[0] = '\0';
-    if (peer_identify(peer) == UNKNOWN_USER)
+    if (peer->uid == UNKNOWN_USER)
         return true;
-    (void)snprintf(description->user, PEER_NAME_SIZE, "%u", peer->uid);
     collect(cache);
     bool known = copy_name(cache, NAME_OF_USER, peer->uid, description->user);
+    if (!description->user[0])
+        (void)snprintf(description->user, PEER_NAME_SIZE, "%u", peer->uid);
     if (peer->cgroup)
         known = copy_name(cache, NAME_OF_UNIT, peer->cgroup, description->unit) && known;
     return known;

@@ -20,7 +20,7 @@ struct peer_names *peer_names_new(struct loop *);
 void peer_names_free(struct peer_names *);
 
 /*
- * Identifies the peer if that is still to do, and starts to look up the names that it lacks. False
+ * For a peer that has been identified. Starts to look up the names that it lacks, and is false
  * while such a first lookup is under way.
  */
-bool peer_describe(struct peer_names *, struct peer *, struct peer_description *);
+bool peer_describe(struct peer_names *, const struct peer *, struct peer_description *);

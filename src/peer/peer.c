@@ -44,49 +44,49 @@ static uint64_t cgroup_of_unix_peer(int fd)
     return known ? info.cgroup : 0;
 }
 
-static void identify_unix(struct peer *peer)
+static void identify_unix(struct peer *peer, int fd)
 {
     struct ucred credentials;
     socklen_t size = sizeof(credentials);
-    if (getsockopt(peer->fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0)
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0)
         return;
     peer->uid = credentials.uid;
-    peer->cgroup = cgroup_of_unix_peer(peer->fd);
+    peer->cgroup = cgroup_of_unix_peer(fd);
 }
 
-static void identify_tcp(struct peer *peer, const union address *address)
+static void identify_tcp(struct peer *peer, int fd, int table, const union address *address)
 {
     union address dialled;
     struct socket_entry entry;
-    if (!peer_dialled(peer->fd, &dialled) ||
-        !socket_table_find(peer->table, address, &dialled, &entry) || !entry.held)
+    if (!peer_dialled(fd, &dialled) || !socket_table_find(table, address, &dialled, &entry) ||
+        !entry.held)
         return;
     peer->uid = entry.uid;
     peer->cgroup = entry.cgroup;
 }
 
-uid_t peer_identify(struct peer *peer)
+uid_t peer_identify(struct peer *peer, int fd, int table)
 {
     if (peer->identified)
         return peer->uid;
     peer->identified = true;
     peer->uid = UNKNOWN_USER;
     union address address;
-    if (!remote_address(peer->fd, &address))
+    if (!remote_address(fd, &address))
         return UNKNOWN_USER;
     if (address.any.sa_family == AF_UNIX)
-        identify_unix(peer);
+        identify_unix(peer, fd);
     else
-        identify_tcp(peer, &address);
+        identify_tcp(peer, fd, table, &address);
     return peer->uid;
 }
 
 uid_t peer_user(int fd)
 {
-    struct peer peer = {.fd = fd, .table = socket_table_open()};
-    peer_identify(&peer);
-    close(peer.table);
-    return peer.uid;
+    int table = socket_table_open();
+    uid_t user = peer_identify(&(struct peer){0}, fd, table);
+    close(table);
+    return user;
 }
 
 /* A closed socket whose FIN is acknowledged counts down from tcp_fin_timeout. */

@@ -9,10 +9,8 @@
 
 #define UNKNOWN_USER ((uid_t)-1)
 
-/* Set `fd` and `table`, and leave the rest zeroed. */
+/* Zeroed is not yet identified. */
 struct peer {
-    int fd;    /* borrowed; it must still be open at the first peer_identify() */
-    int table; /* borrowed, from socket_table_open() */
     uid_t uid;
     bool identified;
     uint64_t cgroup; /* its id, or 0 if unknown */
@@ -20,9 +18,10 @@ struct peer {
 
 /*
  * Fills in `uid` and `cgroup` on the first call, and returns `uid`. The user is unknown for a peer
- * on another host, and for one that has already closed its TCP socket.
+ * on another host, and for one that has already closed its TCP socket. `table` is from
+ * socket_table_open().
  */
-uid_t peer_identify(struct peer *);
+uid_t peer_identify(struct peer *, int fd, int table);
 
 /* The same for a caller that has only the socket. */
 uid_t peer_user(int fd);

@@ -57,9 +57,14 @@ bool client_has_closed(const struct client *client)
     return peer_is_gone(client->stream.fd) || local_peer_has_closed(client->stream.fd);
 }
 
+uid_t client_user(struct client *client)
+{
+    return peer_identify(&client->peer, client->stream.fd, client_proxy(client)->socket_table);
+}
+
 void client_describe(struct client *client, struct peer_description *description)
 {
-    client->peer.fd = client->stream.fd;
+    client_user(client);
     peer_describe(client_proxy(client)->names, &client->peer, description);
 }
 

@@ -42,8 +42,8 @@ struct client {
     struct captured *captured;   /* or NULL. Its `authority` is its SNI, or else its address */
     mono_t since;                /* the start of the state, or the last progress in it */
     mono_t last_input;           /* how early the last bytes that were read may have come */
-    union address address;
     struct peer peer;
+    union address address;
     union {
         uint32_t scanned;     /* of the head being read */
         uint32_t last_second; /* of lingering, in which input came */
@@ -97,7 +97,8 @@ duration_t client_idle_patience(const struct client *);
 bool client_is_local(const struct client *);
 /* Asks the kernel. A FIN alone may be a half-close, and does not count. */
 bool client_has_closed(const struct client *);
-/* Its user and unit. The first call asks the kernel, which knows only while the app is there. */
+/* The first call of either asks the kernel, which knows only while the app is there. */
+uid_t client_user(struct client *);
 void client_describe(struct client *, struct peer_description *);
 
 /* Appends to `input` like stream_fill(). `continues` says that a message has already begun. */

@@ -15,7 +15,7 @@ bool guard_connection(struct client *client, struct failure *failure)
     const struct proxy_listener *listener = client->listener;
     /* At once, since the kernel forgets whose a socket was when the app closes it. */
     if (listener->rule_name ? listener->limits_users : client_config(client)->limits_users)
-        peer_identify(&client->peer);
+        client_user(client);
     if (listener->capture && !client->captured)
         return denied(failure, "this port takes only captured connections (capture.port)");
     guard_reconsider(client);

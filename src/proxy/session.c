@@ -118,8 +118,7 @@ void session_start(struct proxy_listener *listener, int fd, const union address 
                               .output = loop_buf(loop),
                               .listener = listener,
                               .last_input = listener->queued_since,
-                              .address = *address,
-                              .peer = {.fd = fd, .table = proxy->socket_table}};
+                              .address = *address};
     task_init(&client->task, loop, run);
     stream_open(&client->stream, fd, &client->task);
     LIST_INSERT_HEAD(&proxy->clients, client, link);

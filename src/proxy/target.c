@@ -124,7 +124,7 @@ bool rule_serves_client(const struct rule *rule, struct client *client)
     const struct account_list *users = &rule->settings.users;
     if (!rule_limits_users(rule))
         return true;
-    uid_t user = peer_identify(&client->peer);
+    uid_t user = client_user(client);
     if (user == UNKNOWN_USER)
         return client_is_local(client) && account_list_find(users, LOCAL_USERS);
     return account_list_find(users, LOCAL_USERS) || account_list_find(users, user);

@@ -40,7 +40,7 @@ static const struct tunnel *find_copies(const struct client *client, unsigned co
 static bool comes_from_relays_user(struct client *client, const struct tunnel *tunnel)
 {
     uid_t relay = tunnel_upstream_user(tunnel);
-    return relay != UNKNOWN_USER && relay == peer_identify(&client->peer);
+    return relay != UNKNOWN_USER && relay == client_user(client);
 }
 
 /*

@@ -68,7 +68,7 @@ static void name_user(struct client *client, char user[ADDRESS_TEXT_SIZE])
     union address host = client->address;
     *user = '\0';
     /* By the time that it has rejected the certificate, the kernel no longer knows. */
-    if (peer_identify(&client->peer) != UNKNOWN_USER) {
+    if (client_user(client) != UNKNOWN_USER) {
         (void)snprintf(user, ADDRESS_TEXT_SIZE, "%u", client->peer.uid);
     } else if (host.any.sa_family != AF_UNIX) {
         address_set_port(&host, 0);
