@@ -107,7 +107,7 @@ static int refuse_any_name(int is_valid, X509_STORE_CTX *verification)
     return 0;
 }
 
-static void expect_name(SSL *ssl, const char *name)
+void tls_client_expect_name(SSL *ssl, const char *name)
 {
     X509_VERIFY_PARAM *expected = SSL_get0_param(ssl);
     bool is_address = X509_VERIFY_PARAM_set1_ip_asc(expected, name);
@@ -124,7 +124,7 @@ SSL *tls_client_new(struct tls_context *context, const char *server_name, enum a
 {
     SSL *ssl = must_exist(SSL_new(context->ssl));
     SSL_set_connect_state(ssl);
-    expect_name(ssl, server_name);
+    tls_client_expect_name(ssl, server_name);
     offer_protocols(ssl, offer);
     /*
      * For a server that wants a certificate on some paths only. With none to give, this still

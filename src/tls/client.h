@@ -45,3 +45,6 @@ bool tls_client_was_asked_for_certificate(SSL *);
 bool tls_client_chose_http2(const SSL *);
 
 void tls_sessions_clear(struct tls_sessions *);
+
+/* Sends the name, unless it is an IP address, and has the certificate checked against it. */
+void tls_client_expect_name(SSL *, const char *name);

@@ -99,7 +99,7 @@ def test_buffered_bytes_follow_a_request_that_waits(black_hole, keepwarm):
     metrics = Metrics(proxy)
     assert metrics.value("buffered_bytes") >= 20000
     assert metrics.value("max_buffered_bytes") == 64 << 20
-    client.reset()
+    client.give_up("reset")
     wait_until(lambda: proxy.stats()["buffered_bytes"] == 0)
 
 

@@ -24,10 +24,12 @@ def test_a_request_behind_a_reload_is_answered_after_it(proxy):
     assert [client.response().text for _ in range(2)] == ["reloaded\n", "ok\n"]
 
 
-def test_a_reply_in_parts_suits_head_and_http_1_0(proxy):
+def test_a_reply_in_parts_suits_head_and_http_1_0(keepwarm):
+    proxy = keepwarm({"upstreams": [{"match": f"host{number}.test"} for number in range(500)]})
     client = proxy.connect(proxy.admin_port)
-    assert client.request("HEAD", "/history").status == 200
-    response = client.request("GET", "/history", {"Connection": "keep-alive"}, version="1.0")
+    assert client.request("HEAD", "/config").status == 200
+    response = client.request("GET", "/config", {"Connection": "keep-alive"}, version="1.0")
+    assert response.header("Content-Length") is None
     assert response.header("Transfer-Encoding") is None and json.loads(response.text)
     assert client.is_closed_by_peer()
 

@@ -115,7 +115,8 @@ def test_stock_apps_are_pooled_and_outlive_the_daemon(network, machine, far_orig
         assert [run_app(f"./static {HOST}")[-1] for _ in range(2)] == ["ok"] * 2
         call_through_php()
 
-    assert handshakes(call_with_every_app) == 1
+    # The second asks for HTTP/2, when the first app that offers it comes.
+    assert handshakes(call_with_every_app) == 2
     assert last_client() == ("www-data", "php-fpm.service")
     machine.run("systemd-run --unit=job curl --rate 10/s --unix-socket /run/keepwarm/proxy.sock "
                 f"'http://{HOST}:1/[1-200]'")

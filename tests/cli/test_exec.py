@@ -156,7 +156,8 @@ def test_plain_intercepted_and_tunnelled_urls_all_work(shell, tls_origin, ca, cl
     result = shell(f"for url in http://{HOST}/ {URL} https://other.example.test/; "
                    f"do {command} $url; done", NODE_EXTRA_CA_CERTS=ca.file)
     assert result.stdout == "ok" * 3, result.stderr
-    assert tls_origin.opened == 2
+    # Only a handshake that offers HTTP/2 can tell whether the upstream has it.
+    assert tls_origin.opened == 2 + (client in ("curl", "php-curl", "java.net.http"))
     assert "2 requests served" in closing_line(result)
     assert "1 tunnel not pooled" in closing_line(result)
     assert closing_line(result).endswith("run keepwarm doctor)")

@@ -39,8 +39,9 @@ def test_a_burst_dials_at_once_or_waits_and_is_not_refused(many_files, black_hol
                                                            settings, dials):
     proxy = keepwarm({"defaults": {"connect_timeout": "5m", **settings}})
     for _ in range(1200):
-        proxy.start_request("GET", f"http://127.0.0.1:{black_hole.port}/")
+        last = proxy.start_request("GET", f"http://127.0.0.1:{black_hole.port}/")
     proxy.wait_for(leased=dials, pending=1200 - dials)
+    last.give_up()
 
 
 @both_protocols

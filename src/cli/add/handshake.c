@@ -15,6 +15,7 @@
 #include "ca/file.h"
 #include "cli/admin_client.h"
 #include "cli/ca_trust.h"
+#include "tls/client.h"
 
 /* Longer than the default connect_timeout, which the daemon may spend on the upstream first. */
 #define PATIENCE_SECONDS 15
@@ -104,9 +105,7 @@ static void shake_hands(int fd, const struct endpoint *host, X509 *ca, struct re
     SSL_CTX_set_cipher_list(context, OWN_CIPHERS);
     SSL *ssl = must_exist(SSL_new(context));
     SSL_set_fd(ssl, fd);
-    SSL_set1_host(ssl, host->host);
-    if (!address_parse(&(union address){0}, host->host, 0))
-        SSL_set_tlsext_host_name(ssl, host->host);
+    tls_client_expect_name(ssl, host->host);
     if (SSL_connect(ssl) != 1) {
         result->outcome = BROKEN;
         fail(&result->detail, "the handshake failed");
