@@ -193,7 +193,8 @@ def main() -> int:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="keepwarm-bench-")))
         folder.chmod(0o755)  # Squid gives up root
         lab = Lab(Options(args.binary.resolve(), contenders, 0, 0, args.cells), folder, cleanup)
-        return 0 if all([run(lab, args, name, part) for name, part in parts.items()]) else 1
+        passed = [run(lab, args, name, part) for name, part in parts.items()]
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":

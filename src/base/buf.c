@@ -23,29 +23,48 @@ void buf_release_block(struct buf *buf)
     *buf = (struct buf){.store = buf->store};
 }
 
-void buf_grow(struct buf *buf, size_t room)
+static size_t capacity_for(size_t len)
 {
-    struct slice held = buf_slice(buf);
-    uint64_t least = MAX(held.len + room, (size_t)1 << SMALLEST_BLOCK_BITS);
+    uint64_t least = MAX(len, (size_t)1 << SMALLEST_BLOCK_BITS);
     uint64_t capacity = UINT64_C(1) << (64 - __builtin_clzll(least - 1));
     assert(capacity <= UINT32_MAX);
+    return capacity;
+}
 
-    if (buf->data && capacity <= buf->capacity) {
+/* For a buffer that has none. */
+static inline void take_block(struct buf *buf, size_t capacity)
+{
+    struct recycler *recycler = recycler_for(buf, capacity);
+    if (buf->store)
+        buf->store->budget.used += capacity;
+    buf->capacity = (uint32_t)capacity;
+    buf->data = recycler ? recycler_take(recycler, capacity) : xmalloc(capacity);
+}
+
+/* Out of line, since most buffers only ever take their first block. */
+__attribute__((noinline)) static void make_room(struct buf *buf, size_t room)
+{
+    struct slice held = buf_slice(buf);
+    size_t capacity = capacity_for(held.len + room);
+    if (capacity <= buf->capacity) {
         memmove(buf->data, held.ptr, held.len);
     } else {
-        struct recycler *recycler = recycler_for(buf, capacity);
-        char *data = recycler ? recycler_take(recycler, capacity) : xmalloc(capacity);
-        if (buf->data) {
-            memcpy(data, held.ptr, held.len);
-            buf_clear(buf);
-        }
-        if (buf->store)
-            buf->store->budget.used += capacity;
-        buf->data = data;
-        buf->capacity = (uint32_t)capacity;
+        struct buf larger = {.store = buf->store};
+        take_block(&larger, capacity);
+        memcpy(larger.data, held.ptr, held.len);
+        buf_release_block(buf);
+        *buf = larger;
     }
     buf->start = 0;
     buf->end = (uint32_t)held.len;
+}
+
+void buf_grow(struct buf *buf, size_t room)
+{
+    if (buf->data)
+        make_room(buf, room);
+    else
+        take_block(buf, capacity_for(room));
 }
 
 void buf_move_to_smaller_block(struct buf *buf)

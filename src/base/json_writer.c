@@ -15,7 +15,7 @@ static inline void put_key(struct buf *out, const char *key)
     size_t len = strlen(key);
     char *quoted = buf_reserve(out, len + 3);
     quoted[0] = '"';
-    memcpy(mempcpy(quoted + 1, key, len), "\":", 2);
+    mempcpy(mempcpy(quoted + 1, key, len), "\":", 2);
     buf_commit(out, len + 3);
 }
 

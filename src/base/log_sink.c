@@ -116,7 +116,6 @@ void log_sink_redirect(struct log_sink *sink, int fd)
     sink->kind = fd < 0 || fstat(fd, &file) != 0 || S_ISREG(file.st_mode) ? SINK_FILE : SINK_DIRECT;
     if (fd == STDERR_FILENO && sink->kind != SINK_FILE)
         prepare_standard_error(sink, file.st_mode);
-
 }
 
 void log_sink_write(struct log_sink *sink, struct slice line)

@@ -25,10 +25,10 @@ static void settle(struct timers *timers, struct timer *timer, size_t position)
     place(timers, timer, position);
 }
 
-void timer_set_by(struct timers *timers, struct timer *timer, mono_t at)
+/* Out of line, since most calls of timer_set_by() change nothing. */
+__attribute__((noinline)) static void bring_forward(struct timers *timers, struct timer *timer,
+                                                    mono_t at)
 {
-    if (at >= NEVER || (timer->position && timer->at <= at))
-        return;
     if (!timer->position) {
         if (timers->len + 1 >= timers->capacity) {
             timers->capacity = MAX(64, timers->capacity * 2);
@@ -38,6 +38,12 @@ void timer_set_by(struct timers *timers, struct timer *timer, mono_t at)
     }
     timer->at = at;
     settle(timers, timer, timer->position);
+}
+
+void timer_set_by(struct timers *timers, struct timer *timer, mono_t at)
+{
+    if (at < NEVER && (!timer->position || at < timer->at))
+        bring_forward(timers, timer, at);
 }
 
 void timer_cancel(struct timers *timers, struct timer *timer)

@@ -251,7 +251,7 @@ void body_write_chunk_line(struct buf *out, size_t size)
 {
     char line[2 * sizeof(size) + 2];
     size_t first = sizeof(line) - 2;
-    memcpy(line + first, "\r\n", 2);
+    mempcpy(line + first, "\r\n", 2);
     for (; size > 0; size >>= 4)
         line[--first] = "0123456789abcdef"[size & 15];
     buf_append(out, (struct slice){line + first, sizeof(line) - first});

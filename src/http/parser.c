@@ -1,5 +1,7 @@
 #include "http/parser.h"
 
+#include <ctype.h>
+
 #include "base/memory.h"
 #include "http/field.h"
 #include "http/mask.h"
@@ -78,7 +80,7 @@ static const char *parse_request_line(struct head *head, struct slice line)
     if (!starts_with_protocol(line) || !parse_version(head, slice_from(line, 5)))
         return "the request line does not end with HTTP/1.0 or HTTP/1.1";
     for (size_t i = 0; i < head->target.len; i++) {
-        if ((uint8_t)head->target.ptr[i] < ' ' || head->target.ptr[i] == 0x7f)
+        if (iscntrl((uint8_t)head->target.ptr[i]))
             return "the request target holds a control character";
     }
     return head->target.len > 0 ? NULL : "the request target is empty";

@@ -26,15 +26,14 @@ struct stream_tls {
     struct tls_runtime *runtime;
     struct tls_acceptor *acceptor; /* NULL for a client */
     struct handshake *handshake;   /* NULL before its first step and after its last */
+    struct buf sealed;             /* the records of one write, so that they share a system call */
+    size_t sealed_from;            /* how many of the owner's bytes they stand for */
+    size_t wanted;                 /* by the read that is under way */
     bool write_failed; /* OpenSSL is not told, as it would then refuse to read what has come */
     mono_t turn;       /* of the last read from the socket */
     uint8_t reads_without_data; /* in that turn */
     bool established;
-    /* The records of one write, so that they share a system call. */
-    struct buf sealed;
-    size_t sealed_from; /* how many of the owner's bytes they stand for */
     bool sealing;
-    size_t wanted;  /* by the read that is under way */
     bool is_behind; /* the last read from the socket filled its room */
     bool notified;
 
