@@ -9,6 +9,7 @@ static void drop(struct apps *apps, struct app_row *row)
 {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc,clang-analyzer-core.NullDereference): uthash */
     HASH_DEL(apps->rows, row);
+    timer_cancel(&apps->ranks, &row->rank);
     free(row->user);
     free(row->unit);
     free(row->route);
@@ -29,16 +30,25 @@ static unsigned hash_of(struct app_key key)
                       32);
 }
 
+/* A row's worth only grows, so its rank is brought up to date only when it comes first. */
+static struct app_row *take_least_worthy(struct apps *apps)
+{
+    for (;;) {
+        struct timer *rank = timers_pop_due(&apps->ranks, NEVER);
+        struct app_row *row = CONTAINER_OF(rank, struct app_row, rank);
+        if (worth(row) <= rank->at)
+            return row;
+        timer_set_by(&apps->ranks, rank, worth(row));
+    }
+}
+
 static struct app_row *add(struct apps *apps, struct app_key key, const char *route)
 {
-    if (HASH_COUNT(apps->rows) == MAX_APP_ROWS) {
-        struct app_row *least = apps->rows;
-        FOR_EACH_APP(row, apps)
-        least = worth(row) < worth(least) ? row : least;
-        drop(apps, least);
-    }
+    if (HASH_COUNT(apps->rows) == MAX_APP_ROWS)
+        drop(apps, take_least_worthy(apps));
     struct app_row *row = xmalloc(sizeof(*row));
     *row = (struct app_row){.route = xstrdup(route), .key = key};
+    timer_set_by(&apps->ranks, &row->rank, -NEVER);
     HASH_ADD_BYHASHVALUE(hh, apps->rows, key, sizeof(key), hash_of(key), row);
     return row;
 }
@@ -164,4 +174,5 @@ void apps_clear(struct apps *apps)
         next = row->hh.next;
         drop(apps, row);
     }
+    timers_clear(&apps->ranks);
 }

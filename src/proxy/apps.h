@@ -26,6 +26,7 @@ struct app_row {
         uint64_t route_id, uid, cgroup;
     } key;
     bool named;
+    struct timer rank; /* at most what the row is worth */
     UT_hash_handle hh;
 };
 
@@ -33,6 +34,7 @@ struct app_row {
 struct apps {
     struct peer_names *names;
     struct app_row *rows; /* a uthash table */
+    struct timers ranks;  /* a heap of the rows, which never fires */
     uint64_t restored;
 };
 
