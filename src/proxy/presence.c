@@ -138,6 +138,7 @@ static void look(struct presence *presence, struct client *client, bool may_prob
 void presence_watch(struct presence *presence, struct client *client, mono_t start,
                     bool status_line_is_next)
 {
+    assert(client->stream.fd >= 0);
     struct stream *stream = &client->stream;
     if (!stream->watched && task_due(&client->task, start))
         stream_watch(stream);
@@ -156,6 +157,7 @@ void presence_ask(struct presence *presence, struct client *client, bool status_
 
 void presence_ask_behind_upload(struct presence *presence, struct client *client, bool again)
 {
+    assert(client->state == CLIENT_IN_EXCHANGE);
     if (has_left(presence) || presence->next_look ||
         !task_due(&client->task, client->last_input + AT_ONCE))
         return;

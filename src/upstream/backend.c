@@ -1,5 +1,6 @@
 #include "upstream/backend.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct backends *backends_new(struct resolver *resolver, const struct rule *rule,
@@ -176,6 +177,7 @@ void backends_order_others(struct backends *set, const union address *address,
 
 void backend_order_remove(struct backend_order *order, struct backend *backend)
 {
+    assert(order->count > 0);
     size_t kept = 0;
     count_dial(order, -1);
     for (size_t i = 0; i < order->count; i++) {
@@ -209,6 +211,7 @@ void backend_gain_connection(struct backend *backend, struct backend_use *use)
 
 void backend_lose_connection(struct backend *backend, struct backend_use *use)
 {
+    assert(backend->holders > 0 && backend->name->load > 0);
     LIST_REMOVE(use, link);
     backend->name->load--;
     host_count_connection(backend->name->dns.host, -1);

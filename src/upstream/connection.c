@@ -13,6 +13,7 @@ bool connection_has_delivered(const struct connection *conn, uint32_t offset)
 
 void connection_note_status(struct connection *conn, unsigned status)
 {
+    assert(conn->pool.leases > 0);
     struct backend *backend = conn->backend;
     mono_t now = task_now(&conn->task);
     /* These may come from one node, and not from the service as a whole. */
@@ -48,6 +49,7 @@ static void retire_stand_in(struct connection *conn)
 
 void connection_run(struct task *task)
 {
+    assert(!CONTAINER_OF(task, struct connection, task)->connector);
     struct connection *conn = CONTAINER_OF(task, struct connection, task);
     if (conn->pool.state == CONN_CLOSING)
         return;

@@ -1,5 +1,7 @@
 #include "upstream/dial.h"
 
+#include <assert.h>
+
 #include "net/tcp.h"
 #include "upstream/connection.h"
 #include "upstream/waiter.h"
@@ -156,6 +158,7 @@ static struct open_plan plan_for(const struct connection *conn, const struct wai
 
 void dial_start(struct route *route, const struct pool_action *action)
 {
+    assert(action->verb == POOL_DIAL);
     struct connection *conn = xmalloc(sizeof(*conn));
     *conn = (struct connection){.route = route, .stream.fd = -1};
     TAILQ_INIT(&conn->calls);

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 import pytest
-from support import Gate, both_protocols, hang_up, respond, sequence, wait_until
+from support import both_protocols, hang_up, respond, sequence, wait_until
 from support.impatient import ImpatientOrigin
 
 

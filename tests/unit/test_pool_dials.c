@@ -143,7 +143,7 @@ static void an_outage_of_one_address_fails_no_waiter_for_another(void **state)
 {
     struct rig *rig = *state;
     static const struct address_pair other = {.to.v4 = {AF_INET, .sin_addr = {1}},
-                                              .from.v4 = {AF_INET}};
+                                              .from.v4.sin_family = AF_INET};
     rig->limits.max_connecting = 1;
     rig_configure(rig, UNLIMITED);
     for (int i = 0; i < 3; i++)

@@ -40,8 +40,8 @@ static struct {
 } seen;
 
 static const struct address_pair pairs[] = {
-    {.to.v4 = {AF_INET, .sin_addr = {1}}, .from.v4 = {AF_INET}},
-    {.to.v4 = {AF_INET, .sin_addr = {2}}, .from.v4 = {AF_INET}},
+    {.to.v4 = {AF_INET, .sin_addr = {1}}, .from.v4.sin_family = AF_INET},
+    {.to.v4 = {AF_INET, .sin_addr = {2}}, .from.v4.sin_family = AF_INET},
 };
 
 static unsigned roll(struct world *world, unsigned sides)

@@ -196,6 +196,7 @@ MALFORMED_HEADS = [
 
 def test_malformed_head_is_a_502_that_spares_the_other_streams(origin, sharing):
     proxy = sharing
+
     def status(fields):
         origin.script(lambda exchange: exchange.send_fields(fields))
         return proxy.outcome("GET", origin)

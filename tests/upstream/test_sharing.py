@@ -53,7 +53,8 @@ def test_of_two_answers_that_are_read_together_neither_is_delivered(distant_host
     assert [client.response().text for client in clients] == ["ok", "ok"]
 
 
-@pytest.mark.parametrize("stray", [SECRET, "junk", "HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n"])
+@pytest.mark.parametrize("stray", [
+    SECRET, "junk", "HTTP/1.1 500 Oops\r\nContent-Length: 0\r\n\r\n"])
 def test_stray_bytes_give_each_client_its_own_connection(origin, proxy, stray):
     speak_unasked(proxy, origin, stray)
     alice, bob = proxy.connect(), proxy.connect()

@@ -1,4 +1,6 @@
 /* Writes a request as HTTP/1.1. */
+#include <assert.h>
+
 #include "http/writer.h"
 #include "net/tcp.h"
 #include "upstream/http1/state.h"
@@ -83,6 +85,7 @@ static void note_body_end(struct body_end *end, struct slice latest)
 
 void h1_send(struct call *call)
 {
+    assert(call->attempt.conn);
     struct attempt *attempt = &call->attempt;
     struct h1_session *h1 = h1_of(call);
     struct stream *stream = &attempt->conn->stream;

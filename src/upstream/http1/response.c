@@ -1,4 +1,5 @@
 /* Reads an HTTP/1 response, and takes its framing off. */
+#include <assert.h>
 #include <errno.h>
 
 #include "net/tls_failure.h"
@@ -216,6 +217,7 @@ static enum parse_result accept_head(struct call *call, const struct head *head)
 
 enum parse_result h1_read_head(struct call *call, struct head *head)
 {
+    assert(call->attempt.receiving <= RECEIVING_HEAD);
     struct h1_session *h1 = h1_of(call);
     size_t limit = call->attempt.conn->route->config->limits.max_header_size;
     enum parse_result result = PARSE_DONE;
@@ -258,6 +260,7 @@ static const char *take_piece(const struct call *call, struct body_piece *piece)
 
 enum parse_result h1_read_body(struct call *call, struct body_piece *piece)
 {
+    assert(call->attempt.receiving == RECEIVING_BODY);
     struct h1_session *h1 = h1_of(call);
     enum parse_result result = PARSE_DONE;
     for (h1_take_back(h1); result == PARSE_DONE;

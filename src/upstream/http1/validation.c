@@ -56,6 +56,7 @@ static enum parse_result read_response(struct call *call)
 
 void validation_run(struct connection *conn)
 {
+    assert(((struct h1_session *)conn->session)->validation);
     struct call *call = ((struct h1_session *)conn->session)->validation;
     h1_send(call);
     enum parse_result result = read_response(call);

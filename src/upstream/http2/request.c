@@ -1,4 +1,6 @@
 /* Gives a request to nghttp2, which makes frames of it. */
+#include <assert.h>
+
 #include "upstream/http2/stream.h"
 
 /* HPACK readers take no longer field, and end the whole connection over one. */
@@ -40,6 +42,7 @@ static bool is_too_long(const nghttp2_nv *pairs, size_t count)
 
 bool h2_stream_submit(struct h2_stream *stream)
 {
+    assert(stream->id == 0);
     const struct call *call = stream->call;
     const struct request *request = &call->request;
     bool https = call->attempt.conn->route->destination.https;

@@ -2,6 +2,8 @@
  * Checks a response's frames, and hands them on as a head and a body. nghttp2's own checks are off:
  * some of its versions end the whole connection over one bad response, or pass over a bad field.
  */
+#include <assert.h>
+
 #include "http/writer.h"
 #include "upstream/http2/stream.h"
 
@@ -219,6 +221,7 @@ static void describe_body(const struct h2_stream *stream, struct head *head)
 
 enum parse_result h2_read_head(struct call *call, struct head *head)
 {
+    assert(call->attempt.receiving <= RECEIVING_HEAD);
     struct h2_stream *stream = call->attempt.stream;
     take_back(stream);
     /* Some servers, such as nginx, ignore Expect over HTTP/2, and the app would wait in vain. */
@@ -250,6 +253,7 @@ enum parse_result h2_read_head(struct call *call, struct head *head)
 
 enum parse_result h2_read_body(struct call *call, struct body_piece *piece)
 {
+    assert(call->attempt.receiving == RECEIVING_BODY);
     struct h2_stream *stream = call->attempt.stream;
     take_back(stream);
     struct slice data = buf_slice(&stream->data);
