@@ -96,18 +96,19 @@ void intercept_end_trial(struct client *client, ssize_t result)
 {
     assert(client->candidate && result != IO_AGAIN);
     enum protocol protocol = protocol_of(buf_slice(&client->input));
+    bool is_as_agreed = protocol == PROTOCOL_UNDECIDED ||
+                        (protocol_is_plain_http(protocol) &&
+                         (protocol == PROTOCOL_OTHER_HTTP) == client->chose_http2);
     if (result <= 0)
         judge_departure(client, result);
-    else if (is_captured_and_malformed(client))
-        judge(client, TRIAL_OTHER_PROTOCOL, "what it speaks inside TLS is not valid HTTP/1");
-    else if (protocol == PROTOCOL_UNDECIDED ||
-             (protocol_is_plain_http(protocol) &&
-              (protocol == PROTOCOL_OTHER_HTTP) == client->chose_http2))
-        judge(client, TRIAL_REQUEST, NULL);
-    else
+    else if (!is_as_agreed)
         judge(client, TRIAL_OTHER_PROTOCOL,
               client->chose_http2 ? "what it speaks inside TLS is not HTTP/2"
                                   : "what it speaks inside TLS is not HTTP/1");
+    else if (is_captured_and_malformed(client))
+        judge(client, TRIAL_MALFORMED_REQUEST, "its request inside TLS is not valid HTTP/1");
+    else
+        judge(client, TRIAL_REQUEST, NULL);
     candidate_end(client);
 }
 

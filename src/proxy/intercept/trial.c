@@ -329,7 +329,10 @@ static enum tunnel_reason judge_failure(const struct trial *trial, enum trial_ou
     case TRIAL_NO_AGREEMENT:
         return TUNNEL_UNSUPPORTED_TLS;
     case TRIAL_OTHER_PROTOCOL:
-        return !trial->app->has_passed || count_close(trial) ? TUNNEL_OTHER_PROTOCOL : NO_TUNNEL;
+    case TRIAL_MALFORMED_REQUEST:
+        if (trial->app->has_passed && !count_close(trial))
+            return NO_TUNNEL;
+        return outcome == TRIAL_OTHER_PROTOCOL ? TUNNEL_OTHER_PROTOCOL : TUNNEL_MALFORMED_REQUEST;
     default:
         return judge_close(trial, outcome == TRIAL_CLOSED);
     }

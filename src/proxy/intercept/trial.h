@@ -62,6 +62,7 @@ enum trial_outcome {
     TRIAL_CLOSED,
     TRIAL_CLOSED_UNREAD, /* it left some of our handshake unread, as a killed app does */
     TRIAL_OTHER_PROTOCOL,
+    TRIAL_MALFORMED_REQUEST,
     TRIAL_NO_AGREEMENT, /* OpenSSL refused its hello */
 };
 
