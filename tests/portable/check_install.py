@@ -19,12 +19,13 @@ FIND = "find /etc /usr/local /usr/bin /var/lib -iname '*keepwarm*' -prune"
 
 @pytest.fixture
 def host(two_hosts, tmp_path):
-    """A machine with the tarball unpacked in /tmp/it."""
+    """A machine with the tarball unpacked in /tmp/it, as a user with a strict umask would leave it."""
     shutil.copy(max(ROOT.glob("build/keepwarm-*.tar.gz"), key=lambda file: file.stat().st_mtime),
                 tmp_path / "tarball")
     with contextlib.closing(Machine(tmp_path)) as machine:
         machine.wait_for_boot()
-        machine.run("mkdir /tmp/it; tar -xf /run/test/tarball -C /tmp/it --strip-components=1")
+        machine.run("umask 077; mkdir /tmp/it; tar -xf /run/test/tarball -C /tmp/it "
+                    "--strip-components=1 --no-same-permissions")
         yield machine
 
 
