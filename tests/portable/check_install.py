@@ -19,7 +19,7 @@ FIND = "find /etc /usr/local /usr/bin /var/lib -iname '*keepwarm*' -prune"
 
 @pytest.fixture
 def host(two_hosts, tmp_path):
-    """A machine with the tarball unpacked in /tmp/it, as a user with a strict umask would leave it."""
+    """A machine with the tarball unpacked in /tmp/it, under a strict umask."""
     shutil.copy(max(ROOT.glob("build/keepwarm-*.tar.gz"), key=lambda file: file.stat().st_mtime),
                 tmp_path / "tarball")
     with contextlib.closing(Machine(tmp_path)) as machine:
