@@ -8,6 +8,7 @@ from hyperframe import frame as frames
 
 from support import Gate, mirrored, respond, stays, wait_until
 from support.http2_client import CANCEL, NO_ERROR
+from support.upgrades import adopt_orphans, upgrade  # noqa: F401
 
 pytestmark = mirrored
 ANY_STREAM = 2 ** 31 - 1
@@ -160,6 +161,24 @@ def test_goaway_waits_for_open_calls_unless_new_ones_keep_coming(origin, proxy):
     app.read_to_end()
     app.close()
     assert proxy.process.wait(10) == 0
+
+
+def test_upgrade_still_waits_for_a_real_pause_when_a_stop_would_not(origin, proxy):
+    app, gate = proxy.connect().start(origin.authority), Gate()
+    origin.script(gate.then(respond()))
+    held = app.open("POST", "/")
+    gate.wait_for()
+    old = upgrade(proxy)
+    assert app.get("/").status == 200
+    time.sleep(1.1)  # a stop waits for one second
+    released_at = time.monotonic()
+    gate.open()
+    assert held.response().status == 200
+    app.read_until(lambda: app.goaways)
+    assert time.monotonic() - released_at >= 0.09
+    app.read_to_end()
+    app.close()
+    assert old.wait(10) == 0
 
 
 def test_stop_that_runs_out_of_time_cuts_streams_off_visibly(origin, keepwarm):

@@ -48,8 +48,11 @@ static duration_t pause_needed(const struct app_session *h2)
     /* Its rule, or its upstream, wants the next call to be a tunnel. */
     if (h2->goaway.wanted_since && client_may_stay(client))
         return 0;
+    /* A full daemon has other clients waiting for this place. */
+    duration_t patience =
+        client_proxy(client)->paused ? CLOSING_GRACE : client_idle_patience(client);
     /* An app that has only just had its answer is the most likely to be calling again. */
-    return has_been_wanted_for(h2, CLOSING_GRACE) ? 0 : 5 * AT_ONCE;
+    return has_been_wanted_for(h2, patience) ? 0 : 5 * AT_ONCE;
 }
 
 void goaway_check(struct app_session *h2)
