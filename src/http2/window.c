@@ -1,7 +1,5 @@
 #include "http2/window.h"
 
-/* About what TCP sends in the first round trip of a connection. */
-#define FIRST (16 * KIB)
 #define WIDENED (512 * KIB)
 #define WIDEST (16 * MIB)
 /* More than TCP's slow start needs to double in each round trip. */
@@ -28,7 +26,7 @@ static bool reopen(const struct window *window)
         return false;
     /* nghttp2 applies our SETTINGS only once they are confirmed. */
     int64_t open =
-        granted + (int64_t)FIRST -
+        granted + (int64_t)window->windows->first -
         nghttp2_session_get_local_settings(session, NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE) -
         nghttp2_session_get_stream_effective_recv_data_length(session, window->stream_id);
     int64_t due = (int64_t)window->size - (int64_t)window->held - open;
@@ -40,19 +38,27 @@ static bool reopen(const struct window *window)
 }
 
 /* One window takes only a share of what is to spare, so that many fit. */
-static void widen(struct window *window, size_t wanted, unsigned shares)
+static void widen(struct window *window, size_t wanted, size_t share)
 {
-    size_t most = MIN(window->size + budget_spare(window->windows->budget, 0) / shares, WIDEST);
-    set(window, MAX(MIN(wanted, most), window->size), window->held);
+    set(window, MAX(MIN(wanted, MIN(window->size + share, WIDEST)), window->size), window->held);
+}
+
+/* Quiet streams may never use theirs, so this leaves a quarter of the budget to spare. */
+static void widen_on_trust(struct window *window, size_t wanted)
+{
+    const struct budget *budget = window->windows->budget;
+    size_t spare = budget_spare(budget, 0);
+    widen(window, MIN(wanted, WIDENED), (spare - MIN(spare, budget->limit / 4)) / 8);
 }
 
 void windows_init(struct windows *windows, nghttp2_session *session, struct budget *budget,
-                  mono_t now, nghttp2_settings_entry also)
+                  mono_t now, size_t first, nghttp2_settings_entry also)
 {
-    *windows = (struct windows){.session = session, .budget = budget, .greeted_at = now};
+    *windows = (struct windows){
+        .session = session, .budget = budget, .first = first, .largest = -1, .greeted_at = now};
     const nghttp2_settings_entry settings[] = {
         also,
-        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, FIRST},
+        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, (uint32_t)first},
     };
     nghttp2_submit_settings(session, NGHTTP2_FLAG_NONE, settings, COUNT_OF(settings));
     nghttp2_session_set_local_window_size(session, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);
@@ -66,7 +72,7 @@ void windows_note_confirmation(struct windows *windows, mono_t now)
 void window_open(struct window *window, struct windows *windows)
 {
     *window = (struct window){.windows = windows};
-    set(window, FIRST, 0);
+    set(window, windows->first, 0);
 }
 
 void window_close(struct window *window)
@@ -74,13 +80,15 @@ void window_close(struct window *window)
     if (!window->windows)
         return;
     set(window, 0, 0);
-    window->windows->last_was_large = window->received > FIRST;
+    struct windows *windows = window->windows;
+    windows->largest = MAX(windows->largest, (int64_t)window->received);
     window->windows = NULL;
 }
 
 void window_note_request(struct window *window)
 {
-    if (window->windows && window->windows->last_was_large)
+    const struct windows *windows = window->windows;
+    if (windows && (uint64_t)windows->largest > windows->first)
         window_note_head(window, -1);
 }
 
@@ -88,7 +96,7 @@ void window_note_head(struct window *window, int64_t length)
 {
     if ((uint64_t)length <= window->size)
         return;
-    widen(window, MIN((uint64_t)length, WIDENED), 8);
+    widen_on_trust(window, (uint64_t)length);
     reopen(window);
 }
 
@@ -107,7 +115,8 @@ static void grow(struct window *window, mono_t now)
     size_t wanted = window->read * (size_t)(ROUND_TRIPS_AHEAD * windows->round_trip) /
                     (size_t)MAX(now - window->round_began, MILLISECOND);
     /* A reader that has proved so fast is unlikely to sit on a larger share. */
-    widen(window, MAX(wanted, WIDENED), wanted > WIDEST / 2 ? 4 : 8);
+    widen(window, wanted, budget_spare(windows->budget, 0) / (wanted > WIDEST / 2 ? 4 : 8));
+    widen_on_trust(window, WIDENED);
     window->read = 0;
     window->round_began = now;
 }

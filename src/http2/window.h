@@ -13,7 +13,8 @@
 struct windows {
     nghttp2_session *session;
     struct budget *budget;
-    bool last_was_large; /* of the responses; the next window is then widened with its request */
+    size_t first;    /* the size that each starts with */
+    int64_t largest; /* of the bodies so far; -1 before the first */
     mono_t greeted_at;
     duration_t round_trip; /* 0 until the SETTINGS are confirmed */
 };
@@ -29,7 +30,7 @@ struct window {
 };
 
 /* Submits the session's SETTINGS, with one setting of the caller's. */
-void windows_init(struct windows *, nghttp2_session *, struct budget *, mono_t now,
+void windows_init(struct windows *, nghttp2_session *, struct budget *, mono_t now, size_t first,
                   nghttp2_settings_entry);
 void windows_note_confirmation(struct windows *, mono_t now);
 
@@ -37,7 +38,8 @@ void windows_note_confirmation(struct windows *, mono_t now);
 void window_open(struct window *, struct windows *);
 /* Once no more can come. Safe on a zeroed or closed one. */
 void window_close(struct window *);
-/* Its request is going out. */
+/* Its request is going out. The window is widened now, unless only small bodies have come so far.
+ */
 void window_note_request(struct window *);
 /* The head has come, for a body of this length; -1 if that is not known. */
 void window_note_head(struct window *, int64_t length);

@@ -74,8 +74,8 @@ def test_reset_behind_more_than_one_turn_of_reading_stops_the_write(origin, keep
     proxy = keepwarm({"limits": {"max_buffered": "1MiB"}})
     app = proxy.connect().start(origin.authority)
     assert app.get("/").status == 200
-    uploads = [app.open("GET", "/", end=False) for _ in range(16)]
-    wait_until(lambda: len(origin.requests) == 17)
+    uploads = [app.open("GET", "/", end=False) for _ in range(28)]
+    wait_until(lambda: len(origin.requests) == 29)
     assert proxy.stats()["buffered_bytes"] > 512 << 10
     with proxy.paused():
         write = app.open("DELETE", "/")

@@ -245,7 +245,7 @@ def test_a_window_starts_small_and_is_widened_for_a_large_response(origin, proxy
     assert [len(proxy.get(origin).body) for _ in range(2)] == [MIB, 2]
     session = origin.connections[0].http2
     assert session.settings[SettingCodes.ENABLE_PUSH] == 0
-    assert session.settings[SettingCodes.INITIAL_WINDOW_SIZE] == 16 << 10
+    assert session.settings[SettingCodes.INITIAL_WINDOW_SIZE] == 4 << 10
 
 
 def test_request_is_translated(tls_origin, speaking):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from support import Gate, both_protocols, echo, respond, wait_until
+from support import Gate, both_protocols, echo, respond, respond_chunked, wait_until
 from support.flow import MIB, Flood
 
 BUDGET = 4 * MIB
@@ -39,6 +39,16 @@ def test_apps_that_do_not_read(origin, proxy, tmp_path):
     assert len(proxy.get(origin).body) == MIB
     assert MIB // 4 < buffered(proxy) <= BUDGET
     come_to_rest(proxy)
+
+
+@pytest.mark.parametrize("protocol", ["2"])
+def test_many_quiet_streams_leave_memory_for_others(make_origin, proxy):
+    origin, gate = make_origin(max_streams=1000), Gate()
+    origin.script(*[respond_chunked(b"event", gate)] * 150)
+    for count in range(1, 151):
+        proxy.start_request("GET", origin)
+        gate.wait_for(count)
+    assert buffered(proxy) < BUDGET // 2
 
 
 def test_partial_heads(origin, proxy):

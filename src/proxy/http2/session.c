@@ -7,6 +7,8 @@
 #include "proxy/request.h"
 #include "upstream/pin.h"
 
+/* Most writes fit, so an app that leaves at once has sent all of its own. */
+#define FIRST_WINDOW (16 * KIB)
 #define READ_SIZE (64 * KIB)
 #define READS_PER_TURN 8
 /* More than its streams can need. An app that provokes these without reading them is dropped. */
@@ -219,6 +221,7 @@ void http2_start(struct client *client)
     h2->session = app_frames_new(h2);
     windows_init(
         &h2->windows, h2->session, &client->task.loop->buffers.budget, task_now(&client->task),
+        FIRST_WINDOW,
         (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, H2_MOST_STREAMS});
     client_enter(client, CLIENT_IN_HTTP2);
     take_input(h2);

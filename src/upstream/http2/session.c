@@ -222,7 +222,7 @@ static struct h2_session *session_new(struct connection *conn)
     h2->session = h2_frames_new(h2);
     h2->liveness = (struct liveness){.conn = conn, .session = h2->session};
     windows_init(&h2->windows, h2->session, &conn->task.loop->buffers.budget, clock_now(),
-                 (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0});
+                 SMALL_SHARE, (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0});
     return h2;
 }
 
