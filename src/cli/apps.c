@@ -59,7 +59,7 @@ static void print_unpooled(const json_t *group)
 {
     struct buf text = {0};
     append_printable(&text, group, "route");
-    buf_printf(&text, " is not pooled. Pooling would have saved about ");
+    buf_printf(&text, " has calls that are not pooled. Pooling would have saved about ");
     write_duration(&text, group, "would_save_seconds");
     buf_printf(&text, ".\n  ");
     append_printable(&text, group, "explanation");

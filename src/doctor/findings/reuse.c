@@ -49,6 +49,9 @@ static void advise_stale(struct buf *out, const struct facts *facts)
     duration_t learned = record->learned_idle_timeout;
     duration_t idle =
         learned < NEVER ? learned * 3 / 4 : MIN(record->limits.idle_timeout / 2, 4 * SECOND);
+    if (record->path_forgets)
+        buf_printf(out, "If the network was down, change nothing. The rest is for a fault that "
+                        "keeps coming back. ");
     buf_printf(out,
                "Retire connections before the upstream does, and test those that have been idle. "
                "`keepwarm probe %s` measures its timeout.",
