@@ -19,6 +19,8 @@ from .scripted_origin import HOST, Script, ScriptedOrigin
 
 TABLE = "keepwarm's CPU, as a share of the better peer's"
 WARM_SECONDS = 0.1
+MAX_STARTS = 5
+CURL_FAILED_INIT = 2
 
 
 @dataclass(frozen=True)
@@ -131,14 +133,20 @@ def _check(name: str, command: list[str], path: Path, script: Script) -> None:
 
 
 def _round(lab: Lab, origin: ScriptedOrigin, contender: Contender, command: list[str]) -> Sample:
-    before = origin.requests()
-    with subprocess.Popen(["timeout", str(SPARE_SECONDS), *command],
-                          stdout=subprocess.DEVNULL) as curl:
-        try:
-            wait_until(lambda: origin.requests() >= before + 1)
-            sample = measure(lab, origin, contender.process, WARM_SECONDS)
-            if curl.poll() is not None:
-                raise BenchError("a request failed")
-        finally:
-            curl.terminate()
-    return sample
+    """Starts again if curl meets its own fault with HTTP/2 behind a proxy (docs/http2.md)."""
+    for _ in range(MAX_STARTS):
+        before = origin.requests()
+        with subprocess.Popen(["timeout", str(SPARE_SECONDS), *command],
+                              stdout=subprocess.DEVNULL) as curl:
+            try:
+                wait_until(lambda: origin.requests() > before or curl.poll() is not None)
+                sample = measure(lab, origin, contender.process, WARM_SECONDS)
+                if curl.poll() is not None:
+                    raise BenchError("a request failed")
+                return sample
+            except BenchError:
+                if curl.poll() != CURL_FAILED_INIT:
+                    raise
+            finally:
+                curl.terminate()
+    raise BenchError("curl failed to start its HTTP/2 connections")
