@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 TUNED_PEERS = ("HAProxy", "nginx")
 WHOLE_MACHINE = "Whole machine"
+STEADY_SHARE = 0.1  # rounds that differ by less than this share of the median print as one number
 
 
 @dataclass
@@ -26,7 +27,8 @@ class Figure:
 
     def __str__(self) -> str:
         low, high = min(self.samples), max(self.samples)
-        spread = f" ({number(low)}–{number(high)})" if low != high else ""
+        is_steady = high - low <= STEADY_SHARE * abs(self.median)
+        spread = "" if is_steady else f" ({number(low)}–{number(high)})"
         return number(self.median) + spread + (f", {self.errors:,} errors" if self.errors else "")
 
 
@@ -96,7 +98,8 @@ def _table(title: str, rows: list[Row], targets: bool) -> str:
     last = ["Result", WHOLE_MACHINE, "Target"]
     columns = [name for name in [*(name for name in names if name not in last), *last]
                if any(each.get(name) for each in cells)]
-    lines = [[title, *columns], ["---"] * (len(columns) + 1)]
+    lines = [[title, *columns]]
     lines += [[row.label, *(each.get(name, "") for name in columns)]
               for row, each in zip(rows, cells)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    head, *body = (f"| {' | '.join(line)} |\n" for line in lines)
+    return head + "|---" * len(lines[0]) + "|\n" + "".join(body)
