@@ -247,9 +247,9 @@ ssize_t stream_flush(struct stream *stream, struct buf *buf)
     return 1;
 }
 
-void stream_cork(struct stream *stream)
+void stream_cork(struct stream *stream, bool is_corked)
 {
-    stream->corked = true;
+    stream->corked = is_corked;
 }
 
 bool stream_shutdown(struct stream *stream)

@@ -78,8 +78,8 @@ bool stream_may_have_input(struct stream *);
 ssize_t stream_write(struct stream *, struct slice);
 /* Writes and consumes. IO_AGAIN if some are left, IO_ERROR, or else positive. */
 ssize_t stream_flush(struct stream *, struct buf *);
-/* Holds further writes back for the stream_shutdown() that follows, to share a packet with it. */
-void stream_cork(struct stream *);
+/* While corked, writes wait to share a packet with the next uncorked write or stream_shutdown(). */
+void stream_cork(struct stream *, bool is_corked);
 /* Ends the sending side. False while close_notify still waits to be written. */
 bool stream_shutdown(struct stream *);
 /* Acknowledges at once, for a peer whose Nagle algorithm is waiting on that. */

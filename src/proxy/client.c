@@ -18,7 +18,7 @@ void client_finish(struct client *client, enum client_ending ending)
     client->scanned = 0;
     client->acknowledged = false;
     if (ending == END_CLOSE)
-        stream_cork(&client->stream);
+        stream_cork(&client->stream, true);
     client_enter(client, CLIENT_FINISHING);
 }
 

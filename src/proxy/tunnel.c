@@ -359,7 +359,7 @@ static bool pump(struct tunnel *tunnel, struct flow *flow, const struct flow *ot
             return false;
         /* The source's FIN has come, so ours can share a packet with the last bytes. */
         if (flow->source->hung_up && len > 0 && len < (ssize_t)WORTH_SPLICING)
-            stream_cork(flow->sink);
+            stream_cork(flow->sink, true);
         if (len <= 0)
             flow->state = len == IO_EOF ? FLOW_ENDING : FLOW_BROKEN;
         else

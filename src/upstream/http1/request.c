@@ -67,11 +67,14 @@ static ssize_t write_all(struct h1_session *h1, struct call *call)
     while (result > 0) {
         if (h1->now.unstaged == 0)
             stage_body(h1, call);
+        /* A chunk's size line and its data wait for its end, to share packets with it. */
+        stream_cork(stream, h1->now.unstaged > 0 && call->request.framing == FRAMING_CHUNKED);
         result = stream_flush(stream, &h1->output);
         if (result < 0 || h1->now.unstaged == 0)
             break;
         result = write_unstaged(h1, call);
     }
+    stream_cork(stream, false);
     return result;
 }
 
