@@ -90,7 +90,7 @@ def _compare(lab: Lab, label: str, path_name: str) -> dict[str, Sample]:
         origin = ScriptedOrigin(lab, script)
         setup = Setup(origin.ports[path.upstream], path.upstream, log=traffic.log,
                       large_bodies=max(script.download, script.upload) > KIB,
-                      chunked=bool(script.chunk) or script.chunked_upload)
+                      chunked=bool(script.chunk) or script.chunked_upload, paced=script.paced)
         if path.app:
             contenders = start_ending_tls(lab, replace(setup, http2_apps=path.app == "2"))
             url = f"https://{HOST}/"

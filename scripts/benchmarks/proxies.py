@@ -22,6 +22,7 @@ class Setup:
     protocol: Protocol = "plain"
     large_bodies: bool = False
     chunked: bool = False
+    paced: bool = False  # each piece of a body must be passed on as it comes
     log: bool = False
     clients: int = 512
     pool_size: int | None = None  # with a queue for every client; keepwarm and HAProxy only
@@ -100,6 +101,8 @@ def haproxy(lab: Lab, setup: Setup) -> Process:
     if setup.certificate and not setup.tickets:
         tls += " no-tls-tickets"
         tuning += ["tune.ssl.cachesize 0"]
+    if setup.paced:
+        options += ["option http-no-delay"]  # or it has the kernel hold small pieces back
     if setup.large_bodies and setup.protocol == "plain" and not setup.chunked:
         options += ["option splice-request", "option splice-response"]
     elif setup.large_bodies:
