@@ -10,6 +10,7 @@
 #include "http/body.h"
 #include "http/parser.h"
 #include "proxy/client.h"
+#include "whole_proxy.h"
 
 #define CONNECTIONS 4
 /* Enough for a request to reach the upstream, and for its answer to come back. */
@@ -28,13 +29,6 @@ struct rig {
     unsigned accepted, turns;
     struct feed feed;
 };
-
-/* With a reset, or a long run would use up the ports. */
-static void abort_socket(int fd)
-{
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
-    close(fd);
-}
 
 /* What has come must be the start of one well-formed request. True once that is whole. */
 static bool check_request(struct slice bytes)
@@ -138,19 +132,13 @@ void check_input(struct slice input)
 {
     struct rig rig = {.feed = feed_start(input, input.len / 2 + 1)};
     struct config *config = start_upstream(&rig);
-    struct loop loop;
-    struct log log;
-    struct io io;
-    REQUIRE(loop_init(&loop));
-    log_init(&log, &loop);
-    log.level = LEVEL_ERROR;
-    io_init(&io, &loop, &log);
-    struct upstreams *upstreams = must_exist(upstreams_new(&io, config, &(struct problem){""}));
-    rig.proxy = proxy_new(upstreams);
+    struct whole_proxy whole;
+    whole_proxy_init(&whole, config);
+    rig.proxy = whole.proxy;
     connect_app(&rig);
-    task_init(&rig.task, &loop, play);
+    task_init(&rig.task, &whole.loop, play);
     task_wake(&rig.task);
-    loop_run(&loop);
+    loop_run(&whole.loop);
 
     task_cancel(&rig.task);
     for (unsigned i = 0; i < rig.accepted; i++) {
@@ -158,12 +146,7 @@ void check_input(struct slice input)
         buf_clear(&rig.ends[i].received);
     }
     close(rig.origin_listener);
-    proxy_free(rig.proxy);
-    upstreams_free(upstreams);
-    io_destroy(&io);
-    log_destroy(&log);
-    REQUIRE(loop.buffers.budget.used == 0);
-    loop_destroy(&loop);
+    whole_proxy_destroy(&whole);
     close(rig.app);
     feed_end(&rig.feed);
     config_unref(config);

@@ -11,7 +11,7 @@
 #include "fuzz.h"
 #include "http/body.h"
 #include "http/parser.h"
-#include "proxy/proxy.h"
+#include "whole_proxy.h"
 
 #define PREFACE_SIZE 24
 #define FRAME_HEADER_SIZE 9
@@ -40,13 +40,6 @@ static int new_socket(int family)
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK, 0);
     REQUIRE(fd >= 0);
     return fd;
-}
-
-/* With a reset, or a long run would use up the ports. */
-static void abort_socket(int fd)
-{
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
-    close(fd);
 }
 
 static void receive(struct end *end)
@@ -159,27 +152,15 @@ static int open_listeners(struct rig *rig)
 
 static void run_proxy(struct rig *rig, struct config *config)
 {
-    struct loop loop;
-    struct log log;
-    struct io io;
-    REQUIRE(loop_init(&loop));
-    log_init(&log, &loop);
-    log.level = LEVEL_ERROR;
-    io_init(&io, &loop, &log);
-    struct upstreams *upstreams = must_exist(upstreams_new(&io, config, &(struct problem){""}));
-    struct proxy *proxy = proxy_new(upstreams);
-    proxy_listen(proxy, open_listeners(rig), NULL);
-    task_init(&rig->task, &loop, play);
+    struct whole_proxy whole;
+    whole_proxy_init(&whole, config);
+    proxy_listen(whole.proxy, open_listeners(rig), NULL);
+    task_init(&rig->task, &whole.loop, play);
     task_wake(&rig->task);
-    loop_run(&loop);
+    loop_run(&whole.loop);
 
     abort_socket(rig->origin.fd);
-    proxy_free(proxy);
-    upstreams_free(upstreams);
-    io_destroy(&io);
-    log_destroy(&log);
-    REQUIRE(loop.buffers.budget.used == 0);
-    loop_destroy(&loop);
+    whole_proxy_destroy(&whole);
     close(rig->origin_listener);
 }
 

@@ -1,5 +1,6 @@
 # With -Dfuzz=true each target is a libFuzzer program. Otherwise it is a test that replays its corpus.
-fuzz_support = static_library('fuzz_support', 'fuzz.c', 'heads.c', dependencies: core)
+fuzz_support = static_library('fuzz_support', 'fuzz.c', 'heads.c', 'whole_proxy.c',
+                              dependencies: core)
 foreach name : ['request', 'response', 'chunked', 'url', 'config', 'client_hello', 'http2_request',
                'http2_response']
   if get_option('fuzz')
